@@ -1,0 +1,14 @@
+"""The errors that a user can be shown."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class WattlineError(Exception):
+    """A mistake that the user can mend. Its message names the file, the place and the cure."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or nothing when none is close."""
+    closest = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {closest[0]!r}?" if closest else ""

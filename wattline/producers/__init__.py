@@ -1,0 +1,1 @@
+"""Where records come from, and how they get into Kafka."""

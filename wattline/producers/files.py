@@ -1,0 +1,136 @@
+"""Several recordings, read as one stream in which each vehicle's records are in order."""
+
+import logging
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattline.config import Settings
+from wattline.errors import WattlineError
+from wattline.producers.layouts import is_header, map_columns
+from wattline.producers.recording import Recording
+from wattline.tables import CHUNK_ROWS, SUFFIXES, Table, arrow_table, format_of, open_table
+from wattline.telemetry.records import Records
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Entry:
+    recording: Recording
+    start: float
+    vehicles: set[str]
+
+
+class Recordings:
+    """Files, folders and DataFrames. Every header is checked at once, before any work is done."""
+
+    def __init__(self, sources: Any, settings: Settings) -> None:
+        self._settings = settings
+        self._recordings: list[Recording] = []
+        self._entries: list[_Entry] = []
+        for source in sources if isinstance(sources, list | tuple) else [sources]:
+            if not isinstance(source, str | os.PathLike):
+                self._add(_frame_table(source))
+            elif Path(source).is_dir():
+                self._add_folder(Path(source))
+            else:
+                self._add_file(Path(source))
+
+    def __iter__(self) -> Iterator[Records]:
+        """Only files that share a vehicle are open together, so memory does not grow with the fleet."""
+        if len(self._recordings) == 1:
+            yield from self._recordings[0]
+            return
+        groups: list[tuple[set[str], list[_Entry]]] = []
+        for entry in self._by_start():
+            sharing = [group for group in groups if group[0] & entry.vehicles]
+            groups = [group for group in groups if not group[0] & entry.vehicles]
+            vehicles = entry.vehicles.union(*(group[0] for group in sharing))
+            groups.append((vehicles, [*(member for group in sharing for member in group[1]), entry]))
+        for _, entries in groups:
+            yield from _merged(entries)
+
+    def side_by_side(self) -> Iterator[Records]:
+        """All files merged by time, as the fleet would have sent them."""
+        return _merged(self._by_start())
+
+    def _by_start(self) -> list[_Entry]:
+        for recording in self._recordings[len(self._entries) :]:
+            first = next((records for records in recording if len(records)), None)
+            start, vehicles = (first.time[0], set(first.vehicle)) if first else (-np.inf, set())
+            self._entries.append(_Entry(recording, start, vehicles))
+        return sorted(self._entries, key=lambda entry: entry.start)
+
+    def _add(self, table: Table) -> None:
+        mapping = map_columns(table, self._settings.layout)
+        self._recordings.append(Recording(table, mapping, self._settings.fleet.timezone or "UTC"))
+
+    def _open(self, path: Path) -> Table:
+        layout = self._settings.layout
+        return open_table(path, lambda names: is_header(names, layout), layout.encoding)
+
+    def _add_file(self, path: Path) -> None:
+        self._add(self._open(path))
+
+    def _add_folder(self, folder: Path) -> None:
+        """A folder may hold other tables too. They are passed over aloud, provided that one file is read."""
+        before, problems = len(self._recordings), []
+        for path in sorted(folder.rglob("*")):
+            hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+            if path.is_file() and format_of(path) in SUFFIXES and not hidden:
+                try:
+                    self._add_file(path)
+                except WattlineError as problem:
+                    problems.append(problem)
+        if len(self._recordings) == before:
+            raise problems[0] if problems else WattlineError(f"{folder}: holds no {', '.join(SUFFIXES)} file.")
+        for skipped in problems:
+            log.warning("Skipping %s", skipped)
+
+
+def _frame_table(frame: Any) -> Table:
+    import pandas as pd
+    import pyarrow as pa
+
+    if not isinstance(frame, pd.DataFrame):
+        raise WattlineError(f"Expected a path or a DataFrame, and got {type(frame).__name__}.")
+    frame = (frame.reset_index() if any(frame.index.names) else frame).rename(columns=str)
+
+    def batches(names: list[str]) -> Iterator[Any]:
+        for start in range(0, len(frame), CHUNK_ROWS):
+            part = frame.iloc[start : start + CHUNK_ROWS][names]
+            part = part.astype({name: "string" for name in names if part[name].dtype == object})
+            yield from pa.Table.from_pandas(part, preserve_index=False).combine_chunks().to_batches()
+
+    return arrow_table("DataFrame", list(frame.columns), batches)
+
+
+def _merged(entries: Iterable[_Entry]) -> Iterator[Records]:
+    """Merge by time, opening each file only when the others have reached its start."""
+    unopened = deque(sorted(entries, key=lambda entry: entry.start))
+    open_files: list[tuple[Iterator[Records], Records | None]] = []
+    while unopened or open_files:
+        filled = []
+        for chunks, buffer in open_files:
+            while not buffer and (buffer := next(chunks, None)) is not None:
+                if buffer.rejected:
+                    refused = buffer[:0]
+                    refused.rejected = buffer.rejected
+                    yield refused
+            if buffer:
+                filled.append((chunks, buffer))
+        frontier = min((buffer.time[-1] for _, buffer in filled), default=np.inf)
+        if unopened and unopened[0].start <= frontier:
+            open_files = [*filled, (iter(unopened.popleft().recording), None)]
+            continue
+        cuts = [np.searchsorted(buffer.time, frontier, "right") for _, buffer in filled]
+        if filled:
+            ready = (buffer[:cut] for (_, buffer), cut in zip(filled, cuts, strict=True))
+            yield Records.concat(ready).in_time_order()
+        open_files = [(chunks, buffer[cut:]) for (chunks, buffer), cut in zip(filled, cuts, strict=True)]

@@ -1,0 +1,244 @@
+"""The one reader of tables that people save: CSV, Parquet and JSON Lines, in chunks."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from wattline.errors import WattlineError
+from wattline.kernels import Array
+
+SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
+CHUNK_ROWS = 65_536
+MAX_LINE_LENGTH = 1 << 20
+
+_CHUNK_CHARACTERS = 8 << 20
+_TITLE_LINES = 30
+_SEPARATORS = ",;\t|"
+
+
+def plain_name(name: str) -> str:
+    """A column's name without its case, spacing or punctuation."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def format_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@dataclass
+class Chunk:
+    columns: dict[str, Any]
+    """Arrow arrays, by plain name."""
+    lines: Array
+    """Each row's line, or its number in a file without lines."""
+    broken: list[tuple[int, str, str]] = field(default_factory=list)
+    """Lines that are not rows: the number, the fault and the text."""
+    decimal_comma_likely: bool = False
+
+
+@dataclass
+class Table:
+    name: str
+    header: list[str]
+    chunks: Callable[[Sequence[str]], Iterator[Chunk]]
+    """Reads those of the given columns that exist."""
+
+
+def open_table(path: Path, is_header: Callable[[set[str]], bool], encoding: str = "utf-8-sig") -> Table:
+    """Open a file. In a CSV, the header is the first line whose plain names pass `is_header`."""
+    if not path.is_file():
+        raise WattlineError(f"{path}: no such file.")
+    match format_of(path):
+        case ".parquet":
+            return _parquet(path)
+        case ".jsonl" | ".ndjson":
+            return _json_lines(path, encoding)
+        case _:
+            return _csv(path, is_header, encoding)
+
+
+def arrow_table(name: str, header: list[str], batches: Callable[[list[str]], Iterable[Any]]) -> Table:
+    """A table from typed Arrow batches, which `batches` supplies for the columns that it is given."""
+
+    def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
+        names = {header[index]: plain for plain, index in _locate(name, header, wanted).items()}
+        first = 1
+        with _reading(name):
+            for batch in batches(list(names)):
+                columns = {plain: batch.column(column) for column, plain in names.items()}
+                yield Chunk(columns, np.arange(first, first + len(batch)))
+                first += len(batch)
+
+    return Table(name, header, chunks)
+
+
+def _locate(name: str, header: list[str], wanted: Sequence[str]) -> dict[str, int]:
+    plain = [plain_name(column) for column in header]
+    for column in wanted:
+        if plain.count(column) > 1:
+            raise WattlineError(f"{name}: two columns are named {header[plain.index(column)]!r}; rename one.")
+    return {column: plain.index(column) for column in wanted if column in plain}
+
+
+@contextmanager
+def _reading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
+        raise WattlineError(f"{name}: cannot be read: {error}") from None
+
+
+def _parquet(path: Path) -> Table:
+    import pyarrow.parquet as pq
+
+    with _reading(path):
+        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20)
+    return arrow_table(
+        str(path), file.schema_arrow.names, lambda names: file.iter_batches(CHUNK_ROWS, columns=names)
+    )
+
+
+def _open_text(path: Path, encoding: str) -> IO[str]:
+    # A stray byte spoils only its own cell; where that cell matters, its reader says so.
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding=encoding, errors="replace")
+
+
+def _blocks(path: Path, encoding: str, skip: int = 0) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines, each with the number of its first."""
+    with _reading(path), _open_text(path, encoding) as text:
+        for _ in range(skip):
+            text.readline()
+        first = skip + 1
+        while block := text.read(_CHUNK_CHARACTERS):
+            rest = text.readline(MAX_LINE_LENGTH)
+            if len(rest) == MAX_LINE_LENGTH:
+                line = first + block.count("\n")
+                raise WattlineError(f"{path}: line {line} is longer than {MAX_LINE_LENGTH} characters.")
+            block += rest
+            yield first, block if block.endswith("\n") else block + "\n"
+            first += block.count("\n")
+
+
+def _first_lines(path: Path, encoding: str, count: int) -> list[str]:
+    with _reading(path), _open_text(path, encoding) as text:
+        lines = list(islice(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), count))
+    if not any(line.strip() for line in lines):
+        raise WattlineError(f"{path}: the file is empty.")
+    if "\0" in lines[0]:
+        raise WattlineError(
+            f"{path}: not {encoding.removesuffix('-sig')} text. Save it as UTF-8 CSV, or set layout.encoding."
+        )
+    return lines
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _csv(path: Path, is_header: Callable[[set[str]], bool], encoding: str) -> Table:
+    candidates = [
+        (_cells(line, separator), separator, number)
+        for number, line in enumerate(_first_lines(path, encoding, _TITLE_LINES), 1)
+        for separator in _SEPARATORS
+    ]
+    recognised = [found for found in candidates if len(found[0]) > 1 and is_header(set(map(plain_name, found[0])))]
+    # Failing that the widest line, so that the caller can say which columns it found.
+    header, separator, number = recognised[0] if recognised else max(candidates, key=lambda found: len(found[0]))
+
+    def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
+        located = _locate(str(path), header, wanted)
+        for first, block in _blocks(path, encoding, skip=number):
+            with _reading(path):
+                yield _csv_chunk(block, first, header, separator, located)
+
+    return Table(str(path), header, chunks)
+
+
+def _csv_chunk(block: str, first: int, header: list[str], separator: str, located: dict[str, int]) -> Chunk:
+    def parse(text: str) -> dict[str, Any]:
+        table = pyarrow.csv.read_csv(
+            io.BytesIO(text.encode()),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=1 << 26, column_names=list(map(str, range(len(header))))
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                include_columns=[str(index) for index in located.values()],
+                column_types={str(index): pa.string() for index in located.values()},
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+        return {name: table.column(str(index)).combine_chunks() for name, index in located.items()}
+
+    count = block.count("\n")
+    try:
+        columns = parse(block)
+        if all(len(column) == count for column in columns.values()):
+            return Chunk(columns, np.arange(first, first + count), [], separator == ";")
+    except pa.ArrowInvalid:
+        pass
+
+    # Some line is ragged or leaves a quote open. Taken one by one, it cannot swallow its neighbours.
+    named = max(index for index, name in enumerate(header, 1) if name.strip())
+    mended, broken = io.StringIO(), []
+    writer = csv.writer(mended, delimiter=separator)
+    for number, line in enumerate(block.split("\n")[:-1], first):
+        cells = _cells(line, separator)
+        if line.strip() and (len(cells) < named or any(cells[len(header) :])):
+            broken.append((number, f"{len(cells)} cells under a header of {named}", line))
+            cells = []
+        writer.writerow((cells + [""] * len(header))[: len(header)])
+    return Chunk(parse(mended.getvalue()), np.arange(first, first + count), broken, separator == ";")
+
+
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def _objects(lines: Iterable[str], first: int) -> tuple[dict[int, dict[str, Any]], list[tuple[int, str, str]]]:
+    objects, broken = {}, []
+    for number, line in enumerate(lines, first):
+        try:
+            objects[number] = _decode_object(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            if line.strip():
+                broken.append((number, str(error), line))
+    return objects, broken
+
+
+def _json_lines(path: Path, encoding: str) -> Table:
+    def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
+        for first, block in _blocks(path, encoding):
+            objects, broken = _objects(block.split("\n"), first)
+            keys = sorted(set().union(*objects.values()))
+            columns = {
+                name: _json_column([row.get(keys[index]) for row in objects.values()])
+                for name, index in _locate(str(path), keys, wanted).items()
+            }
+            yield Chunk(columns, np.array(list(objects), np.int64), broken)
+
+    sample, _ = _objects(_first_lines(path, encoding, 1000), 1)
+    return Table(str(path), list(dict.fromkeys(key for row in sample.values() for key in row)), chunks)
+
+
+def _json_column(cells: list[Any]) -> Any:
+    if set(map(type, cells)) <= {float, type(None)}:
+        return pa.array(cells, pa.float64())
+    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())

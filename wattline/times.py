@@ -1,0 +1,118 @@
+"""Times as people write them, and local clocks, to and from Unix seconds."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wattline.errors import WattlineError
+
+Floats = NDArray[np.float64]
+
+DAY_S = 86_400
+LAST_SECOND = 32_503_680_000  # The year 3000: within what `datetime` can hold in any zone.
+_EPOCH = datetime(1970, 1, 1)
+_QUARTER_HOUR_S = 900  # Clocks change only on the quarter hour.
+_TWO_WAY_DATE = re.compile(r"\s*(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}\b")
+
+
+def from_unix(numbers: Floats) -> Floats:
+    """Unix seconds from Unix seconds or milliseconds, whose plausible ranges do not overlap."""
+    return np.where(numbers > 1e11, numbers / 1000, numbers)
+
+
+def to_local(seconds: Floats, zone: str) -> Floats:
+    """What the zone's clocks showed, as seconds since their own 1970."""
+    tz = ZoneInfo(zone)
+    return seconds + _offsets(seconds, lambda moment: datetime.fromtimestamp(moment, tz))
+
+
+def from_local(clock: Floats, zone: str) -> Floats:
+    """Unix seconds from clock readings in file order, which tells the repeated autumn hour apart."""
+    tz = ZoneInfo(zone)
+
+    def offsets(fold: int) -> Floats:
+        return _offsets(clock, lambda moment: (_EPOCH + timedelta(0, moment)).replace(tzinfo=tz, fold=fold))
+
+    before, after = offsets(0), offsets(1)
+    repeated = before > after
+    if not repeated.any():
+        return clock - before
+    index = np.arange(len(clock))
+    set_back = repeated & (np.diff(clock, prepend=clock[0]) < -2 * _QUARTER_HOUR_S)
+    last_set_back = np.maximum.accumulate(np.where(set_back, index, -1))
+    last_ordinary = np.maximum.accumulate(np.where(repeated | np.isnan(clock), -1, index))
+    return clock - np.where(last_set_back > last_ordinary, after, before)
+
+
+def _offsets(seconds: Floats, moment_at: Callable[[float], datetime]) -> Floats:
+    quarters = np.clip(np.nan_to_num(seconds), 0, LAST_SECOND).astype(np.int64) // _QUARTER_HOUR_S
+    distinct, which = np.unique(quarters, return_inverse=True)
+    offsets = [moment_at(quarter * _QUARTER_HOUR_S).utcoffset() for quarter in distinct.tolist()]
+    return np.array([offset.total_seconds() if offset else 0.0 for offset in offsets])[which]
+
+
+class TimeReader:
+    """Reads one column of written times. It remembers whether that column puts the day first."""
+
+    def __init__(self, zone: str, time_format: str | None = None, place: str = "") -> None:
+        self.zone = zone
+        self._format = time_format
+        self._place = place
+        self._day_first: bool | None = None
+
+    def read(self, texts: Sequence[str | None]) -> Floats:
+        """Unix seconds, or NaN for what is not a time."""
+        if self._day_first is None and self._format is None:
+            self._day_first = self._settle_day_order(texts)
+        moments = {text: self._moment(text.strip()) for text in set(texts) if text}
+        readings = {
+            text: (moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), moment.tzinfo is None)
+            for text, moment in moments.items()
+            if moment
+        }
+        pairs = np.array([readings.get(text or "", (np.nan, False)) for text in texts]).reshape(-1, 2)
+        seconds, is_local = pairs[:, 0].copy(), pairs[:, 1] > 0
+        seconds[is_local] = from_local(seconds[is_local], self.zone)
+        return seconds
+
+    def _moment(self, text: str) -> datetime | None:
+        try:
+            if self._format:
+                return datetime.strptime(text, self._format)
+            try:
+                return datetime.fromisoformat(text)
+            except ValueError:
+                return self._spelled_out(text)
+        except (ValueError, OverflowError):
+            return None
+
+    def _spelled_out(self, text: str) -> datetime | None:
+        from dateutil import parser
+
+        day_first = bool(self._day_first and _TWO_WAY_DATE.match(text))
+        # dateutil fills in what is left out; a whole date reads the same over any default.
+        one, other = (
+            parser.parse(text, default=default, dayfirst=day_first)
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
+        )
+        return one if one == other else None
+
+    def _settle_day_order(self, texts: Sequence[str | None]) -> bool | None:
+        doubtful = None
+        for text in texts:
+            if text and (found := _TWO_WAY_DATE.match(text)):
+                first, second = int(found[1]), int(found[3])
+                if first > 12 or second > 12 or found[2] == ".":
+                    return second <= 12
+                if first != second:
+                    doubtful = doubtful or text
+        if doubtful:
+            raise WattlineError(
+                f"{self._place}: {doubtful!r} could put the day or the month first. Write dates as "
+                "2024-02-01 or, for a recording, set layout.time_format, such as '%d/%m/%Y %H:%M:%S'."
+            )
+        return None
