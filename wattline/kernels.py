@@ -46,7 +46,7 @@ class VehicleTable:
             self.rows = grown
 
     def reset(self, slots: Array) -> None:
-        self.rows[slots] = self.blank
+        self.rows[slots[slots < len(self.rows)]] = self.blank
 
     def saved(self) -> Array:
         return self.rows

@@ -62,6 +62,8 @@ VOLTAGE, CURRENT, POWER = COLUMN["pack_voltage_v"], COLUMN["pack_current_a"], CO
 LATITUDE, LONGITUDE = COLUMN["latitude"], COLUMN["longitude"]
 CHARGING, ROUTE = COLUMN["charging"], COLUMN["route_id"]
 
+METRES_PER_DEGREE = 111_195.0
+
 # For each of the record's units: the other units that it can be read from, as (scale, offset).
 CONVERSIONS: dict[str, dict[str, tuple[float, float]]] = {
     "km/h": {"m/s": (3.6, 0), "mph": (1.609344, 0)},

@@ -1,0 +1,155 @@
+"""The engine. Training, replay and the worker all run this one pipeline."""
+
+import numpy as np
+
+from wattline.config import Settings
+from wattline.engine.adaptation import Adapter
+from wattline.engine.lineup import Lineup
+from wattline.engine.outputs import Output, as_times
+from wattline.engine.segmenting import TRIP
+from wattline.engine.trips import IdCache, News, TripBook, charge_columns, segment_columns
+from wattline.features.alignment import Aligner
+from wattline.features.rows import CHARGING, MODES
+from wattline.flags import Flag, flag_names
+from wattline.kernels import Array, State, VehicleTable, blank_row
+from wattline.telemetry.records import Records
+from wattline.telemetry.resampling import Resampler, Seconds
+
+_MODES = np.array(MODES, object)
+# `heard_at` is the first tick after the vehicle's latest record, and NaN until that tick comes.
+_PRESENCE = blank_row([("heard_at", "f8"), ("closed", "?")], heard_at=np.nan)
+
+
+class Engine:
+    """A fleet's state, and the steps that change it.
+
+    Each vehicle's results depend on its own records and on the ticks, in order, and on nothing else: not
+    on where batches split, nor on other vehicles, nor on a save and restore in between.
+    """
+
+    def __init__(self, lineup: Lineup, settings: Settings) -> None:
+        self.lineup = lineup
+        self._settings = settings
+        self._resampler = Resampler(settings)
+        self._aligner = Aligner(settings.alignment.max_step_s)
+        self._adapter = Adapter()
+        self._book = TripBook(settings)
+        self._presence = VehicleTable(_PRESENCE)
+        self._ids = IdCache()
+        self.roster, self.labels, self.quality = self._resampler.roster, self._resampler.labels, self._resampler.quality
+        self.state: State = {
+            **self._resampler.state,
+            **self._aligner.state,
+            **self._adapter.state,
+            **self._book.state,
+            "presence": self._presence,
+        }
+
+    def step(self, records: Records) -> Output:
+        seconds = self._resampler.push(records)
+        self._presence.reserve(len(self.roster.ids))
+        self._presence.reset(self._resampler.heard)
+        output = Output(rejected=seconds.rejected)
+        self._report(self._score(seconds, output), output)
+        return output
+
+    def tick(self, wall_time: float) -> list[Output]:
+        """Close the trips of vehicles that have fallen silent, and forget those long gone."""
+        slots = self.roster.occupied()
+        presence = self._presence.rows
+        presence["heard_at"][slots[np.isnan(presence["heard_at"][slots])]] = wall_time
+        silent_s = wall_time - presence["heard_at"][slots]
+        quiet = slots[(silent_s >= self._settings.trips.silence_s) & ~presence["closed"][slots]]
+        gone = slots[silent_s >= self._settings.worker.evict_after_s]
+        return [self._close(chosen, final) for chosen, final in ((quiet, False), (gone, True)) if len(chosen)]
+
+    def sign_off(self, vehicle: str) -> Output:
+        """Close a vehicle's trip now, as silence would."""
+        slot = self.roster.slot_of.get(vehicle)
+        return Output() if slot is None else self._close(np.array([slot]), final=False)
+
+    def finish(self) -> Output:
+        """The end of the input: settle everything, and forget every vehicle."""
+        return self._close(self.roster.occupied(), final=True)
+
+    def use(self, lineup: Lineup) -> None:
+        """Score with other bundles from here on. Trips carry on."""
+        before = self.model_ids()
+        self.lineup = lineup
+        self.note_models(before)
+
+    def model_ids(self) -> Array:
+        return self.lineup.model_ids(self.roster.ids)
+
+    def note_models(self, before: Array) -> None:
+        self._adapter.restart(np.flatnonzero(before != self.model_ids()))
+
+    def _close(self, slots: Array, final: bool) -> Output:
+        seconds = self._resampler.flush(slots, final=final)
+        output = Output(rejected=seconds.rejected)
+        self._report([*self._score(seconds, output), self._book.close(slots, final=final)], output)
+        self._presence.rows["closed"][slots] = True
+        if final:
+            for table in self.state.values():
+                if isinstance(table, VehicleTable):
+                    table.reset(slots)
+            self._ids.forget(slots)
+            self.roster.release(slots)
+        return output
+
+    def _score(self, seconds: Seconds, output: Output) -> list[News]:
+        if not len(seconds.rows):
+            return []
+        frame = self._aligner.align(seconds.rows)
+        vehicles = self.roster.ids[frame.slot]
+        prediction, grade = self.lineup.predict(frame, vehicles)
+        # Rounded to the watt before they are summed, so that a reader's sum of the rows gives the totals.
+        kw = {name: values.round(3) for name, values in prediction.kw.items()}
+        correction_kw, alarms = self._adapter.adapt(frame, kw["predicted"], prediction.noise_kw)
+        kw |= {"adapted": (kw["predicted"] + correction_kw).round(3), "measured": frame["power_kw"].round(6)}
+        flags = prediction.flags | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
+        readings, news = self._book.assign(frame, kw, flags)
+
+        models = self.lineup.model_ids(vehicles)
+        mode = np.where(frame["on_charge"] > 0, CHARGING, prediction.mode)
+        power = {
+            "vehicle_id": vehicles,
+            "time": as_times(frame.time),
+            "dt_s": frame.dt,
+            "trip_id": self._ids.ids(readings, self.roster.ids),
+            "mode": _MODES[mode],
+            **{f"{name}_kw": values for name, values in kw.items()},
+            "grade": grade.round(4),
+            "speed_kmh": (frame["speed_ms"] * 3.6).round(2),
+            "flags": _flag_texts(flags),
+            "model": models,
+            # For the report. They are not published.
+            "slot": frame.slot,
+            "mode_code": mode,
+            "flag_bits": flags,
+            "latitude": frame["latitude"],
+            "longitude": frame["longitude"],
+        }
+        output.add("power", power)
+        output.add("drift", alarms | {"vehicle_id": vehicles[alarms["row"]], "model": models[alarms["row"]]})
+        return [news]
+
+    def _report(self, news: list[News], output: Output) -> None:
+        if not any(len(part.ledgers) for part in news):
+            return
+        segments = news[0].segments if len(news) == 1 else np.concatenate([part.segments for part in news])
+        ledgers = news[0].ledgers if len(news) == 1 else np.concatenate([part.ledgers for part in news])
+        columns = segment_columns(segments, self.roster.ids, self.labels)
+        columns |= {"flags": _flag_texts(segments["flags"]), "model": self.lineup.model_ids(columns["vehicle_id"])}
+        is_trip = segments["kind"] == TRIP
+        output.add("trips", {name: column[is_trip] for name, column in columns.items()})
+        output.add("stops", {name: column[~is_trip] for name, column in columns.items()})
+        charge = charge_columns(ledgers, self.roster.ids)
+        output.add("charging", charge | {"model": self.lineup.model_ids(charge["vehicle_id"])})
+
+
+def _flag_texts(flags: Array) -> Array:
+    present = np.flatnonzero(np.bincount(flags))
+    texts = np.empty(present.max(initial=0) + 1, object)
+    texts[present] = [flag_names(bits) for bits in present.tolist()]
+    return texts[flags]

@@ -1,0 +1,75 @@
+"""Which bundle scores which vehicle."""
+
+from itertools import repeat
+from typing import Self
+
+import numpy as np
+
+from wattline.config import Fleet
+from wattline.features.alignment import Frame
+from wattline.features.calendar import Calendar, Weather, read_weather
+from wattline.features.rows import feature_rows
+from wattline.flags import Flag
+from wattline.kernels import Array
+from wattline.models.bundle import Bundle
+from wattline.models.predictor import Prediction
+
+
+class Lineup:
+    def __init__(
+        self, default: Bundle, fleet: Fleet, by_type: dict[str, Bundle] | None = None, weather: Weather | None = None
+    ) -> None:
+        by_type = by_type or {}
+        self.bundles = [default, *by_type.values()]
+        position = {name: index for index, name in enumerate(by_type, 1)}
+        self._index_of = {vehicle: position[entry.type] for vehicle, entry in fleet.vehicles.items() if entry.type in position}
+        self._ids = np.array([bundle.id for bundle in self.bundles], object)
+        self._calendars = [
+            Calendar(fleet.timezone or bundle.manifest.timezone, {*fleet.holidays, *bundle.manifest.holidays}, weather)
+            for bundle in self.bundles
+        ]
+        self._trained_until = [
+            max((spans[-1][1] for spans in bundle.manifest.trained_on.values()), default=-np.inf)
+            for bundle in self.bundles
+        ]
+
+    @classmethod
+    def configured(cls, default: Bundle, fleet: Fleet) -> Self:
+        """With the further bundles and the weather file that the settings name."""
+        by_type = {name: Bundle.load(path) for name, path in fleet.models.items()}
+        return cls(default, fleet, by_type, fleet.weather and read_weather(fleet.weather))
+
+    def model_ids(self, vehicles: Array) -> Array:
+        return self._ids[self._indices(vehicles)]
+
+    def predict(self, frame: Frame, vehicles: Array) -> tuple[Prediction, Array]:
+        """The prediction and the grade for each row. `vehicles` holds each row's id."""
+        if not self._index_of:
+            return self._predict(0, frame, vehicles)
+        prediction, grade = Prediction.empty(len(frame)), np.empty(len(frame))
+        indices = self._indices(vehicles)
+        for index in np.unique(indices).tolist():
+            rows = np.flatnonzero(indices == index)
+            part, grade[rows] = self._predict(index, frame.take(rows), vehicles[rows])
+            prediction.put(rows, part)
+        return prediction, grade
+
+    def _indices(self, vehicles: Array) -> Array:
+        if not self._index_of:
+            return np.zeros(len(vehicles), np.int64)
+        return np.fromiter(map(self._index_of.get, vehicles, repeat(0)), np.int64, len(vehicles))
+
+    def _predict(self, index: int, frame: Frame, vehicles: Array) -> tuple[Prediction, Array]:
+        bundle = self.bundles[index]
+        rows = feature_rows(frame, bundle.grid, self._calendars[index], bundle.manifest.without)
+        prediction = bundle.predictor.predict(rows)
+        if not bundle.manifest.rows:
+            prediction.flags |= Flag.untrained.value
+        early = np.flatnonzero(frame.time <= self._trained_until[index])
+        if len(early):
+            early = early[np.argsort(frame.slot[early], kind="stable")]
+            for own in np.split(early, np.flatnonzero(np.diff(frame.slot[early])) + 1):
+                bounds = np.array(bundle.manifest.trained_on.get(vehicles[own[0]], [(0, 0)])) + np.array([-0.5, 0.5])
+                inside = np.searchsorted(bounds.ravel(), frame.time[own]) % 2
+                prediction.flags[own] |= inside * Flag.seen_in_training.value
+        return prediction, rows["grade"]

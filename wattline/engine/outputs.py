@@ -1,0 +1,138 @@
+"""What the engine gives out. Files and topics have the same fields, which are declared here."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from wattline.kernels import Array
+from wattline.telemetry.records import Rejection
+
+FORMAT = 1
+
+Columns = dict[str, Array]
+
+
+def _about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+Model = Annotated[str, _about("The id of the bundle that made this")]
+Flags = Annotated[str, _about("Names of flags, separated by spaces")]
+Revision = Annotated[int, _about("Rises with each message for this key; the highest replaces the rest")]
+
+
+class Power(msgspec.Struct, gc=False):
+    """One reading of one vehicle. It covers the dt_s seconds that end one second after its time."""
+
+    vehicle_id: str
+    time: Time
+    dt_s: float
+    trip_id: Annotated[str, _about("The trip, idle spell or charging session that it belongs to")]
+    mode: Literal["driving", "regenerating", "standing", "charging"]
+    measured_kw: Annotated[float | None, _about("Discharge is positive")]
+    predicted_kw: Annotated[float, _about("The vehicle's own demand, predicted without the meter")]
+    physics_kw: float
+    lightgbm_kw: float
+    xgboost_kw: float
+    lower_kw: Annotated[float, _about("With upper_kw, the range that held 95% of the validation data")]
+    upper_kw: float
+    adapted_kw: Annotated[float, _about("predicted_kw, corrected by measurements at least 60 s old")]
+    grade: Annotated[float | None, _about("Rise over run in the direction of travel")]
+    speed_kmh: float | None
+    flags: Flags
+    model: Model
+
+
+class Segment(msgspec.Struct, gc=False):
+    """A trip, an idle spell or a charging session, with its totals so far."""
+
+    vehicle_id: str
+    trip_id: str
+    revision: Revision
+    closed: bool
+    kind: Literal["trip", "idle", "charging"]
+    start: Time
+    end: Annotated[Time, _about("The end of its last second")]
+    arrived: Annotated[Time | None, _about("When the vehicle last moved")]
+    route_id: str | None
+    distance_km: float
+    measured_kwh: Annotated[float | None, _about("Over the measured seconds only")]
+    predicted_kwh: float
+    physics_kwh: float
+    energy_kwh: Annotated[float, _about("Measured, or else adapted; the sum of the next four")]
+    traction_kwh: float
+    regeneration_kwh: Annotated[float, _about("Zero or negative")]
+    standstill_kwh: float
+    charging_kwh: Annotated[float, _about("Negative into the battery")]
+    coverage: Annotated[float, _about("The share of its duration that has measured power")]
+    soc_start_pct: float | None
+    soc_end_pct: float | None
+    superseded_by: Annotated[str | None, _about("What late data merged it into; its own totals are then zero")]
+    flags: Flags
+    model: Model
+
+
+class Drift(msgspec.Struct, gc=False):
+    """A vehicle has begun, or has ceased, to use other than what is predicted."""
+
+    vehicle_id: str
+    time: Time
+    kind: Literal["power_high", "power_low", "cleared"]
+    size_kw: Annotated[float, _about("Recent error less the vehicle's own usual error")]
+    likely_cause: str | None
+    model: Model
+
+
+class Charge(msgspec.Struct, gc=False):
+    """A vehicle's state of charge, and what it has used."""
+
+    vehicle_id: str
+    revision: Revision
+    telemetry_as_of: Time
+    soc_pct: float | None
+    soc_as_of: Time | None
+    energy_used_kwh: Annotated[float, _about("Since it last charged, or was first seen")]
+    charging: bool
+    model: Model
+
+
+ROW_TYPES: dict[str, Any] = {"power": Power, "trips": Segment, "stops": Segment, "drift": Drift, "charging": Charge}
+
+
+@dataclass
+class Output:
+    tables: dict[str, Columns] = field(default_factory=dict)
+    """By the names in `ROW_TYPES`; one with no rows is left out. They may hold further columns."""
+    rejected: list[Rejection] = field(default_factory=list)
+
+    def add(self, name: str, columns: Columns) -> None:
+        if len(columns["vehicle_id"]):
+            self.tables[name] = columns
+
+    def rows(self, name: str) -> list[Any]:
+        if name not in self.tables:
+            return []
+        row_type, columns = ROW_TYPES[name], self.tables[name]
+        return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__struct_fields__)))
+
+
+def as_times(seconds: Array) -> Array:
+    return np.where(np.isfinite(seconds), seconds, np.iinfo(np.int64).min).astype(np.int64).view("M8[s]")
+
+
+def _as_list(column: Array) -> list[Any]:
+    if column.dtype.kind != "M":
+        return column.tolist()
+    distinct, which = np.unique(column.view(np.int64), return_inverse=True)
+    times = distinct.view("M8[s]")
+    texts = np.datetime_as_string(times, timezone="UTC").astype(object)
+    texts[np.isnat(times)] = None
+    return texts[which].tolist()
+
+
+def json_schemas() -> dict[str, dict[str, Any]]:
+    return {name: msgspec.json.schema(row_type) for name, row_type in {**ROW_TYPES, "rejected": Rejection}.items()}

@@ -1,0 +1,137 @@
+"""Trips, idle spells and charging sessions, as columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wattline.config import Settings
+from wattline.engine import segmenting
+from wattline.engine.outputs import Columns, as_times
+from wattline.features.alignment import Frame
+from wattline.kernels import Array, Pool, State, VehicleTable
+from wattline.telemetry.records import Labels
+
+_KINDS = np.array(segmenting.KINDS, object)
+
+
+@dataclass
+class News:
+    segments: Array
+    ledgers: Array
+
+
+class TripBook:
+    def __init__(self, settings: Settings) -> None:
+        self._rules = segmenting.RUN.copy()
+        for name, value in (*settings.trips, *settings.alignment):
+            if name in (self._rules.dtype.names or ()):
+                self._rules[name] = value
+        self._ledgers = VehicleTable(segmenting.LEDGER)
+        self._segments = Pool(segmenting.SEGMENT)
+        self.state: State = {"ledgers": self._ledgers, "segments": self._segments}
+
+    def assign(self, frame: Frame, kw: dict[str, Array], flags: Array) -> tuple[Array, News]:
+        """The readings, which now name their segments, and whatever is due to be reported."""
+        readings = np.empty(len(frame), segmenting.READING)
+        columns = {
+            "slot": frame.slot,
+            "late": frame.late,
+            "flags": flags,
+            "start": frame.time + 1 - frame.dt,
+            "end": frame.time + 1,
+            "route": frame["route_id"],
+            "soc": frame["soc_pct"],
+            **{name: frame[name] for name in ("speed_ms", "moving", "on_charge")},
+            **{name: kw[name] for name in ("measured", "predicted", "physics", "adapted")},
+        }
+        for name, column in columns.items():
+            readings[name] = column
+        self._segments.reserve(len(frame))
+        return readings, self._run(segmenting.assign, frame.slot, readings)
+
+    def close(self, slots: Array, *, final: bool) -> News:
+        return self._run(segmenting.close, slots, slots, final)
+
+    def _run(self, step: Callable[..., None], slots: Array, *inputs: Any) -> News:
+        self._ledgers.reserve(slots.max(initial=-1) + 1)
+        # A reading can close one segment, change another, and supersede one that it opened earlier.
+        reports = np.empty(3 * len(slots) + 2 * self._segments.used, self._segments.rows.dtype)
+        statuses = np.empty(len(slots), segmenting.LEDGER.dtype)
+        run = self._rules.copy()
+        step(self._ledgers.rows, self._segments.rows, reports, statuses, run, *inputs)
+        return News(reports[: run["reports"][0]], statuses[: run["statuses"][0]])
+
+
+def segment_ids(vehicles: Array, kind: Array, opened: Array) -> Array:
+    """Ids such as `B183-trip-20211005T135423Z`, which a rerun arrives at again."""
+    stamps = np.datetime_as_string(as_times(opened), timezone="UTC").tolist()
+    ids = [
+        f"{vehicle}-{name}-{stamp.replace('-', '').replace(':', '')}"
+        for vehicle, name, stamp in zip(vehicles, _KINDS[kind], stamps, strict=True)
+    ]
+    return np.array(ids, object)
+
+
+class IdCache:
+    """Each vehicle's latest segment id, so that ids are written once and not for every second."""
+
+    def __init__(self) -> None:
+        self._entries = VehicleTable(np.array([(np.nan, None)], [("key", "f8"), ("id", object)]))
+
+    def forget(self, slots: Array) -> None:
+        self._entries.reset(slots)
+
+    def ids(self, readings: Array, vehicles: Array) -> Array:
+        slot, key = readings["slot"], readings["opened"] * len(_KINDS) + readings["kind"]
+        self._entries.reserve(len(vehicles))
+        entries = self._entries.rows
+        ids = entries["id"][slot]
+        unknown = np.flatnonzero(entries["key"][slot] != key)
+        if len(unknown):
+            packed = (key[unknown].astype(np.int64) * len(vehicles)) + slot[unknown]
+            _, first, which = np.unique(packed, return_index=True, return_inverse=True)
+            new = readings[unknown[first]]
+            new_ids = segment_ids(vehicles[new["slot"]], new["kind"], new["opened"])
+            ids[unknown] = new_ids[which]
+            entries["key"][new["slot"]], entries["id"][new["slot"]] = key[unknown[first]], new_ids
+        return ids
+
+
+def segment_columns(segments: Array, vehicles: Array, labels: Labels) -> Columns:
+    vehicle = vehicles[segments["slot"]]
+    totals = dict(zip(segmenting.TOTALS, segments["totals"].T, strict=True))
+    merged = np.isfinite(segments["successor_opened"])
+    successor = np.full(len(segments), None)
+    successor[merged] = segment_ids(
+        vehicle[merged], segments["successor_kind"][merged], segments["successor_opened"][merged]
+    )
+    parts = ("traction_kwh", "regeneration_kwh", "standstill_kwh", "charging_kwh")
+    totals["energy_kwh"] = np.sum([totals[part] for part in parts], axis=0)
+    totals["measured_kwh"] = np.where((totals["measured_s"] > 0) | merged, totals["measured_kwh"], np.nan)
+    totals["coverage"] = totals["measured_s"] / (segments["end"] - segments["start"])
+    return {
+        "vehicle_id": vehicle,
+        "trip_id": segment_ids(vehicle, segments["kind"], segments["opened"]),
+        "kind": _KINDS[segments["kind"]],
+        "route_id": np.array(list(map(labels.get, segments["route"].tolist())), object),
+        "soc_start_pct": segments["soc_start"],
+        "soc_end_pct": segments["soc_end"],
+        "superseded_by": successor,
+        **{name: segments[name] for name in ("revision", "closed")},
+        **{name: as_times(segments[name]) for name in ("start", "end", "arrived")},
+        **{name: values.round(9) for name, values in totals.items()},
+    }
+
+
+def charge_columns(ledgers: Array, vehicles: Array) -> Columns:
+    return {
+        "vehicle_id": vehicles[ledgers["slot"]],
+        "revision": ledgers["revision"],
+        "telemetry_as_of": as_times(ledgers["as_of"]),
+        "soc_pct": ledgers["soc"],
+        "soc_as_of": as_times(ledgers["soc_as_of"]),
+        "energy_used_kwh": ledgers["used_kwh"].round(9),
+        "charging": ledgers["on_charge"],
+    }

@@ -1,0 +1,1 @@
+"""From seconds of telemetry to the inputs of a model."""

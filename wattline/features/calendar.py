@@ -1,0 +1,81 @@
+"""What the date adds: the period of the day, rest days and the weather."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from wattline.errors import WattlineError
+from wattline.kernels import Array
+from wattline.times import DAY_S, TimeReader, to_local
+
+PERIODS = ("early", "morning peak", "off-peak", "evening peak", "late")
+_PERIOD_STARTS_S = 60 * np.array([6 * 60 + 20, 8 * 60 + 20, 16 * 60, 18 * 60])
+_WEATHER_LIMITS = {"temp_c": (-60, 65), "precipitation_mm": (0, 2000), "wind_ms": (0, 120)}
+WEATHER_FEATURES = tuple(f"day_{name}" for name in _WEATHER_LIMITS)
+
+
+@dataclass
+class Weather:
+    days: Array = field(default_factory=lambda: np.empty(0))
+    """Local days since 1970, rising."""
+    readings: Array = field(default_factory=lambda: np.empty((0, len(WEATHER_FEATURES))))
+
+    def on(self, days: Array) -> Array:
+        """A row of readings for each day; NaN where the file has none."""
+        if not len(self.days):
+            return np.full((len(days), len(WEATHER_FEATURES)), np.nan)
+        nearest = np.minimum(np.searchsorted(self.days, days), len(self.days) - 1)
+        return np.where((self.days[nearest] == days)[:, None], self.readings[nearest], np.nan)
+
+
+def read_weather(path: Path) -> Weather:
+    from wattline import cells
+    from wattline.tables import open_table, plain_name
+
+    table = open_table(path, lambda names: "date" in names)
+    present = set(map(plain_name, table.header))
+    if "date" not in present or not present & set(map(plain_name, _WEATHER_LIMITS)):
+        raise WattlineError(f"{path}: weather needs the column date, and any of {', '.join(_WEATHER_LIMITS)}.")
+
+    by_day: dict[float, Array] = {}
+    reader = TimeReader("UTC", place=str(path))
+    for chunk in table.chunks(["date", *map(plain_name, _WEATHER_LIMITS)]):
+        for line, fault, _ in chunk.broken:
+            raise WattlineError(f"{path}, line {line}: {fault}.")
+        readings = np.full((len(chunk.lines), len(_WEATHER_LIMITS)), np.nan)
+        for index, (name, (low, high)) in enumerate(_WEATHER_LIMITS.items()):
+            if (column := chunk.columns.get(plain_name(name))) is not None:
+                place = f"{path}, column {name}"
+                values = cells.numbers(column, place, unreadable=np.inf, comma_likely=chunk.decimal_comma_likely)
+                for line in chunk.lines[(values < low) | (values > high)]:
+                    raise WattlineError(f"{path}, line {line}: {name} must be a number from {low} to {high}.")
+                readings[:, index] = values
+        words, which = cells.distinct_words(chunk.columns["date"])
+        days = reader.read(words)[which] // DAY_S
+        for line, day, reading in zip(chunk.lines, days, readings, strict=True):
+            if np.isnan(reading).all():
+                continue
+            if np.isnan(day):
+                raise WattlineError(f"{path}, line {line}: the date cannot be read; write it as 2024-01-31.")
+            if not np.array_equal(by_day.setdefault(day, reading), reading, equal_nan=True):
+                raise WattlineError(f"{path}, line {line}: a second, different row for one day; keep one.")
+    return Weather(np.array(sorted(by_day)), np.array([by_day[day] for day in sorted(by_day)]))
+
+
+class Calendar:
+    def __init__(self, zone: str = "UTC", holidays: Iterable[date] = (), weather: Weather | None = None) -> None:
+        self.zone = zone
+        self._holidays = np.array(list(holidays), "M8[D]").astype(np.int64)
+        self._weather = weather or Weather()
+
+    def features(self, time: Array) -> dict[str, Array]:
+        day, time_of_day = np.divmod(to_local(time, self.zone).astype(np.int64), DAY_S)
+        is_weekend = (day + 3) % 7 >= 5  # 1970 began on a Thursday.
+        return {
+            "period": np.searchsorted(_PERIOD_STARTS_S, time_of_day, "right").astype(float),
+            "rest_day": (is_weekend | np.isin(day, self._holidays)).astype(float),
+            **dict(zip(WEATHER_FEATURES, self._weather.on(day).T, strict=True)),
+        }

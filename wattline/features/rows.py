@@ -1,0 +1,58 @@
+"""Feature rows: everything that a model may know about a second. Measured power is not among it."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from wattline.features.alignment import MOVING_MS, Frame
+from wattline.features.calendar import Calendar
+from wattline.features.slope import SlopeGrid
+from wattline.kernels import Array
+
+Features = dict[str, Array]
+
+MODES = ("driving", "regenerating", "standing", "charging")
+DRIVING, REGENERATING, STANDING, CHARGING = range(len(MODES))
+
+GRAVITY = 9.81
+
+# Each signal that feeds a feature, with the columns that go when `--without` names it.
+INPUT_SIGNALS = {
+    "speed_kmh": ("speed_ms", "speed_change_ms2"),
+    "accel_ms2": ("accel_ms2",),
+    "motor_torque_nm": ("motor_torque_nm", "torque_change_nm"),
+    "motor_speed_rpm": ("motor_speed_rpm", "rpm_change"),
+    "traction_force_n": ("traction_force_n", "force_change_n"),
+    "cabin_temp_c": ("cabin_temp_c",),
+    "ambient_temp_c": ("ambient_temp_c",),
+    "passengers": ("passengers",),
+    "altitude_m": ("altitude_m", "trailing_grade"),
+    "latitude": ("latitude",),
+    "longitude": ("longitude",),
+    "heading_deg": (),
+}
+_COLUMNS = [column for columns in INPUT_SIGNALS.values() for column in columns]
+
+
+def otherwise(values: Array, fallback: Array | float) -> Array:
+    return np.where(np.isnan(values), fallback, values)
+
+
+def feature_rows(frame: Frame, grid: SlopeGrid | None, calendar: Calendar, without: Collection[str]) -> Features:
+    rows = {name: frame[name].copy() for name in _COLUMNS} | calendar.features(frame.time)
+    for signal in without:
+        for name in INPUT_SIGNALS.get(signal, ()):
+            rows[name][:] = np.nan
+
+    rows["grade"] = rows["trailing_grade"]
+    if grid:
+        mapped = grid.grade(rows["latitude"], rows["longitude"], frame["heading_deg"])
+        rows["grade"] = otherwise(mapped, rows["trailing_grade"])
+    rows["accel_ms2"] = otherwise(rows["accel_ms2"], np.clip(rows["speed_change_ms2"], -12, 12))
+    rows["ambient_temp_c"] = otherwise(rows["ambient_temp_c"], rows["day_temp_c"])
+    return rows
+
+
+def operating_mode(speed_ms: Array, pull: Array) -> Array:
+    """From motion and the sign of the force at the wheels. Charging takes a meter to tell, so is added later."""
+    return np.where(speed_ms <= MOVING_MS, STANDING, np.where(pull < 0, REGENERATING, DRIVING))

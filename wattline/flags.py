@@ -1,0 +1,25 @@
+"""What a second, or some second of a trip, should be read with care for."""
+
+from enum import IntFlag, auto
+from functools import cache
+
+
+class Flag(IntFlag):
+    """Saved state holds these as bits, so new ones go at the end."""
+
+    no_power = auto()
+    no_speed = auto()
+    no_motor_speed = auto()
+    no_torque = auto()
+    no_traction_force = auto()
+    no_cabin_temp = auto()
+    no_ambient_temp = auto()
+    no_grade = auto()
+    late = auto()
+    seen_in_training = auto()
+    untrained = auto()
+
+
+@cache
+def flag_names(bits: int) -> str:
+    return " ".join(str(flag.name) for flag in Flag(bits))

@@ -1,0 +1,1 @@
+"""Predicting power: physics, boosted trees, their training, and the bundle that holds them."""
