@@ -1,0 +1,41 @@
+"""Streaming power and trip energy for battery-electric bus fleets.
+
+>>> import wattline
+>>> records = wattline.simulate(buses=1, hours=0.5)
+>>> wattline.replay(records).trips[["vehicle_id", "closed"]]
+  vehicle_id  closed
+0     bus-01    True
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from wattline.errors import WattlineError
+
+if TYPE_CHECKING:
+    from wattline.api import Bundle, Fault, Replay, Settings, demo, evaluate, replay, simulate, train
+
+__all__ = [
+    "Bundle",
+    "Fault",
+    "Replay",
+    "Settings",
+    "WattlineError",
+    "demo",
+    "evaluate",
+    "replay",
+    "simulate",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `wattline --help` does not wait for pandas and Numba.
+    if name not in __all__:
+        raise AttributeError(f"module 'wattline' has no attribute {name!r}")
+    from wattline import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -39,7 +39,12 @@ def _plain(column: Any) -> Any:
 
 
 def numbers(
-    column: Any, place: str, *, unreadable: float = np.nan, decimal: str | None = None, comma_likely: bool = False
+    column: Any,
+    place: str,
+    *,
+    unreadable: float = np.nan,
+    decimal: str | None = None,
+    comma_likely: bool = False,
 ) -> Array:
     """Floats: NaN for a blank, and `unreadable` for any other cell that is not a number."""
     column = _plain(column)

@@ -136,8 +136,8 @@ class Kafka(Section):
     """For topics that do not exist yet."""
     replication: Count | None = None
     """For topics that do not exist yet. Defaults to three, or as many brokers as there are."""
-    tls: bool = False
-    """Implied by any of the certificate files, and by a login."""
+    tls: bool | None = None
+    """Defaults to on where there is a certificate file or a login."""
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None

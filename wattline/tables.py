@@ -3,11 +3,12 @@
 import csv
 import gzip
 import io
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -47,6 +48,8 @@ class Chunk:
     broken: list[tuple[int, str, str]] = field(default_factory=list)
     """Lines that are not rows: the number, the fault and the text."""
     decimal_comma_likely: bool = False
+    share_read: float = 1.0
+    """Of the file, at this chunk's end."""
 
 
 @dataclass
@@ -70,7 +73,9 @@ def open_table(path: Path, is_header: Callable[[set[str]], bool], encoding: str 
             return _csv(path, is_header, encoding)
 
 
-def arrow_table(name: str, header: list[str], batches: Callable[[list[str]], Iterable[Any]]) -> Table:
+def arrow_table(
+    name: str, header: list[str], rows: int, batches: Callable[[list[str]], Iterable[Any]]
+) -> Table:
     """A table from typed Arrow batches, which `batches` supplies for the columns that it is given."""
 
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
@@ -79,7 +84,11 @@ def arrow_table(name: str, header: list[str], batches: Callable[[list[str]], Ite
         with _reading(name):
             for batch in batches(list(names)):
                 columns = {plain: batch.column(column) for column, plain in names.items()}
-                yield Chunk(columns, np.arange(first, first + len(batch)))
+                yield Chunk(
+                    columns,
+                    np.arange(first, first + len(batch)),
+                    share_read=(first + len(batch)) / (rows + 1),
+                )
                 first += len(batch)
 
     return Table(name, header, chunks)
@@ -107,7 +116,10 @@ def _parquet(path: Path) -> Table:
     with _reading(path):
         file = pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20)
     return arrow_table(
-        str(path), file.schema_arrow.names, lambda names: file.iter_batches(CHUNK_ROWS, columns=names)
+        str(path),
+        file.schema_arrow.names,
+        file.metadata.num_rows,
+        lambda names: file.iter_batches(CHUNK_ROWS, columns=names),
     )
 
 
@@ -117,8 +129,8 @@ def _open_text(path: Path, encoding: str) -> IO[str]:
     return opener(path, "rt", encoding=encoding, errors="replace")
 
 
-def _blocks(path: Path, encoding: str, skip: int = 0) -> Iterator[tuple[int, str]]:
-    """Runs of whole lines, each with the number of its first."""
+def _blocks(path: Path, encoding: str, skip: int = 0) -> Iterator[tuple[int, str, float]]:
+    """Runs of whole lines, each with the number of its first and the share of the file read by its end."""
     with _reading(path), _open_text(path, encoding) as text:
         for _ in range(skip):
             text.readline()
@@ -129,7 +141,8 @@ def _blocks(path: Path, encoding: str, skip: int = 0) -> Iterator[tuple[int, str
                 line = first + block.count("\n")
                 raise WattlineError(f"{path}: line {line} is longer than {MAX_LINE_LENGTH} characters.")
             block += rest
-            yield first, block if block.endswith("\n") else block + "\n"
+            share_read = os.lseek(text.fileno(), 0, os.SEEK_CUR) / path.stat().st_size
+            yield first, block if block.endswith("\n") else block + "\n", share_read
             first += block.count("\n")
 
 
@@ -158,15 +171,19 @@ def _csv(path: Path, is_header: Callable[[set[str]], bool], encoding: str) -> Ta
         for number, line in enumerate(_first_lines(path, encoding, _TITLE_LINES), 1)
         for separator in _SEPARATORS
     ]
-    recognised = [found for found in candidates if len(found[0]) > 1 and is_header(set(map(plain_name, found[0])))]
+    recognised = [
+        found for found in candidates if len(found[0]) > 1 and is_header(set(map(plain_name, found[0])))
+    ]
     # Failing that the widest line, so that the caller can say which columns it found.
-    header, separator, number = recognised[0] if recognised else max(candidates, key=lambda found: len(found[0]))
+    header, separator, number = (
+        recognised[0] if recognised else max(candidates, key=lambda found: len(found[0]))
+    )
 
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
         located = _locate(str(path), header, wanted)
-        for first, block in _blocks(path, encoding, skip=number):
+        for first, block, share_read in _blocks(path, encoding, skip=number):
             with _reading(path):
-                yield _csv_chunk(block, first, header, separator, located)
+                yield replace(_csv_chunk(block, first, header, separator, located), share_read=share_read)
 
     return Table(str(path), header, chunks)
 
@@ -212,7 +229,9 @@ def _csv_chunk(block: str, first: int, header: list[str], separator: str, locate
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def _objects(lines: Iterable[str], first: int) -> tuple[dict[int, dict[str, Any]], list[tuple[int, str, str]]]:
+def _objects(
+    lines: Iterable[str], first: int
+) -> tuple[dict[int, dict[str, Any]], list[tuple[int, str, str]]]:
     objects, broken = {}, []
     for number, line in enumerate(lines, first):
         try:
@@ -225,14 +244,14 @@ def _objects(lines: Iterable[str], first: int) -> tuple[dict[int, dict[str, Any]
 
 def _json_lines(path: Path, encoding: str) -> Table:
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
-        for first, block in _blocks(path, encoding):
+        for first, block, share_read in _blocks(path, encoding):
             objects, broken = _objects(block.split("\n"), first)
             keys = sorted(set().union(*objects.values()))
             columns = {
                 name: _json_column([row.get(keys[index]) for row in objects.values()])
                 for name, index in _locate(str(path), keys, wanted).items()
             }
-            yield Chunk(columns, np.array(list(objects), np.int64), broken)
+            yield Chunk(columns, np.array(list(objects), np.int64), broken, share_read=share_read)
 
     sample, _ = _objects(_first_lines(path, encoding, 1000), 1)
     return Table(str(path), list(dict.fromkeys(key for row in sample.values() for key in row)), chunks)

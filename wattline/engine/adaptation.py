@@ -42,13 +42,17 @@ class Adapter:
         states, moving = self._table.rows, frame["moving"] > 0
         error_kw = np.where(frame["on_charge"] > 0, np.nan, frame["power_kw"] - predicted_kw)
         summaries, turns = np.empty(len(frame), _SUMMARY), np.empty(len(frame), np.int64)
-        count = _summarise(states, frame.slot, frame.time, frame.dt, frame.late, moving, error_kw, noise_kw, summaries, turns)
+        count = _summarise(
+            states, frame.slot, frame.time, frame.dt, frame.late, moving, error_kw, noise_kw, summaries, turns
+        )
 
         rows = summaries["row"][:count]
         slots = frame.slot[rows]
         beliefs = dict(zip(slots.tolist(), map(Belief._make, states["belief"][slots].tolist()), strict=True))
         learnt, alarms = [], []
-        for row, slot, minute in zip(rows.tolist(), slots.tolist(), summaries["minute"][:count].tolist(), strict=True):
+        for row, slot, minute in zip(
+            rows.tolist(), slots.tolist(), summaries["minute"][:count].tolist(), strict=True
+        ):
             beliefs[slot], alarm = self._learner.learn(beliefs[slot], Minute._make(minute))
             learnt.append(beliefs[slot][:2])
             if alarm:
@@ -93,7 +97,10 @@ def _summarise(
             if state.seconds >= _MIN_SECONDS:
                 summaries[count].row, minute = row, summaries[count].minute
                 minute[0], minute[1] = state.error / state.seconds, state.noise / state.seconds
-                minute[2], minute[3] = 1 - state.standing_s / state.seconds, state.standing_error / state.standing_s
+                minute[2], minute[3] = (
+                    1 - state.standing_s / state.seconds,
+                    state.standing_error / state.standing_s,
+                )
                 turns[row] = count
                 count += 1
             state.minute = time[row] // 60
@@ -109,7 +116,9 @@ def _summarise(
 
 
 @kernel
-def _apply(states: Array, slots: Array, moving: Array, turns: Array, learnt: Array, correction_kw: Array) -> None:
+def _apply(
+    states: Array, slots: Array, moving: Array, turns: Array, learnt: Array, correction_kw: Array
+) -> None:
     for row in range(len(slots)):
         state, turn = states[slots[row]], turns[row]
         if turn != _SAME_MINUTE:

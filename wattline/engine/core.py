@@ -36,7 +36,11 @@ class Engine:
         self._book = TripBook(settings)
         self._presence = VehicleTable(_PRESENCE)
         self._ids = IdCache()
-        self.roster, self.labels, self.quality = self._resampler.roster, self._resampler.labels, self._resampler.quality
+        self.roster, self.labels, self.quality = (
+            self._resampler.roster,
+            self._resampler.labels,
+            self._resampler.quality,
+        )
         self.state: State = {
             **self._resampler.state,
             **self._aligner.state,
@@ -107,7 +111,9 @@ class Engine:
         kw = {name: values.round(3) for name, values in prediction.kw.items()}
         correction_kw, alarms = self._adapter.adapt(frame, kw["predicted"], prediction.noise_kw)
         kw |= {"adapted": (kw["predicted"] + correction_kw).round(3), "measured": frame["power_kw"].round(6)}
-        flags = prediction.flags | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
+        flags = (
+            prediction.flags | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
+        )
         readings, news = self._book.assign(frame, kw, flags)
 
         models = self.lineup.model_ids(vehicles)
@@ -140,7 +146,10 @@ class Engine:
         segments = news[0].segments if len(news) == 1 else np.concatenate([part.segments for part in news])
         ledgers = news[0].ledgers if len(news) == 1 else np.concatenate([part.ledgers for part in news])
         columns = segment_columns(segments, self.roster.ids, self.labels)
-        columns |= {"flags": _flag_texts(segments["flags"]), "model": self.lineup.model_ids(columns["vehicle_id"])}
+        columns |= {
+            "flags": _flag_texts(segments["flags"]),
+            "model": self.lineup.model_ids(columns["vehicle_id"]),
+        }
         is_trip = segments["kind"] == TRIP
         output.add("trips", {name: column[is_trip] for name, column in columns.items()})
         output.add("stops", {name: column[~is_trip] for name, column in columns.items()})

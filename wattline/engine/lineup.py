@@ -17,15 +17,27 @@ from wattline.models.predictor import Prediction
 
 class Lineup:
     def __init__(
-        self, default: Bundle, fleet: Fleet, by_type: dict[str, Bundle] | None = None, weather: Weather | None = None
+        self,
+        default: Bundle,
+        fleet: Fleet,
+        by_type: dict[str, Bundle] | None = None,
+        weather: Weather | None = None,
     ) -> None:
         by_type = by_type or {}
         self.bundles = [default, *by_type.values()]
         position = {name: index for index, name in enumerate(by_type, 1)}
-        self._index_of = {vehicle: position[entry.type] for vehicle, entry in fleet.vehicles.items() if entry.type in position}
+        self._index_of = {
+            vehicle: position[entry.type]
+            for vehicle, entry in fleet.vehicles.items()
+            if entry.type in position
+        }
         self._ids = np.array([bundle.id for bundle in self.bundles], object)
         self._calendars = [
-            Calendar(fleet.timezone or bundle.manifest.timezone, {*fleet.holidays, *bundle.manifest.holidays}, weather)
+            Calendar(
+                fleet.timezone or bundle.manifest.timezone,
+                {*fleet.holidays, *bundle.manifest.holidays},
+                weather,
+            )
             for bundle in self.bundles
         ]
         self._trained_until = [
@@ -69,7 +81,9 @@ class Lineup:
         if len(early):
             early = early[np.argsort(frame.slot[early], kind="stable")]
             for own in np.split(early, np.flatnonzero(np.diff(frame.slot[early])) + 1):
-                bounds = np.array(bundle.manifest.trained_on.get(vehicles[own[0]], [(0, 0)])) + np.array([-0.5, 0.5])
+                bounds = np.array(bundle.manifest.trained_on.get(vehicles[own[0]], [(0, 0)])) + np.array(
+                    [-0.5, 0.5]
+                )
                 inside = np.searchsorted(bounds.ravel(), frame.time[own]) % 2
                 prediction.flags[own] |= inside * Flag.seen_in_training.value
         return prediction, rows["grade"]

@@ -66,12 +66,20 @@ class OnlineLearner:
         size_kw, alarm, detector = recent - usual, None, _FRESH_DETECTOR
 
         # Drift is judged on the uncorrected error, or the correction would hide the fault that it follows.
-        if not alarm_kw:
+        if not minute.moving_share:
+            detector = belief[
+                -len(detector) :
+            ]  # A parked bus may be switched on or off, and neither is a fault.
+        elif not alarm_kw:
             drifted, detector = self._detect(belief, minute)
             if drifted and abs(size_kw) > minute.noise_kw:
                 alarm_kw = size_kw
                 at_rest_too = (recent_standing - usual_standing) / size_kw > 0.5
-                cause = "heating, cooling or another auxiliary load" if at_rest_too else "drivetrain or current sensor"
+                cause = (
+                    "heating, cooling or another auxiliary load"
+                    if at_rest_too
+                    else "drivetrain or current sensor"
+                )
                 alarm = Alarm("power_high" if size_kw > 0 else "power_low", size_kw, cause)
             elif abs(size_kw) < minute.noise_kw or belief.minutes < self._detector.min_instances:
                 weight = 1 / min(belief.minutes + 1, 120)
@@ -99,7 +107,11 @@ class OnlineLearner:
         excess = (minute.error_kw - belief.usual_kw) / minute.noise_kw
         clipped = min(max(excess, -_OUTLIER_NOISES), _OUTLIER_NOISES)
         detector.update(clipped + belief.usual_kw / minute.noise_kw)
-        return detector.drift_detected, (mean.n, mean._mean, *(getattr(detector, name) for name in _DETECTOR_SUMS))
+        return detector.drift_detected, (
+            mean.n,
+            mean._mean,
+            *(getattr(detector, name) for name in _DETECTOR_SUMS),
+        )
 
 
 def _towards(average: float, value: float, weight: float) -> float:

@@ -71,7 +71,9 @@ class Segment(msgspec.Struct, gc=False):
     coverage: Annotated[float, _about("The share of its duration that has measured power")]
     soc_start_pct: float | None
     soc_end_pct: float | None
-    superseded_by: Annotated[str | None, _about("What late data merged it into; its own totals are then zero")]
+    superseded_by: Annotated[
+        str | None, _about("What late data merged it into; its own totals are then zero")
+    ]
     flags: Flags
     model: Model
 
@@ -100,7 +102,13 @@ class Charge(msgspec.Struct, gc=False):
     model: Model
 
 
-ROW_TYPES: dict[str, Any] = {"power": Power, "trips": Segment, "stops": Segment, "drift": Drift, "charging": Charge}
+ROW_TYPES: dict[str, Any] = {
+    "power": Power,
+    "trips": Segment,
+    "stops": Segment,
+    "drift": Drift,
+    "charging": Charge,
+}
 
 
 @dataclass
@@ -113,10 +121,14 @@ class Output:
         if len(columns["vehicle_id"]):
             self.tables[name] = columns
 
-    def rows(self, name: str) -> list[Any]:
+    def rows(self, name: str, last_by: str | None = None) -> list[Any]:
+        """A table's rows, or only the last for each value of the column `last_by`."""
         if name not in self.tables:
             return []
         row_type, columns = ROW_TYPES[name], self.tables[name]
+        if last_by:
+            last = list({key: row for row, key in enumerate(columns[last_by].tolist())}.values())
+            columns = {column: values[last] for column, values in columns.items()}
         return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__struct_fields__)))
 
 
@@ -135,4 +147,6 @@ def _as_list(column: Array) -> list[Any]:
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:
-    return {name: msgspec.json.schema(row_type) for name, row_type in {**ROW_TYPES, "rejected": Rejection}.items()}
+    return {
+        name: msgspec.json.schema(row_type) for name, row_type in {**ROW_TYPES, "rejected": Rejection}.items()
+    }

@@ -25,7 +25,9 @@ class _Names(_Version):
 
 def save(engine: Engine) -> bytes:
     _forget_unused_labels(engine)
-    names = _Names(FORMAT, engine.roster.ids.tolist(), engine.model_ids().tolist(), list(engine.labels.items()))
+    names = _Names(
+        FORMAT, engine.roster.ids.tolist(), engine.model_ids().tolist(), list(engine.labels.items())
+    )
     archive = io.BytesIO()
     arrays = {name: table.saved() for name, table in engine.state.items()}
     np.savez(archive, allow_pickle=False, names=np.frombuffer(msgspec.json.encode(names), np.uint8), **arrays)
@@ -52,7 +54,11 @@ def restore(engine: Engine, saved: bytes) -> None:
 def _forget_unused_labels(engine: Engine) -> None:
     """A feed that invents a route name for every run would otherwise grow the state for ever."""
     saved = {name: table.saved() for name, table in engine.state.items()}
-    keys = [saved["samples"]["origin"][:, 0], saved["samples"]["values"][:, ROUTE], saved["segments"]["route"]]
+    keys = [
+        saved["samples"]["origin"][:, 0],
+        saved["samples"]["values"][:, ROUTE],
+        saved["segments"]["route"],
+    ]
     keys += [saved[tracks]["value"][:, ROUTE] for tracks in ("live_tracks", "late_tracks")]
     for key in engine.labels.keys() - set(np.unique(np.concatenate(keys)).tolist()):
         del engine.labels[key]

@@ -34,9 +34,10 @@ _DERIVED = (
     "trailing_grade",
     "moving",
     "on_charge",
+    "standing_s",
 )
 _INDEX = {name: index for index, name in enumerate((*NAMES, *_DERIVED))}
-_SPEED, _SPEED_CHANGE, _, _, _, _GRADE, _MOVING, _ON_CHARGE = range(WIDTH, len(_INDEX))
+_SPEED, _SPEED_CHANGE, _, _, _, _GRADE, _MOVING, _ON_CHARGE, _STANDING = range(WIDTH, len(_INDEX))
 _SPEED_KMH, _RPM, _COUNTER = COLUMN["speed_kmh"], COLUMN["motor_speed_rpm"], COLUMN["energy_kwh"]
 _ODOMETER, _ALTITUDE, _HEADING = COLUMN["odometer_km"], COLUMN["altitude_m"], COLUMN["heading_deg"]
 _DIFFERENCED = (_SPEED, COLUMN["motor_torque_nm"], COLUMN["traction_force_n"], _RPM)
@@ -94,7 +95,9 @@ class Aligner:
         self.state: State = {"live_tracks": self._live, "late_tracks": self._late}
 
     def align(self, seconds: Array) -> Frame:
-        slot, time, dt, late = (np.ascontiguousarray(seconds[name]) for name in ("slot", "time", "dt", "late"))
+        slot, time, dt, late = (
+            np.ascontiguousarray(seconds[name]) for name in ("slot", "time", "dt", "late")
+        )
         self._live.reserve(slot.max(initial=-1) + 1)
         self._late.reserve(slot[late].max(initial=-1) + 1)
         matrix = np.empty((len(seconds), len(_INDEX)))
@@ -195,7 +198,7 @@ def _sense_motion(track: Row, second: Row, unbroken: bool, out: Array) -> None:
     # A bus that has stood for a moment has nothing left to regenerate.
     threshold_kw = 0 if track.on_charge else _CHARGING_KW
     track.on_charge = flagged or (track.still_s >= _SETTLED_S and out[POWER] < threshold_kw)
-    out[_MOVING], out[_ON_CHARGE] = moving, track.on_charge
+    out[_MOVING], out[_ON_CHARGE], out[_STANDING] = moving, track.on_charge, track.still_s
 
 
 @helper

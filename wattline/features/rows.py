@@ -18,7 +18,7 @@ GRAVITY = 9.81
 
 # Each signal that feeds a feature, with the columns that go when `--without` names it.
 INPUT_SIGNALS = {
-    "speed_kmh": ("speed_ms", "speed_change_ms2"),
+    "speed_kmh": ("speed_ms", "speed_change_ms2", "standing_s"),
     "accel_ms2": ("accel_ms2",),
     "motor_torque_nm": ("motor_torque_nm", "torque_change_nm"),
     "motor_speed_rpm": ("motor_speed_rpm", "rpm_change"),
@@ -38,7 +38,9 @@ def otherwise(values: Array, fallback: Array | float) -> Array:
     return np.where(np.isnan(values), fallback, values)
 
 
-def feature_rows(frame: Frame, grid: SlopeGrid | None, calendar: Calendar, without: Collection[str]) -> Features:
+def feature_rows(
+    frame: Frame, grid: SlopeGrid | None, calendar: Calendar, without: Collection[str]
+) -> Features:
     rows = {name: frame[name].copy() for name in _COLUMNS} | calendar.features(frame.time)
     for signal in without:
         for name in INPUT_SIGNALS.get(signal, ()):

@@ -73,7 +73,9 @@ class SlopeGrid:
 
     def save(self, path: Path) -> None:
         origin = [self.plane.latitude, self.plane.longitude]
-        np.savez_compressed(path, origin=origin, corner=self.corner, directory=self.directory, tiles=self.tiles)
+        np.savez_compressed(
+            path, origin=origin, corner=self.corner, directory=self.directory, tiles=self.tiles
+        )
 
     @classmethod
     def load(cls, path: Path) -> Self:

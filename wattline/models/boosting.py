@@ -103,7 +103,11 @@ def _fit_xgboost(train: Samples, watch: Samples | None, settings: Boosting) -> B
         "seed": 0,
     }
     fitting = xgboost.QuantileDMatrix(train.inputs, train.target, feature_names=train.names)
-    watched = [xgboost.QuantileDMatrix(watch.inputs, watch.target, feature_names=watch.names, ref=fitting)] if watch else []
+    watched = (
+        [xgboost.QuantileDMatrix(watch.inputs, watch.target, feature_names=watch.names, ref=fitting)]
+        if watch
+        else []
+    )
     model = xgboost.train(
         parameters,
         fitting,

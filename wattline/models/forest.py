@@ -57,7 +57,9 @@ class Forest:
         scores = np.full(columns.shape[1], self.base)
         if len(self.roots):
             bins = np.empty((_ROWS, self.features), np.int32)
-            _score(*self.tables, np.ascontiguousarray(columns, float), bins, np.empty(_WORDS, np.uint32), scores)
+            _score(
+                *self.tables, np.ascontiguousarray(columns, float), bins, np.empty(_WORDS, np.uint32), scores
+            )
         return scores
 
     @cached_property
@@ -93,7 +95,9 @@ class Forest:
         leaves = leaves[np.argsort(tree[leaves], kind="stable")]
         sizes = np.bincount(tree[leaves])
         words = -(-sizes // _BITS)
-        place = np.repeat((words.cumsum() - words) * _BITS - (sizes.cumsum() - sizes), sizes) + np.arange(len(leaves))
+        place = np.repeat((words.cumsum() - words) * _BITS - (sizes.cumsum() - sizes), sizes) + np.arange(
+            len(leaves)
+        )
         blocks = -(-int(words.sum()) // _WORDS)
         values = np.zeros((blocks * _WORDS, _BITS + 1))  # An empty word has 32 trailing zeros, and adds 0.
         values[place // _BITS, place % _BITS] = nodes["value"][leaves]
@@ -120,7 +124,9 @@ def _aligned_zeros(shape: tuple[int, int, int]) -> Array:
 
 
 @kernel
-def _fill_masks(place: Array, first: Array, last: Array, takes_nan: Array, starts: Array, masks: Array) -> None:
+def _fill_masks(
+    place: Array, first: Array, last: Array, takes_nan: Array, starts: Array, masks: Array
+) -> None:
     """Flip each leaf's bit where its intervals begin and end, then carry the flips along."""
     for leaf in range(len(place)):
         block, word = divmod(place[leaf] // _BITS, _WORDS)
@@ -179,12 +185,25 @@ def _bin(edges: Array, start: int, stop: int, values: Array, bins: Array) -> Non
 
 @kernel
 def _score(
-    edges: Array, starts: Array, masks: Array, values: Array, columns: Array, bins: Array, reached: Array, scores: Array
+    edges: Array,
+    starts: Array,
+    masks: Array,
+    values: Array,
+    columns: Array,
+    bins: Array,
+    reached: Array,
+    scores: Array,
 ) -> None:
     for begin in range(0, len(scores), _ROWS):
         count = min(_ROWS, len(scores) - begin)
         for feature in range(len(columns)):
-            _bin(edges, starts[feature], starts[feature + 1], columns[feature, begin : begin + count], bins[:, feature])
+            _bin(
+                edges,
+                starts[feature],
+                starts[feature + 1],
+                columns[feature, begin : begin + count],
+                bins[:, feature],
+            )
         for block in range(len(masks)):
             block_masks, leaf = masks[block], values[block]
             for row in range(count):

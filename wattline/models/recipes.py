@@ -31,11 +31,13 @@ RECIPES = {
         physics="drivetrain",
         features=(
             *_PAPER_FEATURES,
-            *("grade", "mode", "passengers", "wheel_kw", "pull_change", "speed_change_ms2"),
+            *("grade", "mode", "passengers", "wheel_kw", "pull_change", "speed_change_ms2", "standing_s"),
             *CALENDAR_FEATURES,
         ),
         on_physics=True,
-        boosting=Boosting(trees=400, learning_rate=0.08, depth=8, subsample=0.8, l1=0, l2=10, leaves=31, min_leaf_rows=40),
+        boosting=Boosting(
+            trees=400, learning_rate=0.08, depth=8, subsample=0.8, l1=0, l2=10, leaves=31, min_leaf_rows=40
+        ),
         stops_early=True,
         blend={"lightgbm": 0.5, "xgboost": 0.5},
         max_rows=400_000,

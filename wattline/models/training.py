@@ -15,7 +15,6 @@ from wattline.errors import WattlineError, did_you_mean
 from wattline.features.alignment import Frame
 from wattline.features.calendar import Calendar, read_weather
 from wattline.features.rows import INPUT_SIGNALS, STANDING, Features, feature_rows
-from wattline.features.survey import survey
 from wattline.kernels import Array
 from wattline.models import physics
 from wattline.models.boosting import LEARNERS, Booster, Samples
@@ -51,12 +50,16 @@ class Options:
         for signal in self.without:
             if signal not in NAMES:
                 hint = did_you_mean(signal, NAMES)
-                raise WattlineError(f"--without: {signal!r} is not a signal.{hint} Models use {', '.join(INPUT_SIGNALS)}.")
+                raise WattlineError(
+                    f"--without: {signal!r} is not a signal.{hint} Models use {', '.join(INPUT_SIGNALS)}."
+                )
         if self.dem and not self.dem.is_file():
             raise WattlineError(f"{self.dem}: no such file.")
 
 
-def train(frame: Frame, vehicles: Array, options: Options, fleet: Fleet, announce: Callable[[str], None]) -> Bundle:
+def fit_bundle(
+    frame: Frame, vehicles: Array, options: Options, fleet: Fleet, announce: Callable[[str], None]
+) -> Bundle:
     """`vehicles` holds the id of each slot in the frame."""
     usable = np.flatnonzero(np.isfinite(frame["power_kw"]) & (frame["on_charge"] == 0))
     if len(usable) < MIN_ROWS:
@@ -64,19 +67,29 @@ def train(frame: Frame, vehicles: Array, options: Options, fleet: Fleet, announc
             f"The recordings hold {len(usable)} readings of power off the charger, and training needs {MIN_ROWS}. "
             "Power comes from power_kw, from pack_voltage_v and pack_current_a, or from energy_kwh."
         )
+    from wattline.features.survey import survey  # SciPy is slow to import, and replays do without it.
+
     announce("Mapping slopes")
     mappable = options.dem or "altitude_m" not in options.without
-    grid = survey(frame, options.dem) if mappable and not {"latitude", "longitude"} & set(options.without) else None
+    grid = (
+        survey(frame, options.dem)
+        if mappable and not {"latitude", "longitude"} & set(options.without)
+        else None
+    )
 
     frame = frame.take(usable[np.lexsort((frame.slot[usable], frame.time[usable]))])
-    calendar = Calendar(fleet.timezone or "UTC", fleet.holidays, fleet.weather and read_weather(fleet.weather))
+    calendar = Calendar(
+        fleet.timezone or "UTC", fleet.holidays, fleet.weather and read_weather(fleet.weather)
+    )
     rows = feature_rows(frame, grid, calendar, options.without)
     _check_sign(frame)
     inputs = _describe(rows)
     recipe = RECIPES[options.recipe]
     if len(np.unique(frame.time // DAY_S)) < _MIN_DAYS_FOR_CALENDAR:
         # Within a few days the calendar only tells trees which hour of the recording they are in.
-        recipe = replace(recipe, features=tuple(name for name in recipe.features if name not in CALENDAR_FEATURES))
+        recipe = replace(
+            recipe, features=tuple(name for name in recipe.features if name not in CALENDAR_FEATURES)
+        )
 
     manifest = Manifest(
         recipe=options.recipe,
@@ -163,7 +176,9 @@ class _StageFitter:
         predicted = score_stage(trial, forests, self.recipe.blend, self._part(late))
         errors = {name: self.measured_kw[late] - predicted.kw[name] for name in MODELS}
 
-        stage, boosters = self._fit_on(slice(None), {name: len(forests[name].roots) for name in forests}, None)
+        stage, boosters = self._fit_on(
+            slice(None), {name: len(forests[name].roots) for name in forests}, None
+        )
         error = errors["predicted"]
         for mode in range(STANDING + 1):
             in_mode = error[predicted.mode == mode]
@@ -171,15 +186,18 @@ class _StageFitter:
             stage.margins_kw[mode] = (min(float(low), 0.0), max(float(high), 0.0))
         _, minute = np.unique(minutes[late], return_inverse=True)
         by_minute = np.bincount(minute, error) / np.bincount(minute)
+        in_service = np.bincount(minute, predicted.mode != STANDING) > 0
         # Never below 2% of the usual load: no meter is better, and simulated data can be.
         floor_kw = max(0.02 * float(np.abs(self.measured_kw).mean()), 0.01)
-        stage.minute_noise_kw = max(_rms(by_minute), floor_kw)
+        stage.minute_noise_kw = max(_rms(by_minute[in_service] if in_service.any() else by_minute), floor_kw)
         return stage, boosters, {name: _rms(values) for name, values in errors.items()}
 
     def _part(self, rows: slice) -> Features:
         return {name: values[rows] for name, values in self.rows.items()}
 
-    def _fit_on(self, fitting: slice, trees: dict[str, int], watching: slice | None) -> tuple[Stage, dict[str, Booster]]:
+    def _fit_on(
+        self, fitting: slice, trees: dict[str, int], watching: slice | None
+    ) -> tuple[Stage, dict[str, Booster]]:
         recipe = self.recipe
         form = recipe.physics if self.effort else "drivetrain"
         coefficients = physics.fit(form, self.effort, self._part(fitting), self.measured_kw[fitting])
@@ -187,13 +205,18 @@ class _StageFitter:
         stage = Stage(self.effort, form, coefficients, names, recipe.on_physics, [(0, 0)] * (STANDING + 1), 0)
         if not names:
             return stage, {}
-        target = self.measured_kw - physics.power_kw(form, self.effort, coefficients, self.rows) * recipe.on_physics
+        target = (
+            self.measured_kw
+            - physics.power_kw(form, self.effort, coefficients, self.rows) * recipe.on_physics
+        )
 
         def samples(part: slice, limit: int | None) -> Samples:
             chosen = np.arange(len(target))[part]
             if limit and len(chosen) > limit:
                 chosen = np.sort(np.random.default_rng(0).choice(chosen, limit, replace=False))
-            return Samples(np.column_stack([self.rows[name][chosen] for name in names]), target[chosen], names)
+            return Samples(
+                np.column_stack([self.rows[name][chosen] for name in names]), target[chosen], names
+            )
 
         learnt = samples(fitting, recipe.max_rows)
         watched = samples(watching, recipe.max_rows and recipe.max_rows // 4) if watching else None

@@ -41,9 +41,12 @@ class Recordings:
                 self._add_folder(Path(source))
             else:
                 self._add_file(Path(source))
+        if not self._recordings:
+            raise WattlineError("No recordings were given.")
 
     def __iter__(self) -> Iterator[Records]:
         """Only files that share a vehicle are open together, so memory does not grow with the fleet."""
+        self._rewind()
         if len(self._recordings) == 1:
             yield from self._recordings[0]
             return
@@ -60,11 +63,24 @@ class Recordings:
         """All files merged by time, as the fleet would have sent them."""
         return _merged(self._by_start())
 
+    @property
+    def title(self) -> str:
+        others = len(self._recordings) - 1
+        return Path(self._recordings[0].name).name + (f" and {others} more" if others else "")
+
+    def share_read(self) -> float:
+        return sum(recording.share_read for recording in self._recordings) / len(self._recordings)
+
+    def _rewind(self) -> None:
+        for recording in self._recordings:
+            recording.share_read = 0
+
     def _by_start(self) -> list[_Entry]:
         for recording in self._recordings[len(self._entries) :]:
             first = next((records for records in recording if len(records)), None)
             start, vehicles = (first.time[0], set(first.vehicle)) if first else (-np.inf, set())
             self._entries.append(_Entry(recording, start, vehicles))
+        self._rewind()
         return sorted(self._entries, key=lambda entry: entry.start)
 
     def _add(self, table: Table) -> None:
@@ -89,7 +105,9 @@ class Recordings:
                 except WattlineError as problem:
                     problems.append(problem)
         if len(self._recordings) == before:
-            raise problems[0] if problems else WattlineError(f"{folder}: holds no {', '.join(SUFFIXES)} file.")
+            raise (
+                problems[0] if problems else WattlineError(f"{folder}: holds no {', '.join(SUFFIXES)} file.")
+            )
         for skipped in problems:
             log.warning("Skipping %s", skipped)
 
@@ -108,7 +126,7 @@ def _frame_table(frame: Any) -> Table:
             part = part.astype({name: "string" for name in names if part[name].dtype == object})
             yield from pa.Table.from_pandas(part, preserve_index=False).combine_chunks().to_batches()
 
-    return arrow_table("DataFrame", list(frame.columns), batches)
+    return arrow_table("DataFrame", list(frame.columns), len(frame), batches)
 
 
 def _merged(entries: Iterable[_Entry]) -> Iterator[Records]:

@@ -31,6 +31,8 @@ def nominal_start(name: str) -> float:
 
 class Recording:
     def __init__(self, table: Table, mapping: Mapping, fleet_zone: str) -> None:
+        self.name = table.name
+        self.share_read = 0.0
         self._table = table
         self._mapping = mapping
         self._layout = mapping.layout
@@ -39,6 +41,7 @@ class Recording:
     def __iter__(self) -> Iterator[Records]:
         """Chunks, each in time order."""
         for chunk in self._table.chunks(self._mapping.columns()):
+            self.share_read = chunk.share_read
             yield self._records(chunk).in_time_order()
 
     def _records(self, chunk: Chunk) -> Records:

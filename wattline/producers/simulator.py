@@ -9,9 +9,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Literal
+from typing import Literal, get_args
 from zoneinfo import ZoneInfo
 
+import msgspec
 import numpy as np
 
 from wattline.errors import WattlineError
@@ -26,7 +27,9 @@ MAX_BUSES = 30
 LENGTH_M = 13_500.0
 STOPS = 29
 
-FaultKind = Literal["dragging_brake", "stuck_heater", "current_bias", "frozen_torque", "power_blank", "outage"]
+FaultKind = Literal[
+    "dragging_brake", "stuck_heater", "current_bias", "frozen_torque", "power_blank", "outage"
+]
 
 _DT = 1 / HZ
 _ORIGIN = (36.66, 116.95)
@@ -51,6 +54,18 @@ class Fault:
     lasting_s: float = math.inf
     size: float = 1
     """1 is 1.5 kN of drag, a 12 kW heater, or a current that reads 20% high."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Fault":
+        """From the fields in order, joined by colons: `stuck_heater:2:1:600`."""
+        try:
+            return msgspec.convert(
+                dict(zip(cls.__dataclass_fields__, text.split(":"), strict=False)), cls, strict=False
+            )
+        except msgspec.ValidationError as error:
+            raise WattlineError(
+                f"--fault {text}: {error}. The kinds are {', '.join(get_args(FaultKind))}."
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -94,11 +109,17 @@ class Simulation:
         crowding = 0.4 + sum(np.exp(-(((clock_s / 3600 - peak) / 1.2) ** 2)) for peak in (7.3, 17))
         truth = np.zeros((len(elapsed_s), len(_STATE)))
         dice = random.random((len(elapsed_s), 3))
-        traits = np.array([build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15)])
-        conditions = np.array([ambient_c, crowding, 1500 * fault("dragging_brake"), 12 * fault("stuck_heater")]).T.copy()
+        traits = np.array(
+            [build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15)]
+        )
+        conditions = np.array(
+            [ambient_c, crowding, 1500 * fault("dragging_brake"), 12 * fault("stuck_heater")]
+        ).T.copy()
         _drive(_stops_m(), _grade(np.arange(0, LENGTH_M + 20, 10)), traits, conditions, dice, service, truth)
 
-        signals = _sense(dict(zip(_STATE, truth.T, strict=True)), ambient_c, 40_000.0 * bus + 250 * day, random)
+        signals = _sense(
+            dict(zip(_STATE, truth.T, strict=True)), ambient_c, 40_000.0 * bus + 250 * day, random
+        )
         signals["pack_current_a"] *= 1 + 0.2 * fault("current_bias")
         signals["pack_current_a"][fault("power_blank") > 0] = np.nan
         frozen = np.flatnonzero(fault("frozen_torque"))
@@ -140,13 +161,20 @@ def _position_m(place_m: Array) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def _drive(stops: Array, grades: Array, traits: Array, conditions: Array, dice: Array, service: int, truth: Array) -> None:
+def _drive(
+    stops: Array, grades: Array, traits: Array, conditions: Array, dice: Array, service: int, truth: Array
+) -> None:
     empty_kg, rolling, eagerness = traits[0], traits[1], traits[2]
     place = speed = accel = passengers = air = plugged_s = 0.0
     stop, direction, wait_s, cruise, target = 0, 1, 30.0, 10.0, 0.0
     cabin, soc, compressing, at_stop, arrived = conditions[0, 0] + 8, 92.0, False, True, True
     for step in range(len(truth)):
-        ambient, crowding, drag_n, stuck_kw = conditions[step, 0], conditions[step, 1], conditions[step, 2], conditions[step, 3]
+        ambient, crowding, drag_n, stuck_kw = (
+            conditions[step, 0],
+            conditions[step, 1],
+            conditions[step, 2],
+            conditions[step, 3],
+        )
         off_duty = step >= service
 
         # The driver: wait, choose the next halt (a stop, or a red light before it), and drive there.
@@ -158,7 +186,9 @@ def _drive(stops: Array, grades: Array, traits: Array, conditions: Array, dice: 
                     direction = 1 if stop == 0 else -1 if stop == STOPS - 1 else direction
                     stop += direction
                 at_stop = not at_stop or dice[step, 0] > 0.3 + 0.2 * crowding
-                target = stops[stop] if at_stop else place + (stops[stop] - place) * (0.3 + 0.4 * dice[step, 1])
+                target = (
+                    stops[stop] if at_stop else place + (stops[stop] - place) * (0.3 + 0.4 * dice[step, 1])
+                )
                 cruise, arrived = (9.5 + 4.5 * dice[step, 2]) * (1 - 0.15 * crowding), False
         else:
             left_m = (target - place) * direction
@@ -171,7 +201,10 @@ def _drive(stops: Array, grades: Array, traits: Array, conditions: Array, dice: 
                 if at_stop and stop in (0, STOPS - 1):
                     wait_s, passengers = _LAYOVER_S, 0.0
                 elif at_stop:
-                    passengers = min(np.floor(passengers * (1 - 0.35 * dice[step, 1]) + 16 * crowding * dice[step, 2]), 80.0)
+                    passengers = min(
+                        np.floor(passengers * (1 - 0.35 * dice[step, 1]) + 16 * crowding * dice[step, 2]),
+                        80.0,
+                    )
                     air += 0.04
         accel += min(max(wanted - accel, -1.5 * _DT), 1.0 * _DT)
         if speed + accel * _DT < 0:
@@ -194,13 +227,15 @@ def _drive(stops: Array, grades: Array, traits: Array, conditions: Array, dice: 
         losses_kw = 0.018 * (force / 1000) ** 2 + 0.12 * speed + 0.004 * speed**2.5 + 0.025 * abs(shaft_kw)
 
         # The cabin and the air system.
-        heat_kw = 0.0 if off_duty else min(max(0.55 * (19 - ambient) + 3 * (19 - cabin), -20.0), 26.0)
+        heat_kw = 0.0 if plugged_s else min(max(0.55 * (19 - ambient) + 3 * (19 - cabin), -20.0), 26.0)
         heating_kw = max(heat_kw, 0.0) / min(max(2.3 + 0.07 * ambient, 1.0), 4.0) + stuck_kw
         leak = 0.42 + 0.012 * speed + (0.7 if arrived and at_stop and 0 < wait_s < 30 else 0.0)
         cabin += (heat_kw + stuck_kw + 0.09 * passengers - leak * (cabin - ambient)) * _DT / 700
         air += 0.0002 - (0.006 if compressing else 0.0)
         compressing = air > 0 if compressing else air > 1
-        power = shaft_kw + losses_kw + heating_kw + max(-heat_kw, 0.0) / 2.6 + 1.6 + (3.0 if compressing else 0.0)
+        power = (
+            shaft_kw + losses_kw + heating_kw + max(-heat_kw, 0.0) / 2.6 + 1.6 + (3.0 if compressing else 0.0)
+        )
         if off_duty and arrived:
             plugged_s += _DT
             if 60 < plugged_s < 60 + _CHARGE_S:
@@ -213,7 +248,9 @@ def _drive(stops: Array, grades: Array, traits: Array, conditions: Array, dice: 
         now[_SOC], now[_PASSENGERS] = soc, passengers
 
 
-def _sense(truth: dict[str, Array], ambient_c: Array, odometer_km: float, random: np.random.Generator) -> dict[str, Array]:
+def _sense(
+    truth: dict[str, Array], ambient_c: Array, odometer_km: float, random: np.random.Generator
+) -> dict[str, Array]:
     """What the sensors report of the truth: noisy, quantised, and now and then nonsense."""
     count, speed, power_kw = len(ambient_c), truth["speed"], truth["power"]
     moving = speed > 0
@@ -235,14 +272,18 @@ def _sense(truth: dict[str, Array], ambient_c: Array, odometer_km: float, random
     signals = {
         "speed_kmh": (np.maximum(speed * 3.6 + noise(0.12), 0) * moving).round(1),
         "accel_ms2": (truth["accel"] + noise(0.03)).round(2),
-        "motor_torque_nm": ((truth["force"] * _WHEEL_M / _RATIO * (1 + wander(0.012)) + noise(12)) * moving).round(),
+        "motor_torque_nm": (
+            (truth["force"] * _WHEEL_M / _RATIO * (1 + wander(0.012)) + noise(12)) * moving
+        ).round(),
         "motor_speed_rpm": ((speed / _WHEEL_M * _RATIO * 30 / np.pi + noise(3)) * moving).round(),
         "pack_voltage_v": (volts + noise(0.3)).round(1),
         "pack_current_a": (amps + noise(1.5)).round(1),
         "soc_pct": (truth["soc"] / 0.4).round() * 0.4,
         "odometer_km": (odometer_km + speed.cumsum() * _DT / 1000).round(1),
         "latitude": (_ORIGIN[0] + (north + wander(4)) / METRES_PER_DEGREE).round(6),
-        "longitude": (_ORIGIN[1] + (east + wander(4)) / METRES_PER_DEGREE / math.cos(math.radians(_ORIGIN[0]))).round(6),
+        "longitude": (
+            _ORIGIN[1] + (east + wander(4)) / METRES_PER_DEGREE / math.cos(math.radians(_ORIGIN[0]))
+        ).round(6),
         "altitude_m": (height_m(place_m) + wander(1.5)).round(1),
         "heading_deg": ((bearing + 180 * np.signbit(truth["place_m"]) + noise(2)) % 360).round(),
         "cabin_temp_c": (truth["cabin"] + wander(0.2)).round(1),
@@ -254,7 +295,9 @@ def _sense(truth: dict[str, Array], ambient_c: Array, odometer_km: float, random
         "max_cell_temp_c": (cell_c + 2).round(),
         "min_cell_temp_c": (cell_c - 2).round(),
         "controller_voltage_v": (volts - 0.004 * amps + noise(0.4)).round(1),
-        "controller_current_a": ((amps - 1000 * (truth["heating"] + 1.6) / volts + noise(2)) * moving).round(1),
+        "controller_current_a": ((amps - 1000 * (truth["heating"] + 1.6) / volts + noise(2)) * moving).round(
+            1
+        ),
         "charging": ((power_kw < 0) & ~moving).astype(float),
     }
     no_fix = wander(1) > 2.3

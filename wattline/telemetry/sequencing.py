@@ -25,7 +25,12 @@ from wattline.kernels import (
 )
 from wattline.telemetry.signals import AVERAGED, CURRENT, POWER, VOLTAGE, WIDTH
 
-SAMPLE: list[tuple[Any, ...]] = [("start", "f8"), ("origin", "f8", 2), ("values", "f8", WIDTH), ("merged", "i8")]
+SAMPLE: list[tuple[Any, ...]] = [
+    ("start", "f8"),
+    ("origin", "f8", 2),
+    ("values", "f8", WIDTH),
+    ("merged", "i8"),
+]
 HOLE: list[tuple[Any, ...]] = [("start", "f8"), ("end", "f8")]
 CLOCK = blank_row(
     [
@@ -44,8 +49,12 @@ CLOCK = blank_row(
     confirmed=-np.inf,
     released=-np.inf,
 )
-SECOND = np.dtype([("slot", "i8"), ("late", "?"), ("time", "f8"), ("dt", "f8"), ("values", "f8", WIDTH)], True)
-REFUSAL = np.dtype([("slot", "i8"), ("reason", "i8"), ("time", "f8"), ("origin", "f8", 2), ("values", "f8", WIDTH)])
+SECOND = np.dtype(
+    [("slot", "i8"), ("late", "?"), ("time", "f8"), ("dt", "f8"), ("values", "f8", WIDTH)], True
+)
+REFUSAL = np.dtype(
+    [("slot", "i8"), ("reason", "i8"), ("time", "f8"), ("origin", "f8", 2), ("values", "f8", WIDTH)]
+)
 RUN = blank_row(
     [(name, "f8") for name in ("disorder_s", "max_step_s", "horizon_s")]
     + [(name, "i8") for name in ("slot", "seconds", "refusals", "used", "late", "duplicates")]
@@ -169,7 +178,9 @@ def _release_late(clock: Row, samples: Array, holes: Array, seconds: Array, run:
 
 
 @helper
-def _release_live(clock: Row, samples: Array, holes: Array, seconds: Array, refusals: Array, run: Row) -> None:
+def _release_live(
+    clock: Row, samples: Array, holes: Array, seconds: Array, refusals: Array, run: Row
+) -> None:
     node = clock.live[FIRST]
     time, following = samples[node].start, samples[node].next
     if following and min(time - clock.released, samples[following].start - time) > run.horizon_s:

@@ -1,0 +1,146 @@
+"""Wattline's jobs for Python programs. Recordings may be paths, DataFrames, or a list of either."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+import pyarrow as pa
+
+from wattline import jobs
+from wattline.config import Settings, load_settings
+from wattline.engine.outputs import Charge, Drift, Output, Segment
+from wattline.models.bundle import Bundle
+from wattline.models.training import Options
+from wattline.producers.files import Recordings
+from wattline.producers.simulator import Fault, Simulation
+from wattline.producers.writing import records_table
+from wattline.report.digest import Digest
+from wattline.report.folder import POWER_SCHEMA, power_table
+from wattline.telemetry.records import Rejection
+
+PathLike = str | os.PathLike[str]
+Source = PathLike | pd.DataFrame
+Config = PathLike | Settings | None
+
+_TIME_COLUMNS = ("time", "start", "end", "arrived", "telemetry_as_of", "soc_as_of")
+
+
+@dataclass(frozen=True, repr=False)
+class Replay:
+    """A replay's results, with the same fields as its files."""
+
+    power: pd.DataFrame
+    trips: pd.DataFrame
+    stops: pd.DataFrame
+    drift: pd.DataFrame
+    charging: pd.DataFrame
+    rejected: pd.DataFrame
+    summary: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<Replay of {len(self.power)} readings in {len(self.trips)} trips>"
+
+
+def train(
+    recordings: Source | Sequence[Source],
+    out: PathLike | None = None,
+    *,
+    dem: PathLike | None = None,
+    recipe: str = "default",
+    without: Collection[str] = (),
+    config: Config = None,
+) -> Bundle:
+    """Fit a model bundle, and save it if `out` names a folder."""
+    settings = _settings(config)
+    options = Options(recipe, [without] if isinstance(without, str) else without, _path(dem))
+    bundle = jobs.train(Recordings(recordings, settings), settings, options)
+    if out is not None:
+        bundle.save(Path(out))
+    return bundle
+
+
+def replay(
+    recordings: Source | Sequence[Source],
+    model: Bundle | PathLike | None = None,
+    out: PathLike | None = None,
+    *,
+    config: Config = None,
+) -> Replay:
+    """Run recordings through the engine. With no model, first train one on their earliest part."""
+    settings = _settings(config)
+    batches = Recordings(recordings, settings)
+    bundle = jobs.train_on_earliest(batches, settings, Options()) if model is None else _bundle(model)
+    collector = _Collector()
+    return collector.result(
+        *jobs.replay(batches, bundle, settings, _path(out), batches.title, on_output=collector.add)
+    )
+
+
+def evaluate(
+    model: Bundle | PathLike, recordings: Source | Sequence[Source], *, config: Config = None
+) -> pd.DataFrame:
+    """Each model's error on the recordings, a row for each. `attrs` holds the rest of the accuracy summary."""
+    settings = _settings(config)
+    accuracy = jobs.evaluate(Recordings(recordings, settings), _bundle(model), settings)["accuracy"]
+    table = pd.DataFrame.from_dict(accuracy.pop("models"), orient="index").rename_axis("model")
+    table.attrs = accuracy
+    return table
+
+
+def simulate(
+    buses: int = 3, days: int = 1, hours: float = 2, seed: int = 0, faults: Sequence[Fault] = ()
+) -> pd.DataFrame:
+    """5 Hz records of a simulated fleet, in the native layout."""
+    simulation = Simulation(buses, days, hours, seed, faults=faults)
+    return pa.concat_tables(map(records_table, simulation)).to_pandas()
+
+
+def demo(out: PathLike) -> Replay:
+    """Simulate a fleet, train on a week of it, and replay a later morning into `out`."""
+    collector = _Collector()
+    return collector.result(*jobs.demo(Path(out), load_settings(), on_output=collector.add))
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self._power = [POWER_SCHEMA.empty_table()]
+        self._rejected: list[Rejection] = []
+
+    def add(self, output: Output) -> None:
+        self._rejected += output.rejected
+        if "power" in output.tables:
+            self._power.append(power_table(output))
+
+    def result(self, digest: Digest, summary: dict[str, Any]) -> Replay:
+        return Replay(
+            power=pa.concat_tables(self._power).to_pandas(),
+            trips=_frame(Segment, digest.segments("trip")),
+            stops=_frame(Segment, digest.segments("idle", "charging")),
+            drift=_frame(Drift, digest.drift),
+            charging=_frame(Charge, digest.charge.values()),
+            rejected=_frame(Rejection, self._rejected),
+            summary=summary,
+        )
+
+
+def _frame(row_type: type[msgspec.Struct], rows: Iterable[msgspec.Struct]) -> pd.DataFrame:
+    frame = pd.DataFrame(map(msgspec.structs.astuple, rows), columns=list(row_type.__struct_fields__))
+    return frame.assign(
+        **{name: pd.to_datetime(frame[name], utc=True) for name in _TIME_COLUMNS if name in frame}
+    )
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _settings(config: Config) -> Settings:
+    return config if isinstance(config, Settings) else load_settings(_path(config))
+
+
+def _bundle(model: Bundle | PathLike) -> Bundle:
+    return model if isinstance(model, Bundle) else Bundle.load(Path(model))

@@ -1,0 +1,60 @@
+"""The command line. Each command imports what it needs when it runs, so that help is instant."""
+
+import logging
+import sys
+
+import typer
+
+from wattline.cli import offline, streaming
+from wattline.errors import WattlineError
+
+app = typer.Typer(
+    name="wattline",
+    help="Power and trip energy for battery-electric bus fleets, from recordings or live from Kafka.",
+    epilog="Start with: wattline demo",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    *(offline.demo, offline.train, offline.evaluate, offline.replay, offline.simulate),
+    *(streaming.broker, streaming.produce, streaming.worker),
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"wattline {version('wattline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    logging.getLogger("wattline").setLevel(logging.INFO)
+    # kafka-python logs each retry of an error that is then reported once, in plain words.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+
+def main() -> None:
+    try:
+        app()
+    except WattlineError as error:
+        _fail(str(error))
+    except OSError as error:
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}.")
+
+
+def _fail(message: str) -> None:
+    print(f"wattline: {message}", file=sys.stderr)
+    sys.exit(2)

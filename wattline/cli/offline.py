@@ -1,0 +1,144 @@
+"""The commands that need no broker."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wattline.cli.options import Config, Dem, Files, Json
+from wattline.errors import WattlineError
+
+
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("out/demo"),
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Simulate a fleet, train, replay, and write a report."""
+    from wattline import jobs
+    from wattline.cli import terminal
+    from wattline.config import load_settings
+
+    settings = load_settings(config)
+    with terminal.Bars() as progress:
+        digest, summary = jobs.demo(out, settings, progress)
+    terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, "Simulated data"))
+
+
+def train(
+    files: Files,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The bundle's folder.")],
+    dem: Dem = None,
+    recipe: Annotated[str, typer.Option(metavar="default|paper", help="How to build the model.")] = "default",
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="SIGNAL", help="An input to leave out; repeatable.")
+    ] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Fit a model bundle to recordings."""
+    from wattline import jobs
+    from wattline.cli import terminal
+    from wattline.config import load_settings
+    from wattline.models.bundle import check_replaceable
+    from wattline.models.training import Options
+    from wattline.producers.files import Recordings
+
+    settings = load_settings(config)
+    options = Options(recipe, [name for names in without or () for name in names.split(",")], dem)
+    recordings = Recordings(files, settings)
+    check_replaceable(out)
+    with terminal.Bars(recordings.share_read) as progress:
+        bundle = jobs.train(recordings, settings, options, progress)
+    bundle.save(out)
+    terminal.show(bundle.manifest, json, lambda: terminal.trained(bundle, out))
+
+
+def evaluate(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A bundle's folder.")],
+    files: Files,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write the outputs and a report.")
+    ] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Measure a bundle's accuracy on recordings."""
+    from wattline import jobs
+    from wattline.cli import terminal
+    from wattline.config import load_settings
+    from wattline.models.bundle import Bundle
+    from wattline.producers.files import Recordings
+
+    settings = load_settings(config)
+    recordings = Recordings(files, settings)
+    with terminal.Bars(recordings.share_read) as progress:
+        summary = jobs.evaluate(recordings, Bundle.load(model), settings, out, progress)
+    terminal.show(summary, json, lambda: terminal.accuracy(summary))
+
+
+def replay(
+    files: Files,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")],
+    model: Annotated[
+        Path | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            envvar="WATTLINE_MODEL",
+            help="Without one, the earliest 60% trains one.",
+        ),
+    ] = None,
+    dem: Dem = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Run recordings through the engine, with no broker."""
+    from wattline import jobs
+    from wattline.cli import terminal
+    from wattline.config import load_settings
+    from wattline.models.bundle import Bundle
+    from wattline.models.training import Options
+    from wattline.producers.files import Recordings
+
+    if model and dem:
+        raise WattlineError(
+            "A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model."
+        )
+    settings = load_settings(config)
+    recordings = Recordings(files, settings)
+    with terminal.Bars(recordings.share_read) as progress:
+        bundle = (
+            Bundle.load(model)
+            if model
+            else jobs.train_on_earliest(recordings, settings, Options(dem=dem), progress)
+        )
+        digest, summary = jobs.replay(recordings, bundle, settings, out, recordings.title, progress)
+    terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, recordings.title))
+
+
+def simulate(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Ending in .parquet, .csv, .csv.gz or .jsonl.")],
+    buses: Annotated[int, typer.Option(help="Up to 30.")] = 3,
+    days: int = 1,
+    hours: Annotated[float, typer.Option(help="Of service each day.")] = 2,
+    seed: int = 0,
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND[:BUS[:DAY[:AFTER_S[:LASTING_S[:SIZE]]]]]", help="A fault to inject; repeatable."
+        ),
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Write 5 Hz records of a simulated fleet."""
+    from wattline.cli import terminal
+    from wattline.config import load_settings
+    from wattline.producers.simulator import Fault, Simulation
+    from wattline.producers.writing import write_records
+
+    load_settings(config)
+    simulation = Simulation(buses, days, hours, seed, faults=[Fault.parse(text) for text in fault or ()])
+    with terminal.Bars() as progress:
+        write_records(progress.follow("Simulating", simulation), out)
+    print(f"Wrote {out}")

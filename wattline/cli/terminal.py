@@ -1,0 +1,142 @@
+"""Progress on stderr, and short results on stdout."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+from rich import box
+from rich import progress as bars
+from rich.console import Console, RenderableType
+from rich.table import Table
+
+from wattline.jobs import Progress
+from wattline.models.bundle import Bundle
+from wattline.report.wording import MODEL_TITLES, number
+
+if TYPE_CHECKING:
+    from wattline.report.digest import Digest
+
+_TRIPS_SHOWN = 12
+
+
+class Bars(Progress):
+    def __init__(self, share_done: Callable[[], float] | None = None) -> None:
+        self._share_done = share_done
+        console = Console(stderr=True)
+        self._display = bars.Progress(
+            bars.TextColumn("{task.description}"),
+            bars.BarColumn(),
+            bars.TextColumn("{task.fields[count]}"),
+            bars.TimeElapsedColumn(),
+            console=console,
+            disable=not console.is_terminal,
+        )
+        self._records = 0
+
+    def __enter__(self) -> Self:
+        self._display.start()
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if not error:
+            self._complete()
+        if not self._display.disable:
+            self._display.stop()
+
+    def begin(self, activity: str) -> None:
+        self._complete()
+        self._records = 0
+        self._display.add_task(activity, total=None, count="")
+
+    def advance(self, records: int) -> None:
+        self._records += records
+        task = self._display.task_ids[-1]
+        self._display.update(task, count=f"{self._records:,} records")
+        if self._share_done:
+            self._display.update(task, total=1, completed=min(self._share_done(), 0.99))
+
+    def _complete(self) -> None:
+        for task in self._display.task_ids[-1:]:
+            self._display.update(task, total=1, completed=1)
+
+
+def show(result: Any, as_json: bool, describe: Callable[[], Iterable[RenderableType]]) -> None:
+    if as_json:
+        print(msgspec.json.format(msgspec.json.encode(result)).decode())
+        return
+    # Vehicle ids and file names are text, not markup.
+    console = Console(markup=False, highlight=False, emoji=False)
+    for part in describe():
+        console.print(part, soft_wrap=isinstance(part, str))
+
+
+def _table(title: str, header: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> Table:
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < text_columns else "right")
+    for row in rows:
+        table.add_row(*("".join(filter(str.isprintable, cell)) for cell in row))
+    return table
+
+
+def trained(bundle: Bundle, out: Path) -> Iterator[RenderableType]:
+    manifest = bundle.manifest
+    titles = {name: title for name, title in MODEL_TITLES.items() if name != "adapted"}
+    rows = (
+        [stage, *(number(scores[name], 2) for name in titles)]
+        for stage, scores in manifest.validation.items()
+    )
+    yield _table("Validation RMSE, kW (the latest fifth)", ["Driven by", *titles.values()], rows)
+    yield f"Trained on {manifest.rows:,} readings. Saved bundle {bundle.id} to {out}"
+
+
+def accuracy(summary: dict[str, Any]) -> Iterator[RenderableType]:
+    scores = summary["accuracy"]
+    if not scores["models"]:
+        return
+    which = "unseen readings" if scores["data"] == "unseen" else "readings SEEN IN TRAINING"
+    digits = {"rmse_kw": 2, "mae_kw": 2, "bias_kw": 2, "r2": 4}
+    rows = (
+        [title, *(number(scores["models"][name][score], places) for score, places in digits.items())]
+        for name, title in MODEL_TITLES.items()
+    )
+    yield _table(
+        f"Power on {scores['readings']:,} {which}", ["Model", "RMSE kW", "MAE kW", "Bias kW", "R2"], rows
+    )
+    if scores["trips"]["count"]:
+        trips = scores["trips"]
+        yield f"Trip energy is off by {trips['predicted_error_pct']:.1f}% on average, over {trips['count']} trip(s)."
+
+
+def account(records: dict[str, Any]) -> str:
+    rejected = ", ".join(f"{count:,} {reason}" for reason, count in records["rejected"].items())
+    masked = sum(sum(counts.values()) - counts["good"] for counts in records["signals"].values())
+    return (
+        f"Records: {records['used']:,} used, {records['duplicates']:,} duplicates, "
+        f"{'rejected: ' + rejected if rejected else 'none rejected'}; {masked:,} values masked."
+    )
+
+
+def replayed(digest: "Digest", summary: dict[str, Any], out: Path, subject: str) -> Iterator[RenderableType]:
+    columns = {"distance_km": 1, "measured_kwh": 2, "predicted_kwh": 2, "physics_kwh": 2}
+    trips = [trip for trip in digest.segments("trip") if not trip.superseded_by]
+    rows = [
+        [
+            trip.vehicle_id,
+            trip.start[:16].replace("T", " "),
+            *(number(getattr(trip, name), places) for name, places in columns.items()),
+        ]
+        for trip in trips[:_TRIPS_SHOWN]
+    ]
+    if len(trips) > _TRIPS_SHOWN:
+        rows.append([f"{len(trips) - _TRIPS_SHOWN:,} more"])
+    for name in ("trips", "idle", "charging"):
+        if summary[name]["count"]:
+            totals = [number(summary[name][column], places) for column, places in columns.items()]
+            rows.append([f"All {name}", "", *(totals[:2] if name == "charging" else totals)])
+    header = ["Vehicle", "Start, UTC", "km", "Measured", "Predicted", "Physics"]
+    yield _table(f"{subject}: energy in kWh", header, rows, text_columns=2)
+    yield from accuracy(summary)
+    yield account(summary["records"])
+    yield f"Drift alarms: {summary['drift_alarms']}. Report: {out / 'report.html'}"

@@ -1,0 +1,159 @@
+"""Training and replay, from sources to results. The command line and the Python interface both call these."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wattline.config import Settings
+from wattline.errors import WattlineError
+from wattline.features.alignment import Aligner, Frame
+from wattline.kernels import Array
+from wattline.models.bundle import Bundle
+from wattline.models.training import Options, TooLittleDataError, fit_bundle
+from wattline.producers.files import Recordings
+from wattline.telemetry.cleaning import Quality
+from wattline.telemetry.records import Records
+from wattline.telemetry.resampling import Resampler
+
+if TYPE_CHECKING:
+    from wattline.engine.core import Engine
+    from wattline.engine.outputs import Output
+    from wattline.report.digest import Digest
+
+log = logging.getLogger(__name__)
+
+_EARLIEST_SHARE = 0.6
+
+
+class Progress:
+    """Told what a job is doing. This one keeps quiet."""
+
+    def begin(self, activity: str) -> None:
+        pass
+
+    def advance(self, records: int) -> None:
+        pass
+
+    def follow(self, activity: str, batches: Iterable[Records]) -> Iterator[Records]:
+        self.begin(activity)
+        for records in batches:
+            yield records
+            self.advance(len(records))
+
+
+QUIET = Progress()
+
+
+def train(
+    batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
+) -> Bundle:
+    frame, vehicles, quality = _align_all(batches, settings, progress)
+    if quality.rejected:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
+        log.warning("Left out of training: %s. `wattline replay` lists them.", reasons)
+    return fit_bundle(frame, vehicles, options, settings.fleet, progress.begin)
+
+
+def train_on_earliest(
+    batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
+) -> Bundle:
+    """For a replay that was given no model. The later part is left unseen, to judge the model by."""
+    frame, vehicles, _ = _align_all(batches, settings, progress)
+    earliest = np.sort(np.argsort(frame.time, kind="stable")[: int(_EARLIEST_SHARE * len(frame))])
+    try:
+        return fit_bundle(frame.take(earliest), vehicles, options, settings.fleet, progress.begin)
+    except TooLittleDataError:
+        log.warning("Too little measured power to train on; predicting for a typical 12 m bus.")
+        return Bundle.untrained()
+
+
+def _align_all(
+    batches: Iterable[Records], settings: Settings, progress: Progress
+) -> tuple[Frame, Array, Quality]:
+    resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
+    frames = [aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", batches)]
+    frames.append(aligner.align(resampler.flush().rows))
+    return Frame.concat(frames), resampler.roster.ids, resampler.quality
+
+
+def replay(
+    batches: Iterable[Records],
+    bundle: Bundle,
+    settings: Settings,
+    out: Path | None = None,
+    subject: str = "Replay",
+    progress: Progress = QUIET,
+    on_output: Callable[["Output"], None] | None = None,
+) -> tuple["Digest", dict[str, Any]]:
+    """Run the engine over the batches, and return their digest and its summary."""
+    # Imported here so that training need not load River, nor the report its templates.
+    from wattline.engine.core import Engine
+    from wattline.engine.lineup import Lineup
+    from wattline.report.digest import Digest
+    from wattline.report.folder import writing
+    from wattline.report.page import write_page
+
+    engine, digest = Engine(Lineup.configured(bundle, settings.fleet), settings), Digest()
+    with writing(out) if out else nullcontext() as folder:
+        for output in _outputs(engine, progress.follow("Replaying", batches)):
+            digest.add(output)
+            if folder:
+                folder.add(output)
+            if on_output:
+                on_output(output)
+        if not engine.quality.used:
+            first = next(iter(digest.first_rejections), None)
+            why = f" The first: {first.source}, line {first.position}: {first.detail}." if first else ""
+            raise WattlineError(f"{subject}: not one record could be used.{why}")
+        summary = digest.summary(bundle.id, engine.quality)
+        if folder:
+            progress.begin("Writing the report")
+            folder.finish(digest, summary)
+            write_page(folder.path / "report.html", digest, summary, subject)
+    return digest, summary
+
+
+def _outputs(engine: "Engine", batches: Iterable[Records]) -> Iterator["Output"]:
+    yield from map(engine.step, batches)
+    yield engine.finish()
+
+
+def evaluate(
+    recordings: Recordings,
+    bundle: Bundle,
+    settings: Settings,
+    out: Path | None = None,
+    progress: Progress = QUIET,
+) -> dict[str, Any]:
+    _, summary = replay(recordings, bundle, settings, out, recordings.title, progress)
+    if not summary["accuracy"]["readings"]:
+        raise WattlineError(f"{recordings.title}: holds no measured power to judge the model by.")
+    return summary
+
+
+def demo(
+    out: Path,
+    settings: Settings,
+    progress: Progress = QUIET,
+    on_output: Callable[["Output"], None] | None = None,
+) -> tuple["Digest", dict[str, Any]]:
+    """Train on a simulated week, and replay a later morning on which two buses have faults."""
+    from wattline.producers.simulator import ZONE, Fault, Simulation
+
+    settings = settings.model_copy(update={"fleet": settings.fleet.model_copy(update={"timezone": ZONE})})
+    faults = [
+        Fault("stuck_heater", bus=2, day=8, after_s=3600, lasting_s=3600),
+        Fault("power_blank", bus=3, day=8, after_s=1500, lasting_s=300),
+    ]
+    week, fleet = (
+        Simulation(buses=2, days=7, hours=1.5),
+        Simulation(buses=4, days=8, hours=2.75, faults=faults),
+    )
+    bundle = train(week, settings, Options(), progress)
+    bundle.save(out / "model")
+    morning = (fleet.bus_day(bus, fleet.days) for bus in range(1, fleet.buses + 1))
+    return replay(morning, bundle, settings, out, "A simulated morning on Route 49", progress, on_output)

@@ -1,0 +1,1 @@
+"""What a replay leaves behind: its files, its summary and its page."""

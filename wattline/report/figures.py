@@ -1,0 +1,155 @@
+"""The report's plots, as Plotly's JSON."""
+
+import html
+import math
+from typing import Any
+
+import numpy as np
+
+from wattline.engine.outputs import Segment
+from wattline.features.rows import CHARGING, MODES, STANDING
+from wattline.flags import Flag
+from wattline.kernels import Array
+from wattline.report.digest import Digest
+
+Figure = dict[str, Any]
+
+INK, TEAL, AMBER, VIOLET = "#1d2b36", "#0b8a80", "#d98a1f", "#7a5bc7"
+_TRIPS_PLOTTED = 60
+_MINUTES_IN_VIEW = 12
+
+
+def figures(digest: Digest, summary: dict[str, Any]) -> dict[str, Figure]:
+    """Those that there is data for."""
+    drawn = {
+        "trace": _trace(digest),
+        "trips": _trips(
+            [trip for trip in digest.segments("trip") if not trip.superseded_by][:_TRIPS_PLOTTED]
+        ),
+        "map": _map(digest.sample),
+        "agreement": _agreement(digest.sample, summary["accuracy"]["data"] == "unseen"),
+    }
+    return {name: figure for name, figure in drawn.items() if figure}
+
+
+def _figure(
+    data: list[Figure],
+    x_title: str,
+    y_title: str,
+    x: Figure | None = None,
+    y: Figure | None = None,
+    **layout: Any,
+) -> Figure:
+    def axis(title: str, extra: Figure | None) -> Figure:
+        look = {"gridcolor": "#e9edf0", "zerolinecolor": "#c5ced5", "automargin": True}
+        return look | {"title": {"text": title, "standoff": 8}} | (extra or {})
+
+    look = {
+        "font": {"family": "system-ui, sans-serif", "color": INK, "size": 12},
+        "margin": {"l": 50, "r": 12, "t": 36, "b": 44},
+        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1.02, "yanchor": "bottom"},
+    }
+    return {"data": data, "layout": look | {"xaxis": axis(x_title, x), "yaxis": axis(y_title, y)} | layout}
+
+
+def _rounded(values: Array, digits: int = 1) -> list[float]:
+    return values.round(digits).tolist()
+
+
+def _trace(digest: Digest) -> Figure | None:
+    lines: list[Figure] = []
+    buttons: list[Figure] = []
+    for number, (vehicle, trace) in enumerate(sorted(digest.traces.items())):
+        order = np.argsort(trace["time"], kind="stable")
+        # A blank after each gap keeps the lines from being drawn across it.
+        gaps = np.flatnonzero(np.diff(trace["time"][order]) > np.timedelta64(60, "s")) + 1
+        time = np.insert(trace["time"][order], gaps, trace["time"][order][gaps - 1])
+        common = {"x": np.datetime_as_string(time).tolist(), "mode": "lines", "visible": number == 0}
+        styles: dict[str, Figure] = {
+            "physics_kw": {"name": "Physics", "line": {"color": AMBER, "width": 1, "dash": "dot"}},
+            "measured_kw": {"name": "Measured", "line": {"color": INK, "width": 2}},
+            "predicted_kw": {"name": "Predicted", "line": {"color": TEAL, "width": 1.3}},
+        }
+        for column, style in styles.items():
+            lines.append(common | style | {"y": _rounded(np.insert(trace[column][order], gaps, np.nan))})
+        view = [str(time[0]), str(min(time[0] + np.timedelta64(_MINUTES_IN_VIEW, "m"), time[-1]))]
+        shown = [index // len(styles) == number for index in range(len(styles) * len(digest.traces))]
+        buttons.append(
+            {
+                "label": html.escape(vehicle),
+                "method": "update",
+                "args": [{"visible": shown}, {"xaxis.range": view}],
+            }
+        )
+    if not lines:
+        return None
+    menu = {"buttons": buttons, "x": 0, "xanchor": "left", "y": 1.02, "yanchor": "bottom"}
+    x = {"range": buttons[0]["args"][1]["xaxis.range"], "rangeslider": {"thickness": 0.1}}
+    return _figure(lines, "UTC", "kW", x, updatemenus=[menu], hovermode="x unified")
+
+
+def _trips(trips: list[Segment]) -> Figure | None:
+    labels = [f"{html.escape(trip.vehicle_id)} {trip.start[5:16].replace('T', ' ')}" for trip in trips]
+    places = list(range(len(trips)))
+    bars = [
+        {"type": "bar", "name": name, "x": places, "y": [getattr(trip, column) for trip in trips]}
+        | {"marker": {"color": colour}, "hovertext": labels, "hovertemplate": "%{hovertext}<br>%{y:.2f} kWh"}
+        for name, column, colour in (
+            ("Measured", "measured_kwh", INK),
+            ("Predicted", "predicted_kwh", TEAL),
+            ("Physics", "physics_kwh", AMBER),
+        )
+    ]
+    spare = max(0.5, (6 - len(trips)) / 2)
+    x = {"tickvals": places, "ticktext": labels, "range": [-spare, len(trips) - 1 + spare]}
+    return _figure(bars, "", "kWh", x, bargap=0.3) if trips else None
+
+
+def _map(sample: dict[str, Array]) -> Figure | None:
+    rows = np.isfinite(sample["latitude"] + sample["longitude"] + sample["grade"]) & (
+        sample["mode_code"] < STANDING
+    )
+    if not rows.any():
+        return None
+    latitude, steepness = sample["latitude"][rows], np.abs(100 * sample["grade"][rows])
+    marker = {
+        "size": 6,
+        "color": _rounded(steepness),
+        "colorscale": [[0, "#bfe3df"], [0.35, TEAL], [0.7, AMBER], [1, "#b3261e"]],
+        "cmin": 0,
+        "cmax": max(float(np.percentile(steepness, 99)), 2),
+        "colorbar": {"title": {"text": "Grade, %"}, "thickness": 12, "outlinewidth": 0},
+    }
+    points = {
+        "x": _rounded(sample["longitude"][rows], 5),
+        "y": _rounded(latitude, 5),
+        "mode": "markers",
+        "marker": marker,
+    }
+    hover = {
+        "customdata": _rounded(100 * sample["grade"][rows]),
+        "hovertemplate": "%{customdata:+}%<extra></extra>",
+    }
+    true_shape = {
+        "scaleanchor": "x",
+        "scaleratio": 1 / max(math.cos(math.radians(np.median(latitude))), 0.01),
+    }
+    return _figure([points | hover], "Longitude", "Latitude", y=true_shape)
+
+
+def _agreement(sample: dict[str, Array], unseen_only: bool) -> Figure | None:
+    usable = np.isfinite(sample["measured_kw"]) & (sample["mode_code"] != CHARGING)
+    if unseen_only:
+        usable &= sample["flag_bits"].astype(int) & Flag.seen_in_training.value == 0
+    if not usable.any():
+        return None
+    span = [float(sample["measured_kw"][usable].min()), float(sample["measured_kw"][usable].max())]
+    data: list[Figure] = [
+        {"x": span, "y": span, "mode": "lines", "line": {"color": "#9aa7b1", "width": 1}, "showlegend": False}
+    ]
+    for mode, colour in enumerate((TEAL, VIOLET, AMBER)):
+        rows = usable & (sample["mode_code"] == mode)
+        points = {"x": _rounded(sample["measured_kw"][rows]), "y": _rounded(sample["predicted_kw"][rows])}
+        marker = {"color": colour, "size": 4, "opacity": 0.5}
+        data.append(points | {"name": MODES[mode].capitalize(), "mode": "markers", "marker": marker})
+    return _figure(data, "Measured, kW", "Predicted, kW")

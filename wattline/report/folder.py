@@ -1,0 +1,127 @@
+"""The files of a replay's output folder."""
+
+import csv
+import math
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from wattline.engine.outputs import FORMAT, Output, Power, Segment
+from wattline.errors import WattlineError
+from wattline.kernels import Array
+from wattline.report.digest import Digest
+
+_TEXT_COLUMNS = ("vehicle_id", "trip_id", "mode", "flags", "model")
+POWER_SCHEMA = pa.schema(
+    [
+        (
+            name,
+            pa.timestamp("ms", "UTC")
+            if name == "time"
+            else pa.string()
+            if name in _TEXT_COLUMNS
+            else pa.float64(),
+        )
+        for name in Power.__struct_fields__
+    ],
+    metadata={"wattline.format": str(FORMAT)},
+)
+_GROUP_ROWS = 100_000
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+def power_table(output: Output) -> Any:
+    columns = output.tables["power"]
+    return pa.Table.from_arrays(
+        [_arrow(columns[field.name], field.type) for field in POWER_SCHEMA], schema=POWER_SCHEMA
+    )
+
+
+def _arrow(column: Array, kind: Any) -> Any:
+    """From buffers, because `pa.array` imports pandas, which takes longer than a small replay."""
+    if column.dtype == object:
+        # Text comes in long runs, so each run is encoded once.
+        changes = np.append(True, column[1:] != column[:-1])
+        texts = [text.encode() for text in column[changes]]
+        ends = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+        runs = pa.Array.from_buffers(
+            kind, len(texts), [None, pa.py_buffer(ends), pa.py_buffer(b"".join(texts))]
+        )
+        return runs.take(_arrow(changes.cumsum() - 1, pa.int64()))
+    if column.dtype.kind == "M":
+        column = column.astype("M8[ms]").view(np.int64)
+    valid = np.packbits(~np.isnan(column), bitorder="little")
+    return pa.Array.from_buffers(
+        kind, len(column), [pa.py_buffer(valid), pa.py_buffer(np.ascontiguousarray(column))]
+    )
+
+
+class Folder:
+    def __init__(self, path: Path, power: Any, rejected: BinaryIO) -> None:
+        self.path = path
+        self._power, self._rejected = power, rejected
+        self._waiting: list[Any] = []
+
+    def add(self, output: Output) -> None:
+        self._rejected.write(_encode_lines(output.rejected))
+        if "power" in output.tables:
+            self._waiting.append(power_table(output))
+        if sum(map(len, self._waiting)) >= _GROUP_ROWS:
+            self._write_power()
+
+    def finish(self, digest: Digest, summary: dict[str, Any]) -> None:
+        self._write_power()
+        _write_segments(self.path / "trips.csv", digest.segments("trip"))
+        _write_segments(self.path / "stops.csv", digest.segments("idle", "charging"))
+        (self.path / "drift.jsonl").write_bytes(_encode_lines(digest.drift))
+        (self.path / "charging.jsonl").write_bytes(
+            _encode_lines([digest.charge[name] for name in sorted(digest.charge)])
+        )
+        (self.path / "summary.json").write_bytes(
+            msgspec.json.format(msgspec.json.encode({"format": FORMAT} | summary))
+        )
+
+    def _write_power(self) -> None:
+        if self._waiting:
+            self._power.write_table(pa.concat_tables(self._waiting))
+        self._waiting = []
+
+
+@contextmanager
+def writing(out: Path) -> Iterator[Folder]:
+    """Files take their places only once all are whole, so a failed replay leaves the last one's alone."""
+    if out.exists() and not out.is_dir():
+        raise WattlineError(f"{out}: is a file, and --out needs a folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".writing-") as name:
+        scratch = Path(name)
+        options = {"use_dictionary": _TEXT_COLUMNS, "write_statistics": ["vehicle_id", "time"]}
+        with (
+            pq.ParquetWriter(scratch / "power.parquet", POWER_SCHEMA, **options) as power,
+            (scratch / "rejected.jsonl").open("wb") as rejected,
+        ):
+            yield Folder(scratch, power, rejected)
+        for path in scratch.iterdir():
+            path.replace(out / path.name)
+
+
+def _write_segments(path: Path, segments: Iterable[Segment]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(Segment.__struct_fields__)
+        writer.writerows(map(_cell, msgspec.structs.astuple(segment)) for segment in segments)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value  # A spreadsheet would run it as a formula.
+    if isinstance(value, bool):
+        return str(value).lower()
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,40 @@
+"""report.html: one page that needs no network."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from wattline.report.digest import Digest
+from wattline.report.figures import figures
+from wattline.report.wording import MODEL_TITLES, number
+
+_TABLE_ROWS = 200
+
+
+def write_page(path: Path, digest: Digest, summary: dict[str, Any], subject: str) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("wattline.report", "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["number"] = number
+    plots = figures(digest, summary)
+    page = environment.get_template("report.html").render(
+        subject=subject,
+        summary=summary,
+        digest=digest,
+        trips=[trip for trip in digest.segments("trip") if not trip.superseded_by],
+        titles=MODEL_TITLES,
+        most_rows=_TABLE_ROWS,
+        plots=plots,
+        # With no "<" left in it, no vehicle's name can end the script.
+        plots_json=Markup(msgspec.json.encode(plots).decode().replace("<", "\\u003c")),
+        plotly=Markup((files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")),
+    )
+    path.write_text(page, encoding="utf-8")

@@ -1,0 +1,16 @@
+"""Names and numbers as the page and the terminal both show them."""
+
+import math
+
+from wattline.models.boosting import LEARNERS
+
+MODEL_TITLES = {
+    "predicted": "Predicted",
+    "adapted": "Adapted",
+    **{name: learner.title for name, learner in LEARNERS.items()},
+    "physics": "Physics",
+}
+
+
+def number(value: float | None, digits: int = 0) -> str:
+    return "-" if value is None or math.isnan(value) else f"{value:z,.{digits}f}"

@@ -1,0 +1,1 @@
+"""The Faust worker, and a local Apache Kafka to run it against."""

@@ -1,0 +1,83 @@
+"""The Faust app. Its events are whole fetches, since Faust spends more on a message than the engine does."""
+
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import faust
+
+from wattline.config import Kafka, Settings
+from wattline.topics import client_options
+
+# While one partition is idle, its fetch holds up the others on that broker for this long. Faust's is 1.5 s.
+_FETCH_WAIT_MS = 40
+
+
+class WholeFetches:
+    """A Faust `ConsumerScheduler` that yields one stand-in per partition, whose value is the fetched list."""
+
+    def iterate(self, records: Mapping[Any, list[Any]]) -> Iterator[tuple[Any, Any]]:
+        for partition, messages in records.items():
+            if messages:
+                yield partition, replace(messages[-1], key=None, value=messages, headers=())
+
+
+class _FetchSchema(faust.Schema):
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+def build_app(
+    settings: Settings,
+    scratch: str,
+    on_fetch: Callable[[list[Any]], Awaitable[None]],
+    on_assigned: Callable[[set[int]], None],
+) -> Any:
+    kafka, session_s = settings.kafka, settings.worker.session_timeout_s
+    app = faust.App(
+        kafka.prefix,
+        broker=[f"kafka://{address}" for address in client_options(kafka)["bootstrap_servers"]],
+        broker_credentials=_credentials(kafka),
+        broker_session_timeout=session_s,
+        broker_heartbeat_interval=session_s / 12,
+        broker_rebalance_timeout=3 * session_s,
+        broker_request_timeout=4 * session_s,
+        ConsumerScheduler=WholeFetches,
+        datadir=scratch,
+        stream_buffer_maxsize=2,
+        stream_recovery_delay=0,
+        stream_wait_empty=False,
+        table_standby_replicas=0,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        # Faust's own server listens on every interface.
+        web_enabled=False,
+    )
+    # The journal commits offsets, in the transaction that saves the state they belong to.
+    telemetry = app.topic(kafka.topic("telemetry"), schema=_FetchSchema(), acks=False)
+
+    async def process(fetches: AsyncIterable[list[Any]]) -> None:
+        async for messages in fetches:
+            await on_fetch(messages)
+
+    async def assigned(_: Any, partitions: set[Any], **__: Any) -> None:
+        app.consumer._thread._consumer._fetcher._fetch_max_wait_ms = _FETCH_WAIT_MS
+        on_assigned({partition.partition for partition in partitions})
+
+    app.agent(telemetry)(process)
+    app.on_partitions_assigned.connect(assigned)
+    return app
+
+
+def _credentials(kafka: Kafka) -> Any:
+    options = client_options(kafka)
+    context = options["ssl_context"]
+    if kafka.username is None:
+        return context and faust.SSLCredentials(context)
+    # Without the context here, Faust would log in over plain text.
+    return faust.SASLCredentials(
+        username=kafka.username,
+        password=options["sasl_plain_password"],
+        mechanism=kafka.sasl_mechanism,
+        ssl_context=context,
+    )

@@ -1,0 +1,191 @@
+"""One input partition's hold on Kafka: its saved state, and the transactions that publish its results.
+
+Opening a journal fences every earlier owner of the partition, whose open transaction the broker aborts
+and whose later writes it refuses. Each transaction then holds, or does not hold, all of:
+
+1. the outputs of some run of input messages;
+2. now and then a checkpoint: the engine's state after those messages, and the group's offset;
+3. a `Progress` record, which says how far outputs are published and where the checkpoint is.
+
+The next owner restores the checkpoint and runs the input up to `published` again, sending nothing. The
+engine is deterministic, so it arrives at the state that the published outputs came from.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from wattline.config import Kafka
+from wattline.errors import WattlineError
+from wattline.topics import client_options
+
+FORMAT = 1
+
+Messages = tuple[Sequence[bytes | None], Sequence[bytes]]
+"""Keys and values."""
+
+_PROGRESS_KEY = b"progress"
+_PIECE_BYTES = 512 << 10
+_BATCH_BYTES = 900 << 10
+_PATIENCE_S = 20
+
+
+class _Version(msgspec.Struct):
+    format: int = FORMAT
+
+
+class Progress(_Version):
+    partitions: int = 0
+    """How many the input had. Another number would send vehicles to partitions that lack their state."""
+    published: int = 0
+    """The offset of the first input message whose outputs are not published."""
+    checkpointed: int = 0
+    """The offset of the first input message that the checkpoint has not seen."""
+    pieces: list[int] = []
+    """The offsets of the checkpoint's pieces in the state topic."""
+
+
+class Journal:
+    def __init__(self, kafka: Kafka, partition: int, partition_counts: dict[str, int]) -> None:
+        self._kafka = kafka
+        self._partition = partition
+        self._counts = partition_counts
+        self._input = TopicPartition(kafka.topic("telemetry"), partition)
+        self._state = TopicPartition(kafka.topic("state"), partition)
+        options = client_options(kafka) | {"request_timeout_ms": _PATIENCE_S * 500}
+        self._producer = AIOKafkaProducer(
+            **options,
+            transactional_id=f"{kafka.prefix}-{partition}",
+            max_batch_size=_BATCH_BYTES,
+            max_request_size=2 * _BATCH_BYTES,
+        )
+        self._reader_options = options | {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
+        self.progress = Progress(partitions=partition_counts["telemetry"])
+
+    async def open(self) -> bytes | None:
+        """Take the partition over, and return its checkpoint if it has one."""
+        async with asyncio.timeout(3 * _PATIENCE_S):
+            await self._producer.start()
+            async with self._reader("read_committed") as reader:
+                await self._load_progress(reader)
+                await self._check_input(reader)
+                pieces = self.progress.pieces
+                stored = await _read(reader, self._state, pieces[0], pieces[-1] + 1) if pieces else []
+        if [message.offset for message in stored] != pieces:
+            raise WattlineError(
+                f"{self._place(self._state)}: the checkpoint is incomplete. The topic must be compacted, "
+                "not expired. Delete it to start again from the oldest telemetry."
+            )
+        return b"".join(message.value for message in stored) or None
+
+    async def close(self) -> None:
+        with suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self._producer.stop(), 2)
+
+    async def read_input(self, start: int, stop: int, most: int) -> tuple[int, list[Any], int]:
+        """How many of these offsets Kafka has deleted, up to `most` of the others, and the offset reached."""
+        async with asyncio.timeout(_PATIENCE_S), self._reader("read_uncommitted") as reader:
+            reader.assign([self._input])
+            oldest = min(max((await reader.beginning_offsets([self._input]))[self._input], start), stop)
+            stop = min(stop, oldest + most)
+            return oldest - start, await _read(reader, self._input, oldest, stop), stop
+
+    async def commit(
+        self, outputs: Iterable[tuple[str, Messages]], offset: int, checkpoint: bytes | None
+    ) -> None:
+        """Publish everything that came of the input before `offset`, or raise having published none of it."""
+        progress = msgspec.structs.replace(self.progress, published=offset)
+        async with asyncio.timeout(_PATIENCE_S):
+            await self._producer.begin_transaction()
+            deliveries = [
+                delivery for role, messages in outputs for delivery in await self._send(role, messages)
+            ]
+            if checkpoint is not None:
+                pieces = []
+                for start in range(0, len(checkpoint), _PIECE_BYTES):
+                    key = b"checkpoint-%d" % (start // _PIECE_BYTES)
+                    pieces += await self._send("state", ([key], [checkpoint[start : start + _PIECE_BYTES]]))
+                progress.checkpointed = offset
+                progress.pieces = [stored.offset for stored in await asyncio.gather(*pieces)]
+                await self._producer.send_offsets_to_transaction({self._input: offset}, self._kafka.prefix)
+            deliveries += await self._send("state", ([_PROGRESS_KEY], [msgspec.json.encode(progress)]))
+            await asyncio.gather(*deliveries)
+            await self._producer.commit_transaction()
+        self.progress = progress
+
+    async def _send(self, role: str, messages: Messages) -> list[Any]:
+        producer, topic, partition = (
+            self._producer,
+            self._kafka.topic(role),
+            self._partition % self._counts[role],
+        )
+        now_ms, deliveries = int(time.time() * 1000), []
+        batch = producer.create_batch()
+        for key, value in zip(*messages, strict=True):
+            if batch.append(timestamp=now_ms, key=key, value=value) is None:
+                deliveries.append(await producer.send_batch(batch, topic, partition=partition))
+                batch = producer.create_batch()
+                batch.append(timestamp=now_ms, key=key, value=value)
+        return [*deliveries, await producer.send_batch(batch, topic, partition=partition)]
+
+    def _reader(self, isolation_level: str) -> Any:
+        return AIOKafkaConsumer(**self._reader_options, isolation_level=isolation_level, fetch_max_wait_ms=10)
+
+    async def _load_progress(self, reader: Any) -> None:
+        """The last committed one. Only aborted transactions can follow it, so it is near the end."""
+        reader.assign([self._state])
+        oldest = (await reader.beginning_offsets([self._state]))[self._state]
+        start = end = (await reader.end_offsets([self._state]))[self._state]
+        while start > oldest:
+            start = max(start - 2 * (end - start) - 2, oldest)
+            for message in reversed(await _read(reader, self._state, start, end)):
+                if message.key == _PROGRESS_KEY:
+                    self.progress = self._decode(message.value)
+                    return
+
+    def _decode(self, value: bytes) -> Progress:
+        place = self._place(self._state)
+        try:
+            version = msgspec.json.decode(value, type=_Version).format
+            if version > FORMAT:
+                raise WattlineError(
+                    f"{place}: the state has format {version}, and this Wattline reads up to {FORMAT}. Upgrade it."
+                )
+            return msgspec.json.decode(value, type=Progress)
+        except msgspec.DecodeError as error:
+            raise WattlineError(f"{place}: holds something other than Wattline's state ({error}).") from None
+
+    async def _check_input(self, reader: Any) -> None:
+        if self.progress.partitions != self._counts["telemetry"]:
+            raise repartitioned(self._kafka, self._counts["telemetry"], self.progress.partitions)
+        end = (await reader.end_offsets([self._input]))[self._input]
+        if end < self.progress.published:
+            raise WattlineError(
+                f"{self._place(self._input)}: ends at offset {end}, but the saved state has reached "
+                f"{self.progress.published}. If the topic was recreated, delete {self._state.topic} too."
+            )
+
+    @staticmethod
+    def _place(partition: Any) -> str:
+        return f"{partition.topic}[{partition.partition}]"
+
+
+def repartitioned(kafka: Kafka, now: int, before: int) -> WattlineError:
+    return WattlineError(
+        f"{kafka.topic('telemetry')} has {now} partitions, but {kafka.topic('state')} was made for {before}, so "
+        "vehicles would be parted from their state. Move producers and workers to a new kafka.prefix."
+    )
+
+
+async def _read(reader: Any, partition: Any, start: int, stop: int) -> list[Any]:
+    messages = []
+    reader.seek(partition, start)
+    while await reader.position(partition) < stop:
+        messages += (await reader.getmany(partition, timeout_ms=50)).get(partition, [])
+    return [message for message in messages if message.offset < stop]

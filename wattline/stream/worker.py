@@ -1,0 +1,209 @@
+"""The worker process: Faust hands it partitions and fetches, and it keeps each partition running."""
+
+import asyncio
+import gc
+import logging
+import signal
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from aiokafka.errors import KafkaError
+from faust.exceptions import ProducerSendError
+from faust.types import TP
+
+from wattline.config import Settings
+from wattline.engine.core import Engine
+from wattline.engine.lineup import Lineup
+from wattline.errors import WattlineError
+from wattline.models.bundle import MANIFEST, Bundle
+from wattline.stream import monitoring
+from wattline.stream.app import build_app
+from wattline.stream.journal import repartitioned
+from wattline.stream.partition import Context, Partition
+from wattline.telemetry.wire import CONTROL_HEADER, Control, Decoder
+from wattline.topics import OUTPUTS, ensure_topics
+
+log = logging.getLogger(__name__)
+
+_WATCH_EVERY_S = 1.0
+_LEAVING_S = 5.0
+_MISSED_TICKS = 6
+
+
+def run(model: Path, settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT. Any other ending raises, and writes no checkpoint."""
+    source = _LineupSource(model, settings)
+    lineup = source.load()
+    counts = ensure_topics(settings.kafka, [*OUTPUTS, "state"])
+    if counts["state"] != counts["telemetry"]:
+        raise repartitioned(settings.kafka, counts["telemetry"], counts["state"])
+    _warm_up(lineup, settings)
+    # A fetch is tens of thousands of short-lived objects, which would set off needless collections.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    asyncio.run(_Worker(Context(settings, counts, lineup, monitoring.Metrics()), source).serve())
+
+
+def _warm_up(lineup: Lineup, settings: Settings) -> None:
+    """Compile every kernel before joining the group, where a long pause would look like death."""
+    engine = Engine(lineup, settings)
+    engine.step(Decoder("warm-up", "UTC", 100).decode([b'{"vehicle_id":1,"time":1,"speed_kmh":1}'], [0]))
+    engine.finish()
+
+
+class _LineupSource:
+    """The files that the lineup comes from."""
+
+    def __init__(self, model: Path, settings: Settings) -> None:
+        self._model, self._fleet = model, settings.fleet
+        self._loaded: list[int] = []
+
+    def load(self) -> Lineup:
+        self._loaded = self._stamps()
+        lineup = Lineup.configured(Bundle.load(self._model), self._fleet)
+        for bundle in lineup.bundles:
+            bundle.predictor.prepare()
+        return lineup
+
+    def has_changed(self) -> bool:
+        return self._stamps() != self._loaded
+
+    def _stamps(self) -> list[int]:
+        paths = [folder / MANIFEST for folder in (self._model, *self._fleet.models.values())]
+        try:
+            return [path.stat().st_mtime_ns for path in (*paths, self._fleet.weather) if path]
+        except OSError:
+            return self._loaded  # In the middle of being replaced.
+
+
+class _Worker:
+    def __init__(self, context: Context, source: _LineupSource) -> None:
+        self._context = context
+        self._source = source
+        self._settings = context.settings
+        self._topic = context.settings.kafka.topic("telemetry")
+        self._partitions: dict[int, Partition] = {}
+        self._has_joined = False
+        self._app: Any = None
+
+    async def serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._ended: asyncio.Future[None] = loop.create_future()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._end)
+        server = await monitoring.serve(
+            self._settings.worker, self._context.metrics, self._measure, self._problems
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            self._app = build_app(self._settings, scratch, self._on_fetch, self._on_assigned)
+            chores = [
+                asyncio.create_task(chore)
+                for chore in (self._run_faust(), self._tick(), self._watch_models())
+            ]
+            for chore in chores:
+                chore.add_done_callback(self._end_if_failed)
+            try:
+                await self._ended
+                await self._checkpoint_all()
+            finally:
+                for task in (*chores, *(partition.task for partition in self._partitions.values())):
+                    task.cancel()
+                await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=_LEAVING_S)
+                await server.cleanup()
+
+    def _end(self, error: BaseException | None = None) -> None:
+        if self._ended.done():
+            return
+        if error:
+            self._ended.set_exception(error)
+        else:
+            self._ended.set_result(None)
+
+    def _end_if_failed(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            self._end(task.exception())
+
+    async def _run_faust(self) -> None:
+        await self._app.start()
+        while not (self._app.crashed or self._app.should_stop):
+            await asyncio.sleep(_WATCH_EVERY_S)
+        raise RuntimeError("Faust has stopped; the log above says why")
+
+    async def _checkpoint_all(self) -> None:
+        log.info("Writing checkpoints and leaving")
+        for partition in self._partitions.values():
+            partition.leave()
+        if self._partitions:
+            await asyncio.wait(
+                [partition.task for partition in self._partitions.values()], timeout=_LEAVING_S
+            )
+
+    def _on_assigned(self, numbers: set[int]) -> None:
+        """A partition that stays keeps its engine. Had another worker held it meanwhile, it would be fenced."""
+        self._has_joined = True
+        count = self._context.partition_counts["telemetry"]
+        if max(numbers, default=0) >= count:
+            self._end(repartitioned(self._settings.kafka, max(numbers) + 1, count))
+        if self._ended.done():
+            return
+        for number in self._partitions.keys() - numbers:
+            self._partitions.pop(number).task.cancel()
+        for number in numbers - self._partitions.keys():
+            self._partitions[number] = Partition(number, self._context)
+            self._partitions[number].task.add_done_callback(self._end_if_failed)
+        log.info("Assigned partitions %s of %s", sorted(numbers), self._topic)
+
+    async def _on_fetch(self, messages: list[Any]) -> None:
+        if partition := self._partitions.get(messages[0].partition):
+            await partition.offer(messages)
+
+    async def _tick(self) -> None:
+        """Put the wall clock into the input, where a rerun will find it in the same place."""
+        while True:
+            await asyncio.sleep(self._settings.worker.tick_every_s)
+            value = msgspec.json.encode(Control(tick=round(time.time(), 3)))
+            headers = [(CONTROL_HEADER, b"")]
+            try:
+                for number in list(self._partitions):
+                    await self._app.producer.send_and_wait(self._topic, None, value, number, None, headers)
+            except (KafkaError, ProducerSendError) as error:
+                log.warning("A tick was not written: %r", error)
+
+    async def _watch_models(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_EVERY_S)
+            if self._source.has_changed():
+                try:
+                    self._context.lineup = await asyncio.to_thread(self._source.load)
+                except WattlineError as error:
+                    log.error("Keeping the models in use. %s", error)
+                else:
+                    log.info(
+                        "Now scoring with %s", ", ".join(bundle.id for bundle in self._context.lineup.bundles)
+                    )
+
+    def _measure(self) -> None:
+        metrics = self._context.metrics
+        for gauge in metrics.by_partition:
+            gauge.clear()
+        assigned = self._app.consumer.assignment() if self._partitions else set()
+        for number, partition in self._partitions.items():
+            metrics.checkpoint_age.labels(number).set(time.monotonic() - partition.checkpointed_at)
+            metrics.vehicles.labels(number).set(partition.vehicles)
+            if TP(self._topic, number) in assigned:
+                end = self._app.consumer.highwater(TP(self._topic, number)) or 0
+                metrics.lag.labels(number).set(max(end - partition.applied, 0))
+
+    def _problems(self) -> list[str]:
+        """Ticks pass through every partition even when no bus is talking, so a still one is a stuck one."""
+        if not self._has_joined:
+            return ["has not joined the consumer group"]
+        limit_s = _MISSED_TICKS * self._settings.worker.tick_every_s
+        return [
+            f"partition {number} has made no progress for {still_s:.0f} s"
+            for number, partition in sorted(self._partitions.items())
+            if (still_s := time.monotonic() - partition.progressed_at) > limit_s
+        ]

@@ -1,0 +1,108 @@
+"""Reaching a Kafka cluster, and creating Wattline's topics on it."""
+
+import socket
+import ssl
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+from kafka import KafkaAdminClient
+from kafka.errors import KafkaError, TopicAlreadyExistsError
+
+from wattline.config import Kafka
+from wattline.errors import WattlineError
+
+OUTPUTS = ("power", "trips", "stops", "drift", "charging", "rejected")
+
+_COMPACTED = {"cleanup.policy": "compact"}
+_CONFIGS = {
+    "trips": _COMPACTED,
+    "stops": _COMPACTED,
+    "charging": _COMPACTED,
+    "state": _COMPACTED | {"segment.bytes": str(64 << 20), "segment.ms": "3600000"},
+}
+_TIMEOUT_S = 5
+
+
+def tls_context(kafka: Kafka) -> ssl.SSLContext | None:
+    if not (kafka.ca_file or kafka.cert_file or kafka.username if kafka.tls is None else kafka.tls):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=kafka.ca_file)
+        if kafka.cert_file:
+            context.load_cert_chain(kafka.cert_file, kafka.key_file)
+    except OSError as error:
+        raise WattlineError(f"Cannot load kafka.ca_file, cert_file or key_file: {error}.") from None
+    return context
+
+
+def client_options(kafka: Kafka) -> dict[str, Any]:
+    """The connection's keyword arguments, which kafka-python and aiokafka name alike."""
+    context = tls_context(kafka)
+    options: dict[str, Any] = {
+        "bootstrap_servers": [f"{host}:{port}" for host, port in _addresses(kafka)],
+        "security_protocol": ("SASL_" if kafka.username else "") + ("SSL" if context else "PLAINTEXT"),
+        "ssl_context": context,
+    }
+    if kafka.password is not None:
+        options["sasl_mechanism"], options["sasl_plain_username"] = kafka.sasl_mechanism, kafka.username
+        options["sasl_plain_password"] = kafka.password.get_secret_value()
+    return options
+
+
+def _addresses(kafka: Kafka) -> list[tuple[str, int]]:
+    parts = [address.strip().rpartition(":") for address in kafka.broker.split(",")]
+    if not all(
+        host and not set(host) & set("@/") and port.isdecimal() and int(port) < 65536
+        for host, _, port in parts
+    ):
+        # Not echoed, since a mistaken URL may hold a password.
+        raise WattlineError("Give the broker as HOST:PORT, such as 127.0.0.1:9092.")
+    return [(host, int(port)) for host, _, port in parts]
+
+
+def check_reachable(kafka: Kafka) -> None:
+    """Kafka's clients retry for minutes, and a mistyped address should fail at once."""
+    for host, port in _addresses(kafka):
+        try:
+            socket.create_connection((host.strip("[]"), port), _TIMEOUT_S).close()
+            return
+        except OSError as error:
+            reason = error.strerror or str(error)
+    raise WattlineError(
+        f"No Kafka broker answers at {kafka.broker} ({reason}). Check --broker, or start one with `wattline broker`."
+    )
+
+
+def ensure_topics(kafka: Kafka, roles: Iterable[str]) -> dict[str, int]:
+    """Create the telemetry topic and these others where missing, and return each one's partition count."""
+    check_reachable(kafka)
+    timeouts = {"bootstrap_timeout_ms": _TIMEOUT_S * 1000, "request_timeout_ms": _TIMEOUT_S * 3000}
+    try:
+        with closing(KafkaAdminClient(**client_options(kafka), **timeouts)) as admin:
+            replication = kafka.replication or min(3, len(admin.describe_cluster()["brokers"]))
+            counts = _ensure(admin, kafka, ["telemetry"], kafka.partitions, replication)
+            return counts | _ensure(admin, kafka, list(roles), counts["telemetry"], replication)
+    except KafkaError as error:
+        raise WattlineError(
+            f"Cannot set up topics on {kafka.broker}: {error}. Check the address, and the TLS and login settings."
+        ) from None
+
+
+def _ensure(admin: Any, kafka: Kafka, roles: list[str], partitions: int, replication: int) -> dict[str, int]:
+    deadline = time.monotonic() + 3 * _TIMEOUT_S
+    while True:
+        found = {topic["name"]: len(topic["partitions"]) for topic in admin.describe_topics()}
+        missing = [role for role in roles if not found.get(kafka.topic(role))]
+        if not missing:
+            return {role: found[kafka.topic(role)] for role in roles}
+        if time.monotonic() > deadline:
+            raise WattlineError(f"The topic {kafka.topic(missing[0])} does not appear on {kafka.broker}.")
+        shape = {"num_partitions": partitions, "replication_factor": replication}
+        try:
+            admin.create_topics(
+                {kafka.topic(role): shape | {"configs": _CONFIGS.get(role, {})} for role in missing}
+            )
+        except TopicAlreadyExistsError:
+            time.sleep(0.1)  # Another process is creating them too.
