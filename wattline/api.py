@@ -73,7 +73,7 @@ def replay(
     """Run recordings through the engine. With no model, first train one on their earliest part."""
     settings = _settings(config)
     batches = Recordings(recordings, settings)
-    bundle = jobs.train_on_earliest(batches, settings, Options()) if model is None else _bundle(model)
+    bundle = Options() if model is None else _bundle(model)
     collector = _Collector()
     return collector.result(
         *jobs.replay(batches, bundle, settings, _path(out), batches.title, on_output=collector.add)

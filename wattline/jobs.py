@@ -58,7 +58,7 @@ def train(
     return fit_bundle(frame, vehicles, options, settings.fleet, progress.begin)
 
 
-def train_on_earliest(
+def _train_on_earliest(
     batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
 ) -> Bundle:
     """For a replay that was given no model. The later part is left unseen, to judge the model by."""
@@ -67,7 +67,8 @@ def train_on_earliest(
     try:
         return fit_bundle(frame.take(earliest), vehicles, options, settings.fleet, progress.begin)
     except TooLittleDataError:
-        log.warning("Too little measured power to train on; predicting for a typical 12 m bus.")
+        if len(frame):
+            log.warning("Too little measured power to train on; predicting for a typical 12 m bus.")
         return Bundle.untrained()
 
 
@@ -82,14 +83,17 @@ def _align_all(
 
 def replay(
     batches: Iterable[Records],
-    bundle: Bundle,
+    model: Bundle | Options,
     settings: Settings,
     out: Path | None = None,
     subject: str = "Replay",
     progress: Progress = QUIET,
     on_output: Callable[["Output"], None] | None = None,
 ) -> tuple["Digest", dict[str, Any]]:
-    """Run the engine over the batches, and return their digest and its summary."""
+    """Run the engine over the batches, and return their digest and its summary.
+
+    Given options in place of a bundle, it first trains one, and so reads the batches twice.
+    """
     # Imported here so that training need not load River, nor the report its templates.
     from wattline.engine.core import Engine
     from wattline.engine.lineup import Lineup
@@ -97,8 +101,9 @@ def replay(
     from wattline.report.folder import writing
     from wattline.report.page import write_page
 
-    engine, digest = Engine(Lineup.configured(bundle, settings.fleet), settings), Digest()
     with writing(out) if out else nullcontext() as folder:
+        bundle = model if isinstance(model, Bundle) else _train_on_earliest(batches, settings, model, progress)
+        engine, digest = Engine(Lineup.configured(bundle, settings.fleet), settings), Digest()
         for output in _outputs(engine, progress.follow("Replaying", batches)):
             digest.add(output)
             if folder:

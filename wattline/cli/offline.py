@@ -108,11 +108,7 @@ def replay(
     settings = load_settings(config)
     recordings = Recordings(files, settings)
     with terminal.Bars(recordings.share_read) as progress:
-        bundle = (
-            Bundle.load(model)
-            if model
-            else jobs.train_on_earliest(recordings, settings, Options(dem=dem), progress)
-        )
+        bundle = Bundle.load(model) if model else Options(dem=dem)
         digest, summary = jobs.replay(recordings, bundle, settings, out, recordings.title, progress)
     terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, recordings.title))
 

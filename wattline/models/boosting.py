@@ -11,6 +11,8 @@ from wattline.kernels import Array
 from wattline.models.forest import NODE, Forest
 
 _PATIENCE = 30
+_LIGHTGBM_ZERO = float(np.float32(1e-35))
+"""LightGBM reads anything no larger than this as 0."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ def from_lightgbm(dump: Mapping[str, Any]) -> Forest:
         threshold = node["threshold"]
         # Where it saw no NaN in training, LightGBM reads one as 0.
         missing_left = node["default_left"] if node["missing_type"] == "NaN" else threshold >= 0
+        if abs(threshold) <= _LIGHTGBM_ZERO:
+            threshold = _LIGHTGBM_ZERO if threshold >= 0 else np.nextafter(-_LIGHTGBM_ZERO, -1)
         left, right = add(node["left_child"]), add(node["right_child"])
         nodes.append((node["split_feature"], left, right, missing_left, threshold))
         return len(nodes) - 1

@@ -78,11 +78,13 @@ class Forest:
         # Each node's box, a level at a time: its first and last bin, and whether NaN reaches it.
         first = np.empty((len(nodes), self.features), np.int32)
         last, takes_nan = first.copy(), np.ones(first.shape, bool)
-        tree = np.zeros(len(nodes), np.int64)
+        tree = np.full(len(nodes), -1)
         level = self.roots
         first[level], last[level], tree[level] = starts[:-1], starts[1:] - 2, np.arange(len(level))
         while len(level := level[nodes["feature"][level] >= 0]):
             feature, left, right = (nodes[name][level] for name in ("feature", "left", "right"))
+            if (tree[left] >= 0).any() or (tree[right] >= 0).any():
+                raise ValueError("the nodes do not form trees")
             for array in (first, last, takes_nan, tree):
                 array[left] = array[right] = array[level]
             last[left, feature] = np.minimum(last[left, feature], cut[level])
@@ -91,7 +93,7 @@ class Forest:
             takes_nan[right, feature] &= ~nodes["missing_left"][level]
             level = np.concatenate([left, right])
 
-        leaves = np.flatnonzero(nodes["feature"] < 0)
+        leaves = np.flatnonzero((nodes["feature"] < 0) & (tree >= 0))  # Pruning leaves orphans.
         leaves = leaves[np.argsort(tree[leaves], kind="stable")]
         sizes = np.bincount(tree[leaves])
         words = -(-sizes // _BITS)

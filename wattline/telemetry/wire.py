@@ -31,7 +31,7 @@ Record: Any = msgspec.defstruct(
         ("vehicle_id", _Name),
         ("time", float | datetime),
         *((name, float | None, math.nan) for name in NAMES[:CHARGING]),
-        ("charging", bool | None, None),
+        ("charging", bool | float | None, math.nan),
         ("route_id", _Name | None, None),
     ],
     gc=False,

@@ -1,0 +1,85 @@
+import os
+from pathlib import Path
+
+import pytest
+from cluster import Broker, Site
+from hypothesis import HealthCheck, settings
+
+import wattline
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the long form of the failure tests")
+    parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("WATTLINE_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("WATTLINE_TEST_DATA does not name the folder of reference recordings")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def missions(data):
+    """ZTBus's July and October missions."""
+    return sorted((data / "ztbus").glob("B183_*.csv"))
+
+
+@pytest.fixture(scope="session")
+def ztbus_model(data, missions, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ztbus") / "model"
+    wattline.train(missions[0], folder, dem=data / "dem" / "N47E008.hgt")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fleet():
+    """Three simulated buses at 5 Hz. Tests must not change it."""
+    return wattline.simulate(buses=3, hours=1.25)
+
+
+@pytest.fixture(scope="session")
+def model(fleet, tmp_path_factory):
+    """A bundle trained on the first two of them."""
+    folder = tmp_path_factory.mktemp("simulated") / "model"
+    wattline.train(fleet[fleet.vehicle_id != "bus-03"], folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bundle(model):
+    return wattline.Bundle.load(model)
+
+
+@pytest.fixture(scope="session")
+def own_broker(tmp_path_factory):
+    """A broker that tests may restart."""
+    with Broker(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def site(request, tmp_path):
+    address = os.environ.get("WATTLINE_TEST_BROKER") or request.getfixturevalue("own_broker").address
+    with Site(address, tmp_path) as site:
+        yield site

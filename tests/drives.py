@@ -1,0 +1,119 @@
+"""Small hand-built recordings, and ways to run them."""
+
+import json
+
+import msgspec
+import pandas as pd
+import pytest
+
+import wattline
+from wattline.config import Settings
+from wattline.engine.core import Engine
+from wattline.engine.lineup import Lineup
+from wattline.telemetry.wire import Decoder
+
+T0 = 1_700_000_040
+"""A whole minute, on a Tuesday."""
+
+
+def leg(start, seconds, *, step=1, vehicle="bus", **signals):
+    """Records at 36 km/h and 36 kW, which is 10 m and 0.01 kWh a second. A signal may be a function of time."""
+    signals = {"speed_kmh": 36.0, "power_kw": 36.0} | signals
+    times = [start + index * step for index in range(round(seconds / step))]
+    return [
+        {"vehicle_id": vehicle, "time": T0 + time}
+        | {
+            name: value(time) if callable(value) else value
+            for name, value in signals.items()
+            if value is not None
+        }
+        for time in times
+    ]
+
+
+def stand(start, seconds, **signals):
+    return leg(start, seconds, **{"speed_kmh": 0.0, "power_kw": 3.6} | signals)
+
+
+def as_records(dicts):
+    return Decoder("test", "UTC", 1 << 16).decode(
+        [json.dumps(one).encode() for one in dicts], range(len(dicts))
+    )
+
+
+def as_dicts(frame):
+    return [
+        {name: value for name, value in row.items() if value == value} for row in frame.to_dict("records")
+    ]
+
+
+def replay(records, model=None, **options):
+    return wattline.replay(
+        pd.DataFrame(records) if isinstance(records, list) else records,
+        model or wattline.Bundle.untrained(),
+        **options,
+    )
+
+
+class Run:
+    """An engine that is given records in the order written, as from Kafka, and all that it gives out."""
+
+    def __init__(self, bundle=None, **settings):
+        self.settings = Settings(**settings)
+        self.lineup = Lineup(bundle or wattline.Bundle.untrained(), self.settings.fleet)
+        self.engine = Engine(self.lineup, self.settings)
+        self.outputs = []
+
+    def feed(self, dicts):
+        self.outputs.append(self.engine.step(as_records(dicts)))
+        return self
+
+    def tick(self, *wall_times):
+        for wall_time in wall_times:
+            self.outputs += self.engine.tick(wall_time)
+        return self
+
+    def finish(self):
+        self.outputs.append(self.engine.finish())
+        return self
+
+    def rows(self, *names):
+        rows = [row for name in names for output in self.outputs for row in output.rows(name)]
+        return msgspec.json.decode(msgspec.json.encode(rows))
+
+    def latest(self, *names):
+        newest = {row["trip_id"]: row for row in self.rows(*names)}
+        return sorted(newest.values(), key=lambda row: (row["vehicle_id"], row["start"]))
+
+    @property
+    def trips(self):
+        return [trip for trip in self.latest("trips") if not trip["superseded_by"]]
+
+    @property
+    def segments(self):
+        return [segment for segment in self.latest("trips", "stops") if not segment["superseded_by"]]
+
+    @property
+    def reasons(self):
+        return [rejection.reason for output in self.outputs for rejection in output.rejected]
+
+    @property
+    def measured_kwh(self):
+        return sum(segment["measured_kwh"] or 0 for segment in self.segments)
+
+
+def run(dicts, bundle=None, **settings):
+    return Run(bundle, **settings).feed(dicts).finish()
+
+
+def same_segments(published, replayed):
+    """Whether the latest messages by id are a replay's trips and stops. Revisions depend on the ticks."""
+    expected = pd.concat([replayed.trips, replayed.stops]).set_index("trip_id")
+    totals = ["distance_km", "measured_kwh", "predicted_kwh", "physics_kwh", "energy_kwh", "coverage"]
+    return published.keys() == set(expected.index) and all(
+        segment["closed"]
+        and (pd.Timestamp(segment["start"]), pd.Timestamp(segment["end"]))
+        == tuple(expected.loc[key, ["start", "end"]])
+        and [segment[name] for name in totals] == pytest.approx(list(expected.loc[key, totals]), abs=1e-7)
+        for key, segment in published.items()
+    )

@@ -1,0 +1,164 @@
+"""Through each failure, the topics hold the embedded replay's trips, and each second exactly once.
+
+`make failures` runs the long form.
+"""
+
+import random
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pandas as pd
+import pytest
+from cluster import Site, wait_until
+from drives import as_dicts, replay, same_segments
+
+import wattline
+
+
+@pytest.fixture(scope="module")
+def long(request):
+    return request.config.getoption("--long")
+
+
+@pytest.fixture(scope="module")
+def day(long):
+    """1 Hz records of a fleet, in time order."""
+    records = wattline.simulate(buses=16 if long else 6, hours=3 if long else 1.1, seed=5)
+    return records[::5].sort_values("time", kind="stable")
+
+
+@pytest.fixture(scope="module")
+def expected(day, model):
+    return replay(day, model)
+
+
+@contextmanager
+def feeding(site, day, per_s=700):
+    """Send the day steadily while the block runs, and what is left of it afterwards."""
+    records, producer, hurry = as_dicts(day), site.producer(), threading.Event()
+
+    def feed():
+        for start in range(0, len(records), per_s // 10):
+            site.send(records[start : start + per_s // 10], producer)
+            hurry.wait(0.1)
+
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(feed)
+        try:
+            yield
+        finally:
+            hurry.set()
+        sending.result()
+
+
+def assert_exact(site, expected):
+    wait_until(lambda: same_segments(site.latest("trips", "stops"), expected), "the replay's trips", 180)
+    revisions = {}
+    for segment in site.values("trips") + site.values("stops"):
+        assert segment["revision"] == revisions.get(segment["trip_id"], 0) + 1
+        revisions[segment["trip_id"]] = segment["revision"]
+    columns = ["vehicle_id", "trip_id", "predicted_kw", "adapted_kw"]
+    published, replayed = (
+        frame.sort_values(["vehicle_id", "time"])[columns].to_numpy().tolist()
+        for frame in (pd.DataFrame(site.values("power")), expected.power)
+    )
+    assert published == replayed
+
+
+def working(worker):
+    wait_until(lambda: worker.metric("wattline_published_total"), "the worker to publish")
+    return worker
+
+
+def test_kill_9_at_random_moments(site, model, day, expected, long):
+    dice = random.Random(1)
+    with feeding(site, day):
+        for kill in range(20 if long else 4):
+            # Checkpoints in every transaction, or so seldom that recovery has much to run again.
+            worker = site.worker(model, WATTLINE_WORKER__CHECKPOINT_EVERY_S=("0.01", "2", "60")[kill % 3])
+            if kill % 4 == 3:
+                worker.wait_for("Assigned partitions")
+                time.sleep(dice.uniform(0, 0.4))
+            else:
+                working(worker)
+                time.sleep(dice.uniform(0, 2.5))
+            worker.kill()
+    site.worker(model)
+    assert_exact(site, expected)
+
+
+def test_workers_join_and_leave_under_load(site, model, day, expected, long):
+    with feeding(site, day):
+        workers = [working(site.worker(model))]
+        for _ in range(4 if long else 1):
+            workers += [site.worker(model), site.worker(model)]
+            for newcomer in workers[1:]:
+                working(newcomer)
+            workers.pop(0).terminate()
+            time.sleep(1)
+            workers.pop(0).kill()
+    assert_exact(site, expected)
+
+
+def test_a_frozen_worker_wakes_after_another_took_over(site, model, day, expected, long):
+    with feeding(site, day):
+        workers = [working(site.worker(model, WATTLINE_WORKER__CHECKPOINT_EVERY_S="0.01"))]
+        for _ in range(4 if long else 1):
+            workers[-1].send_signal(signal.SIGSTOP)
+            for other in workers[:-1]:
+                other.kill()
+            workers.append(working(site.worker(model)))
+            time.sleep(1)
+            workers[-2].send_signal(signal.SIGCONT)
+            time.sleep(4)
+            assert workers[-2].poll() is None
+        for worker in workers:
+            worker.kill()
+        working(site.worker(model))
+    assert_exact(site, expected)
+
+
+def test_the_broker_restarts_in_mid_stream(own_broker, tmp_path, model, day, expected, long):
+    with Site(own_broker.address, tmp_path) as site:
+        with feeding(site, day):
+            worker = working(site.worker(model))
+            for _ in range(3 if long else 1):
+                time.sleep(1)
+                own_broker.__exit__()
+                wait_until(lambda: worker.get("/health")[0] == 503, "the health check to notice")
+                own_broker.__enter__()
+                wait_until(lambda: worker.get("/health")[0] == 200, "the worker to recover")
+        assert_exact(site, expected)
+
+
+def test_the_producer_is_killed_and_run_again_from_the_start(site, model, day, expected, tmp_path, long):
+    day.to_parquet(tmp_path / "day.parquet")
+    worker = site.worker(model)
+    for attempt in range(1, 4 if long else 2):
+        producer = site.run("produce", tmp_path / "day.parquet", "--speed", "600")
+        wait_until(
+            lambda at=attempt: worker.metric('wattline_records_total{outcome="used"}') > 4000 * at, "records"
+        )
+        assert producer.poll() is None
+        producer.kill()
+    assert site.run("produce", tmp_path / "day.parquet", "--speed", "max").wait() == 0
+    assert_exact(site, expected)
+    assert worker.metric('wattline_records_total{outcome="duplicate"}') > 3000
+
+
+def test_duplicates_disorder_and_junk_are_mixed_in(site, model, day, expected):
+    dice, messages, junk = random.Random(2), [], 0
+    for record in sorted(as_dicts(day), key=lambda record: record["time"] + dice.uniform(0, 5)):
+        messages += [record] * dice.choice([1, 1, 1, 2])
+        if dice.random() < 0.002:
+            junk += 1
+            messages.append(
+                (record["vehicle_id"].encode(), dice.choice([b"{", dice.randbytes(50), b"9" * 500_000]))
+            )
+    site.send(messages)
+    site.worker(model)
+    assert_exact(site, expected)
+    assert len(site.values("rejected")) == junk

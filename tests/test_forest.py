@@ -1,0 +1,77 @@
+"""The forest scorer against each library's own predictions."""
+
+import json
+from dataclasses import replace
+
+import lightgbm
+import numpy as np
+import pytest
+import xgboost
+
+from wattline.models.boosting import LEARNERS, Boosting, Samples, from_xgboost
+from wattline.models.forest import Forest
+
+NAMES = list("abcde")
+SMALL = Boosting(trees=80, learning_rate=0.2, depth=8, subsample=0.9, l1=0, l2=1)
+# XGBoost adds its trees up in float32.
+TOLERANCE = {"lightgbm": 1e-10, "xgboost": 2e-4}
+
+
+def native_predictions(learner, native, inputs):
+    if learner == "lightgbm":
+        return lightgbm.Booster(model_str=native.decode()).predict(inputs)
+    return xgboost.Booster(model_file=bytearray(native)).inplace_predict(inputs)
+
+
+def samples(seed, missing_share):
+    random = np.random.default_rng(seed)
+    inputs = random.normal(size=(4000, len(NAMES)))
+    inputs[:, 3] = inputs[:, 3].round()
+    target = 10 * inputs[:, 0] * inputs[:, 1] + 5 * np.sin(3 * inputs[:, 2]) + 3 * inputs[:, 3]
+    blank = random.random(inputs.shape) < missing_share
+    inputs[blank] = np.nan
+    return Samples(inputs, target + 7 * blank[:, 4], NAMES)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("missing_in_training", [0, 0.15])
+@pytest.mark.parametrize(
+    "settings", [SMALL, replace(SMALL, depth=12, leaves=300), replace(SMALL, trees=1, depth=1)]
+)
+def test_scores_equal_the_librarys_own(learner, missing_in_training, settings, tmp_path):
+    booster = LEARNERS[learner].fit(samples(0, missing_in_training), None, settings)
+    booster.forest.save(tmp_path / "forest.npz")
+    forest = Forest.load(tmp_path / "forest.npz")
+
+    inputs = samples(1, 0.2).inputs
+    inputs[:5] = [[value] for value in (np.nan, 0, -0.0, 1e30, -1e30)]
+    # Values on a threshold, and the nearest on either side in both precisions, are where scorers differ.
+    splits = forest.nodes[(forest.nodes["feature"] >= 0) & (np.abs(forest.nodes["value"]) < 1e30)][:700]
+    at = splits["value"]
+    edges = [at, np.nextafter(at, 9), np.nextafter(at, -9), np.nextafter(at.astype("f4"), np.float32(9))]
+    for index, values in enumerate(edges):
+        inputs[5 + 700 * index + np.arange(len(at)), splits["feature"]] = values
+
+    expected = native_predictions(learner, booster.native, inputs)
+    np.testing.assert_allclose(forest.predict(inputs.T), expected, rtol=0, atol=TOLERANCE[learner])
+
+
+def test_pruned_xgboost_trees_are_scored_right():
+    train = samples(0, 0.1)
+    model = xgboost.train(
+        {"tree_method": "exact", "gamma": 200}, xgboost.DMatrix(train.inputs, train.target), 20
+    )
+    forest = from_xgboost(json.loads(model.save_raw("json")))
+    np.testing.assert_allclose(forest.predict(train.inputs.T), model.inplace_predict(train.inputs), atol=2e-4)
+
+
+def test_a_bundles_native_files_are_the_forests_that_it_scores_with(bundle):
+    stage = bundle.manifest.stages[0]
+    inputs = np.random.default_rng(0).normal(5, 20, (500, len(stage.features)))
+    for name, learner in LEARNERS.items():
+        expected = native_predictions(
+            name, bundle.native_models[f"{stage.name}.{name}{learner.suffix}"], inputs
+        )
+        np.testing.assert_allclose(
+            bundle.forests[stage.name][name].predict(inputs.T), expected, atol=TOLERANCE[name]
+        )

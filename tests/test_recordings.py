@@ -1,0 +1,40 @@
+"""Real recordings, against their published totals and sums made with pandas."""
+
+import pandas as pd
+import pytest
+from pytest import approx
+
+import wattline
+
+
+def total(result, column):
+    return result.trips[column].sum() + result.stops[column].sum()
+
+
+@pytest.mark.parametrize(("mission", "kwh", "km"), [(0, 59.33, 48.3), (1, 78.02, 63.0)])
+def test_ztbus_missions_give_their_published_totals(missions, ztbus_model, mission, kwh, km):
+    result = wattline.replay(missions[mission], ztbus_model)
+    assert total(result, "measured_kwh") == approx(kwh, abs=0.005)
+    assert total(result, "distance_km") == approx(km, abs=0.05)
+
+
+def test_july_predicts_october_better_than_the_papers_recipe(missions, ztbus_model):
+    ours = wattline.evaluate(ztbus_model, missions[1]).rmse_kw["predicted"]
+    papers = wattline.evaluate(wattline.train(missions[0], recipe="paper"), missions[1]).rmse_kw["predicted"]
+    assert ours < min(papers, 5.1)
+    assert papers == approx(5.1, abs=0.2)
+
+
+def test_the_i3_folder_trains_and_replays(data):
+    result = wattline.replay(data / "i3")
+    measured = pd.concat([result.trips, result.stops]).groupby("vehicle_id").measured_kwh.sum()
+    for path in (data / "i3").glob("*.csv.gz"):
+        raw = pd.read_csv(
+            path, sep=";", encoding="cp1252", usecols=["Battery Voltage [V]", "Battery Current [A]"]
+        )
+        watts = -raw.prod(axis=1)
+        # A last second that the file only begins is counted whole.
+        slack_kwh = watts[-10:].abs().max() / 3.6e6
+        assert measured[path.name.split(".")[0]] == approx(watts.sum() / 3.6e7, abs=slack_kwh)
+    assert result.rejected.empty
+    assert result.summary["accuracy"]["models"]["predicted"]["r2"] > 0.95

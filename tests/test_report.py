@@ -1,0 +1,50 @@
+"""report.html in a real browser."""
+
+import shutil
+
+import pytest
+from drives import leg, replay
+from playwright.sync_api import sync_playwright
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not path:
+        pytest.skip("no Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+def open_report(browser, folder):
+    page, trouble = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
+    page.goto((folder / "report.html").as_uri())
+    page.wait_for_selector("#trace .scatterlayer path", state="attached")
+    assert trouble == []
+    return page
+
+
+def test_the_report_draws_offline_and_shows_the_replays_numbers(browser, fleet, bundle, tmp_path):
+    result = replay(fleet, bundle, out=tmp_path)
+    page = open_report(browser, tmp_path)
+    assert page.locator(".js-plotly-plot").count() == 4
+    assert page.locator("#map .point").count() > 100
+    text = page.inner_text("main")
+    for kwh in result.trips.measured_kwh:
+        assert f"{kwh:.2f}" in text
+    assert f"{result.summary['accuracy']['models']['xgboost']['rmse_kw']:.2f}" in text
+
+    page.click("#trace .updatemenu-header")
+    page.click("#trace .updatemenu-dropdown-button >> text=bus-02")
+    page.wait_for_function("document.getElementById('trace').data[3].visible")
+
+
+def test_a_vehicle_id_stays_text(browser, tmp_path):
+    name = '</script><img src=x onerror="document.title=1"><b>7</b>'
+    replay(leg(0, 50, vehicle=name), out=tmp_path)
+    page = open_report(browser, tmp_path)
+    assert name in page.inner_text("table")
+    assert page.locator("img").count() == 0
+    assert page.title().startswith("Wattline")
