@@ -49,9 +49,7 @@ class Broker:
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self._log = folder / "broker.log"
-        self._command = prepare(
-            self.port, folder, {"group.min.session.timeout.ms": "1000"} | (overrides or {})
-        )
+        self._command = prepare(self.port, folder, {"group.min.session.timeout.ms": "1000"} | (overrides or {}))
 
     def __enter__(self):
         with self._log.open("w") as log:
@@ -93,9 +91,7 @@ class Process(subprocess.Popen):
 
     def metric(self, name):
         """Summed over its labels."""
-        return sum(
-            float(line.split()[-1]) for line in self.get("/metrics")[1].splitlines() if line.startswith(name)
-        )
+        return sum(float(line.split()[-1]) for line in self.get("/metrics")[1].splitlines() if line.startswith(name))
 
 
 class Site(ExitStack):
@@ -142,9 +138,7 @@ class Site(ExitStack):
         """Dicts go as JSON under their vehicle's key, and pairs as a raw key and value."""
         producer = producer or self.producer()
         pairs = (
-            (record["vehicle_id"].encode(), json.dumps(record).encode())
-            if isinstance(record, dict)
-            else record
+            (record["vehicle_id"].encode(), json.dumps(record).encode()) if isinstance(record, dict) else record
             for record in records
         )
         deliveries = [producer.send(self.kafka.topic("telemetry"), value, key) for key, value in pairs]

@@ -22,11 +22,7 @@ def leg(start, seconds, *, step=1, vehicle="bus", **signals):
     times = [start + index * step for index in range(round(seconds / step))]
     return [
         {"vehicle_id": vehicle, "time": T0 + time}
-        | {
-            name: value(time) if callable(value) else value
-            for name, value in signals.items()
-            if value is not None
-        }
+        | {name: value(time) if callable(value) else value for name, value in signals.items() if value is not None}
         for time in times
     ]
 
@@ -36,15 +32,11 @@ def stand(start, seconds, **signals):
 
 
 def as_records(dicts):
-    return Decoder("test", "UTC", 1 << 16).decode(
-        [json.dumps(one).encode() for one in dicts], range(len(dicts))
-    )
+    return Decoder("test", "UTC", 1 << 16).decode([json.dumps(one).encode() for one in dicts], range(len(dicts)))
 
 
 def as_dicts(frame):
-    return [
-        {name: value for name, value in row.items() if value == value} for row in frame.to_dict("records")
-    ]
+    return [{name: value for name, value in row.items() if value == value} for row in frame.to_dict("records")]
 
 
 def replay(records, model=None, **options):
@@ -112,8 +104,7 @@ def same_segments(published, replayed):
     totals = ["distance_km", "measured_kwh", "predicted_kwh", "physics_kwh", "energy_kwh", "coverage"]
     return published.keys() == set(expected.index) and all(
         segment["closed"]
-        and (pd.Timestamp(segment["start"]), pd.Timestamp(segment["end"]))
-        == tuple(expected.loc[key, ["start", "end"]])
+        and (pd.Timestamp(segment["start"]), pd.Timestamp(segment["end"])) == tuple(expected.loc[key, ["start", "end"]])
         and [segment[name] for name in totals] == pytest.approx(list(expected.loc[key, totals]), abs=1e-7)
         for key, segment in published.items()
     )

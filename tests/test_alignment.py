@@ -67,9 +67,7 @@ def test_a_blank_in_the_power_signal_is_null_and_flagged():
 
 
 def test_an_energy_counter_stands_in_for_power():
-    assert run(leg(0, 601, power_kw=None, energy_kwh=lambda time: 5000 + time / 100)).measured_kwh == approx(
-        6
-    )
+    assert run(leg(0, 601, power_kw=None, energy_kwh=lambda time: 5000 + time / 100)).measured_kwh == approx(6)
 
 
 def test_sentinels_zero_positions_and_impossible_values_are_masked_and_counted():
@@ -138,7 +136,5 @@ def test_vehicles_past_the_limit_are_rejected_and_the_others_carry_on():
 
 
 def test_without_a_speed_signal_distance_comes_from_position():
-    [trip] = run(
-        leg(0, 301, speed_kmh=None, longitude=8.0, latitude=lambda time: 47 + time * 10 / 111_195)
-    ).trips
+    [trip] = run(leg(0, 301, speed_kmh=None, longitude=8.0, latitude=lambda time: 47 + time * 10 / 111_195)).trips
     assert trip["distance_km"] == approx(3, rel=1e-3)

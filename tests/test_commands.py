@@ -23,9 +23,7 @@ ROOT = Path(__file__).parent.parent
 
 def command(*arguments, cwd=None, **environment):
     line = [sys.executable, "-m", "wattline", *map(str, arguments)]
-    return subprocess.run(
-        line, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, timeout=200
-    )
+    return subprocess.run(line, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, timeout=200)
 
 
 def test_the_demo_writes_every_output_and_finds_its_planted_fault(tmp_path):
@@ -40,25 +38,16 @@ def test_the_demo_writes_every_output_and_finds_its_planted_fault(tmp_path):
         rows = [json.loads(line) for line in (tmp_path / f"{name}.jsonl").read_text().splitlines()]
         for row in rows:
             jsonschema.validate(row, json_schemas()[name])
-        assert {row["vehicle_id"] for row in rows} == (
-            {"bus-02"} if name == "drift" else set(trips.vehicle_id)
-        )
-    assert {"stops.csv", "rejected.jsonl", "report.html", "model"} < {
-        path.name for path in tmp_path.iterdir()
-    }
+        assert {row["vehicle_id"] for row in rows} == ({"bus-02"} if name == "drift" else set(trips.vehicle_id))
+    assert {"stops.csv", "rejected.jsonl", "report.html", "model"} < {path.name for path in tmp_path.iterdir()}
 
 
 def test_simulate_train_and_evaluate_work_together(tmp_path):
     for name, seed in {"a.csv.gz": 0, "b.parquet": 1}.items():
         assert (
-            command(
-                "simulate", "--out", tmp_path / name, "--buses", 1, "--hours", 0.5, "--seed", seed
-            ).returncode
-            == 0
+            command("simulate", "--out", tmp_path / name, "--buses", 1, "--hours", 0.5, "--seed", seed).returncode == 0
         )
-    manifest = json.loads(
-        command("train", tmp_path / "a.csv.gz", "--out", tmp_path / "model", "--json").stdout
-    )
+    manifest = json.loads(command("train", tmp_path / "a.csv.gz", "--out", tmp_path / "model", "--json").stdout)
     summary = json.loads(command("evaluate", tmp_path / "model", tmp_path / "b.parquet", "--json").stdout)
     assert summary["model"] == manifest["id"]
     assert summary["accuracy"]["models"]["predicted"]["r2"] > 0.9
@@ -97,9 +86,7 @@ def test_the_broker_says_what_it_needs(tmp_path):
 
 
 def test_flags_override_variables_which_override_the_file(tmp_path, monkeypatch):
-    (tmp_path / "a.toml").write_text(
-        '[kafka]\nbroker = "file:1"\nprefix = "file"\n[fleet]\nweather = "w.csv"'
-    )
+    (tmp_path / "a.toml").write_text('[kafka]\nbroker = "file:1"\nprefix = "file"\n[fleet]\nweather = "w.csv"')
     monkeypatch.setenv("WATTLINE_KAFKA__BROKER", "variable:1")
     settings = load_settings(tmp_path / "a.toml")
     assert (settings.kafka.broker, settings.kafka.prefix, settings.fleet.weather) == (
@@ -136,9 +123,7 @@ def test_the_example_configs_load_and_the_first_shows_the_defaults():
 
 
 def test_the_published_schemas_are_current():
-    assert {
-        path.stem: json.loads(path.read_text()) for path in (ROOT / "docs" / "schemas").iterdir()
-    } == json_schemas()
+    assert {path.stem: json.loads(path.read_text()) for path in (ROOT / "docs" / "schemas").iterdir()} == json_schemas()
 
 
 def test_the_packages_example_runs():

@@ -139,9 +139,7 @@ def test_the_producer_is_killed_and_run_again_from_the_start(site, model, day, e
     worker = site.worker(model)
     for attempt in range(1, 4 if long else 2):
         producer = site.run("produce", tmp_path / "day.parquet", "--speed", "600")
-        wait_until(
-            lambda at=attempt: worker.metric('wattline_records_total{outcome="used"}') > 4000 * at, "records"
-        )
+        wait_until(lambda at=attempt: worker.metric('wattline_records_total{outcome="used"}') > 4000 * at, "records")
         assert producer.poll() is None
         producer.kill()
     assert site.run("produce", tmp_path / "day.parquet", "--speed", "max").wait() == 0
@@ -155,9 +153,7 @@ def test_duplicates_disorder_and_junk_are_mixed_in(site, model, day, expected):
         messages += [record] * dice.choice([1, 1, 1, 2])
         if dice.random() < 0.002:
             junk += 1
-            messages.append(
-                (record["vehicle_id"].encode(), dice.choice([b"{", dice.randbytes(50), b"9" * 500_000]))
-            )
+            messages.append((record["vehicle_id"].encode(), dice.choice([b"{", dice.randbytes(50), b"9" * 500_000])))
     site.send(messages)
     site.worker(model)
     assert_exact(site, expected)

@@ -46,9 +46,7 @@ def dem(request, tmp_path):
         np.repeat(hillside(np.linspace(48, 47, 1201)), 1201).round().astype(">i2").tofile(path)
         return path
     crs, left, top, size = (
-        ("EPSG:4326", 8.4, 47.6, 0.0005)
-        if request.param == "geotiff"
-        else ("EPSG:32632", 455_000, 5_268_000, 40)
+        ("EPSG:4326", 8.4, 47.6, 0.0005) if request.param == "geotiff" else ("EPSG:32632", 455_000, 5_268_000, 40)
     )
     x, y = np.meshgrid(left + (np.arange(400) + 0.5) * size, top - (np.arange(400) + 0.5) * size)
     latitude = np.reshape(rasterio.warp.transform(crs, "EPSG:4326", x.ravel(), y.ravel())[1], x.shape)
@@ -63,9 +61,7 @@ def dem(request, tmp_path):
 def test_grade_is_signed_by_direction_on_and_off_the_training_roads(dem):
     bundle = wattline.train(pd.DataFrame(drive(0, 300, heading=0)), dem=dem)
     for heading, expected in {0: 0.04, 180: -0.04, 90: 0, 45: 0.0283}.items():
-        assert grades(drive(0, 100, heading, from_north=1500, from_east=-2000), bundle) == approx(
-            expected, abs=0.004
-        )
+        assert grades(drive(0, 100, heading, from_north=1500, from_east=-2000), bundle) == approx(expected, abs=0.004)
     assert grades(drive(0, 200, 180, from_north=2500), bundle) == approx(-0.04, abs=0.004)
     assert np.isnan(grades(drive(0, 100, 0, from_north=40_000), bundle)).all()
 
@@ -90,9 +86,7 @@ def test_without_an_elevation_file_the_fleets_noisy_altitude_builds_the_grid(tmp
     passes = [
         record
         for start in (0, 1000, 2000)
-        for record in drive(
-            start, 300, 90, altitude_m=lambda time: 400 + 0.3 * (time % 1000) + noise.normal(0, 2)
-        )
+        for record in drive(start, 300, 90, altitude_m=lambda time: 400 + 0.3 * (time % 1000) + noise.normal(0, 2))
     ]
     wattline.train(pd.DataFrame(passes), tmp_path / "model")
     assert grades(drive(0, 200, 270, from_east=2500), tmp_path / "model") == approx(-0.03, abs=0.012)
@@ -133,9 +127,7 @@ def test_rest_days_are_local_weekends_and_holidays(utc, rest):
 
 
 def test_weather_is_matched_by_local_day(tmp_path):
-    (tmp_path / "weather.csv").write_text(
-        "Station 7\nDate;Temp_C;Wind_ms\n05.01.2024;-3,5;2\n\n06.01.2024;1;\n"
-    )
+    (tmp_path / "weather.csv").write_text("Station 7\nDate;Temp_C;Wind_ms\n05.01.2024;-3,5;2\n\n06.01.2024;1;\n")
     calendar = Calendar("Asia/Shanghai", weather=read_weather(tmp_path / "weather.csv"))
     times = np.concatenate([moment("2024-01-05 15:00"), moment("2024-01-05 17:00"), moment("2024-02-01")])
     np.testing.assert_array_equal(calendar.features(times)["day_temp_c"], [-3.5, 1, np.nan])

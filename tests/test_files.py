@@ -17,9 +17,7 @@ from wattline.producers.files import Recordings
 from wattline.producers.simulator import Simulation
 from wattline.producers.writing import write_records
 
-FRAME = pd.DataFrame(
-    leg(0, 120, speed_kmh=lambda time: 20.5 + time % 9, power_kw=lambda time: time % 13 * 7.25 - 9)
-)
+FRAME = pd.DataFrame(leg(0, 120, speed_kmh=lambda time: 20.5 + time % 9, power_kw=lambda time: time % 13 * 7.25 - 9))
 CLEAN = FRAME.to_csv(index=False)
 LINES = CLEAN.splitlines()
 
@@ -85,9 +83,7 @@ def test_a_bad_line_is_rejected_by_number_and_the_rest_is_used(tmp_path, line, r
 
 
 def test_a_bad_json_line_is_rejected_and_the_rest_is_used(tmp_path):
-    result = read(
-        tmp_path, '{"vehicle_id": \n[1]\n' + "[" * 99_999 + "\n" + VARIANTS["lines.jsonl"], "bus.jsonl"
-    )
+    result = read(tmp_path, '{"vehicle_id": \n[1]\n' + "[" * 99_999 + "\n" + VARIANTS["lines.jsonl"], "bus.jsonl")
     assert list(result.rejected.position) == [1, 2, 3]
     assert len(result.power) == 120
 
@@ -108,9 +104,7 @@ def test_a_mapping_gives_columns_units_sign_and_zone(tmp_path):
         encoding="utf-8",
     )
     rows = [f"2024-07-01 08:00:{second:02};10;600;{-1000 if second == 9 else -60}" for second in range(60)]
-    (tmp_path / "wagen-12.csv").write_text(
-        "\n".join(["Zeit;Tempo;Spannung;Stromstärke", *rows]), encoding="cp1252"
-    )
+    (tmp_path / "wagen-12.csv").write_text("\n".join(["Zeit;Tempo;Spannung;Stromstärke", *rows]), encoding="cp1252")
     [trip] = replay(tmp_path / "wagen-12.csv", config=tmp_path / "fleet.toml").trips.itertuples()
     assert (trip.vehicle_id, trip.start) == ("12", pd.Timestamp("2024-07-01 06:00Z"))
     assert (trip.distance_km, trip.measured_kwh) == approx((0.6, 0.59))
@@ -118,10 +112,7 @@ def test_a_mapping_gives_columns_units_sign_and_zone(tmp_path):
 
 def test_the_hour_that_autumn_repeats_is_read_twice(tmp_path):
     times = datetime(2023, 10, 28, 23, 30, tzinfo=UTC).timestamp() + np.arange(0, 3 * 3600, 10)
-    local = [
-        datetime.fromtimestamp(time, ZoneInfo("Europe/Zurich")).strftime("%Y-%m-%d %H:%M:%S")
-        for time in times
-    ]
+    local = [datetime.fromtimestamp(time, ZoneInfo("Europe/Zurich")).strftime("%Y-%m-%d %H:%M:%S") for time in times]
     content = pd.DataFrame({"vehicle_id": "bus", "time": local, "power_kw": 36}).to_csv(index=False)
     power = read(tmp_path, content, fleet={"timezone": "Europe/Zurich"}).power
     assert [time.timestamp() for time in power.time] == list(times)

@@ -35,9 +35,7 @@ def samples(seed, missing_share):
 
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize("missing_in_training", [0, 0.15])
-@pytest.mark.parametrize(
-    "settings", [SMALL, replace(SMALL, depth=12, leaves=300), replace(SMALL, trees=1, depth=1)]
-)
+@pytest.mark.parametrize("settings", [SMALL, replace(SMALL, depth=12, leaves=300), replace(SMALL, trees=1, depth=1)])
 def test_scores_equal_the_librarys_own(learner, missing_in_training, settings, tmp_path):
     booster = LEARNERS[learner].fit(samples(0, missing_in_training), None, settings)
     booster.forest.save(tmp_path / "forest.npz")
@@ -58,9 +56,7 @@ def test_scores_equal_the_librarys_own(learner, missing_in_training, settings, t
 
 def test_pruned_xgboost_trees_are_scored_right():
     train = samples(0, 0.1)
-    model = xgboost.train(
-        {"tree_method": "exact", "gamma": 200}, xgboost.DMatrix(train.inputs, train.target), 20
-    )
+    model = xgboost.train({"tree_method": "exact", "gamma": 200}, xgboost.DMatrix(train.inputs, train.target), 20)
     forest = from_xgboost(json.loads(model.save_raw("json")))
     np.testing.assert_allclose(forest.predict(train.inputs.T), model.inplace_predict(train.inputs), atol=2e-4)
 
@@ -69,9 +65,5 @@ def test_a_bundles_native_files_are_the_forests_that_it_scores_with(bundle):
     stage = bundle.manifest.stages[0]
     inputs = np.random.default_rng(0).normal(5, 20, (500, len(stage.features)))
     for name, learner in LEARNERS.items():
-        expected = native_predictions(
-            name, bundle.native_models[f"{stage.name}.{name}{learner.suffix}"], inputs
-        )
-        np.testing.assert_allclose(
-            bundle.forests[stage.name][name].predict(inputs.T), expected, atol=TOLERANCE[name]
-        )
+        expected = native_predictions(name, bundle.native_models[f"{stage.name}.{name}{learner.suffix}"], inputs)
+        np.testing.assert_allclose(bundle.forests[stage.name][name].predict(inputs.T), expected, atol=TOLERANCE[name])

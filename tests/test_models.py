@@ -52,9 +52,7 @@ def test_evaluate_agrees_with_the_rows(unseen, bundle):
 
 
 def test_predictions_never_use_the_meter(unseen, bundle):
-    blind = unseen.drop(
-        columns=["pack_current_a", "pack_voltage_v", "controller_current_a", "soc_pct", "heating_kw"]
-    )
+    blind = unseen.drop(columns=["pack_current_a", "pack_voltage_v", "controller_current_a", "soc_pct", "heating_kw"])
     assert replay(blind, bundle).power.predicted_kw.equals(replay(unseen, bundle).power.predicted_kw)
 
 
@@ -138,9 +136,7 @@ def test_saving_never_destroys_other_files(bundle, tmp_path):
 
 def test_each_vehicle_type_is_scored_by_its_own_bundle(fleet, bundle, tmp_path):
     Bundle.untrained().save(tmp_path / "other")
-    config = wattline.Settings(
-        fleet={"vehicles": {"bus-02": {"type": "old"}}, "models": {"old": tmp_path / "other"}}
-    )
+    config = wattline.Settings(fleet={"vehicles": {"bus-02": {"type": "old"}}, "models": {"old": tmp_path / "other"}})
     mixed = replay(fleet, bundle, config=config).trips
     for vehicle, alone in {"bus-01": bundle, "bus-02": Bundle.untrained()}.items():
         expected = replay(fleet[fleet.vehicle_id == vehicle], alone).trips

@@ -29,9 +29,7 @@ def test_the_i3_folder_trains_and_replays(data):
     result = wattline.replay(data / "i3")
     measured = pd.concat([result.trips, result.stops]).groupby("vehicle_id").measured_kwh.sum()
     for path in (data / "i3").glob("*.csv.gz"):
-        raw = pd.read_csv(
-            path, sep=";", encoding="cp1252", usecols=["Battery Voltage [V]", "Battery Current [A]"]
-        )
+        raw = pd.read_csv(path, sep=";", encoding="cp1252", usecols=["Battery Voltage [V]", "Battery Current [A]"])
         watts = -raw.prod(axis=1)
         # A last second that the file only begins is counted whole.
         slack_kwh = watts[-10:].abs().max() / 3.6e6

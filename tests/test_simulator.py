@@ -35,9 +35,7 @@ def test_trips_idle_spells_and_charging_sum_to_the_meter(fleet):
     "kind", ["dragging_brake", "stuck_heater", "current_bias", "frozen_torque", "power_blank", "outage"]
 )
 def test_a_fault_changes_its_own_bus_from_its_own_moment(kind):
-    sound, faulty = (
-        wattline.simulate(2, hours=0.2, faults=faults) for faults in ([], [Fault(kind, 2, after_s=300)])
-    )
+    sound, faulty = (wattline.simulate(2, hours=0.2, faults=faults) for faults in ([], [Fault(kind, 2, after_s=300)]))
     onset = int(np.argmax(sound.vehicle_id == "bus-02")) + 5 * 300
     assert faulty[:onset].equals(sound[:onset])
     assert not faulty.equals(sound)

@@ -21,9 +21,7 @@ from wattline.engine.outputs import json_schemas
 def closed_trip(site, kwh):
     def found():
         return [
-            trip
-            for trip in site.latest("trips").values()
-            if trip["closed"] and trip["measured_kwh"] == approx(kwh)
+            trip for trip in site.latest("trips").values() if trip["closed"] and trip["measured_kwh"] == approx(kwh)
         ]
 
     return wait_until(found, f"a closed trip of {kwh} kWh")[0]
@@ -47,9 +45,7 @@ def test_a_real_mission_gives_the_embedded_replays_trips(site, missions, ztbus_m
 
 
 def test_produce_sends_one_keyed_record_a_second_at_the_pace_asked_for(site, tmp_path):
-    records = (
-        leg(0, 40, step=0.2, vehicle="a") + leg(0, 40, step=0.2, vehicle="b") + leg(9000, 2, vehicle="b")
-    )
+    records = leg(0, 40, step=0.2, vehicle="a") + leg(0, 40, step=0.2, vehicle="b") + leg(9000, 2, vehicle="b")
     (tmp_path / "bus.csv").write_text(pd.DataFrame(records).to_csv(index=False) + "a,soon,1,1\n")
     assert site.run("produce", tmp_path / "bus.csv", "--speed", "20").wait(60) == 0
     sent = [message for message in site.messages("telemetry") if message.key == b"a" and not message.headers]
@@ -61,9 +57,7 @@ def test_produce_sends_one_keyed_record_a_second_at_the_pace_asked_for(site, tmp
 def test_a_corrupt_message_is_rejected_and_a_silent_bus_has_its_trip_closed(site, model):
     worker = site.worker(model)
     unkeyed, tombstone = (None, json.dumps(leg(500, 1)[0]).encode()), (b"bus", None)
-    site.send(
-        [*leg(0, 100), (b"bus", b"{oops"), (b"bus", b"0" * 200_000), unkeyed, tombstone, *leg(100, 100)]
-    )
+    site.send([*leg(0, 100), (b"bus", b"{oops"), (b"bus", b"0" * 200_000), unkeyed, tombstone, *leg(100, 100)])
     closed_trip(site, 2)
     rejected = site.values("rejected")
     assert sorted(rejection["reason"] for rejection in rejected) == [
@@ -122,9 +116,7 @@ def test_topics_can_be_named_and_sized(site, model):
     site.kafka = site.kafka.model_copy(
         update={"partitions": 1, "topics": type(site.kafka.topics)(trips=f"{site.kafka.prefix}-own")}
     )
-    worker = site.worker(
-        model, WATTLINE_KAFKA__PARTITIONS="1", WATTLINE_KAFKA__TOPICS__TRIPS=site.kafka.topic("trips")
-    )
+    worker = site.worker(model, WATTLINE_KAFKA__PARTITIONS="1", WATTLINE_KAFKA__TOPICS__TRIPS=site.kafka.topic("trips"))
     worker.wait_for(r"Assigned partitions \[0\]")
     site.send(leg(0, 100))
     assert closed_trip(site, 1)["predicted_kwh"] == replay(leg(0, 100), model).trips.predicted_kwh[0]

@@ -23,10 +23,7 @@ def test_a_long_gap_ends_a_trip():
 
 def test_a_new_route_ends_a_trip_and_an_unknown_one_does_not():
     result = run(
-        leg(0, 100, route_id="49")
-        + leg(100, 900)
-        + leg(1000, 100, route_id=49)
-        + leg(1100, 100, route_id="7")
+        leg(0, 100, route_id="49") + leg(100, 900) + leg(1000, 100, route_id=49) + leg(1100, 100, route_id="7")
     )
     assert [(trip["route_id"], trip["distance_km"]) for trip in result.trips] == [
         ("49", approx(11)),
@@ -75,9 +72,7 @@ def test_data_resent_after_a_tunnel_revises_its_trip_under_the_same_id():
     [after] = result.feed(leg(300, 200)).tick(0, 60).trips
     assert after["trip_id"] == before["trip_id"]
     assert after["revision"] > before["revision"]
-    assert (after["measured_kwh"] - before["measured_kwh"], after["coverage"], after["closed"]) == approx(
-        (2, 1, True)
-    )
+    assert (after["measured_kwh"] - before["measured_kwh"], after["coverage"], after["closed"]) == approx((2, 1, True))
     assert "late" in after["flags"]
 
 
@@ -97,9 +92,7 @@ def test_late_data_joins_the_two_trips_that_an_outage_made(order):
 
 
 def test_late_data_can_hold_whole_trips_and_charges():
-    missed = (
-        leg(100, 200) + stand(300, 900) + leg(1200, 300) + stand(1500, 600, power_kw=-60.0, charging=True)
-    )
+    missed = leg(100, 200) + stand(300, 900) + leg(1200, 300) + stand(1500, 600, power_kw=-60.0, charging=True)
     late, on_time = run(leg(0, 100) + leg(2100, 100) + missed), run(leg(0, 100) + missed + leg(2100, 100))
     for name in ("trip_id", "end", "measured_kwh"):
         assert [one[name] for one in late.segments] == [one[name] for one in on_time.segments]

@@ -60,9 +60,7 @@ def test_one_bad_record_in_a_packed_message_spares_the_others():
     assert (len(records), len(records.rejected)) == (2, 1)
 
 
-scalars = (
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.datetimes().map(str)
-)
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.datetimes().map(str)
 objects = st.fixed_dictionaries(
     {"vehicle_id": st.just("bus") | scalars, "time": st.floats(T0, T0 + 99) | scalars},
     optional=dict.fromkeys(NAMES[::3] + NAMES[-2:], st.floats(-50, 50) | scalars),

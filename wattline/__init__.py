@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any
 from wattline.errors import WattlineError
 
 if TYPE_CHECKING:
-    from wattline.api import Bundle, Fault, Replay, Settings, demo, evaluate, replay, simulate, train
+    from wattline.api import Replay, demo, evaluate, replay, simulate, train
+    from wattline.config import Settings
+    from wattline.models.bundle import Bundle
+    from wattline.producers.simulator import Fault
 
 __all__ = [
     "Bundle",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import pandas as pd
@@ -23,7 +23,7 @@ from wattline.report.folder import POWER_SCHEMA, power_table
 from wattline.telemetry.records import Rejection
 
 PathLike = str | os.PathLike[str]
-Source = PathLike | pd.DataFrame
+Source: TypeAlias = PathLike | pd.DataFrame
 Config = PathLike | Settings | None
 
 _TIME_COLUMNS = ("time", "start", "end", "arrived", "telemetry_as_of", "soc_as_of")
@@ -75,14 +75,10 @@ def replay(
     batches = Recordings(recordings, settings)
     bundle = Options() if model is None else _bundle(model)
     collector = _Collector()
-    return collector.result(
-        *jobs.replay(batches, bundle, settings, _path(out), batches.title, on_output=collector.add)
-    )
+    return collector.result(*jobs.replay(batches, bundle, settings, _path(out), batches.title, on_output=collector.add))
 
 
-def evaluate(
-    model: Bundle | PathLike, recordings: Source | Sequence[Source], *, config: Config = None
-) -> pd.DataFrame:
+def evaluate(model: Bundle | PathLike, recordings: Source | Sequence[Source], *, config: Config = None) -> pd.DataFrame:
     """Each model's error on the recordings, a row for each. `attrs` holds the rest of the accuracy summary."""
     settings = _settings(config)
     accuracy = jobs.evaluate(Recordings(recordings, settings), _bundle(model), settings)["accuracy"]
@@ -129,9 +125,7 @@ class _Collector:
 
 def _frame(row_type: type[msgspec.Struct], rows: Iterable[msgspec.Struct]) -> pd.DataFrame:
     frame = pd.DataFrame(map(msgspec.structs.astuple, rows), columns=list(row_type.__struct_fields__))
-    return frame.assign(
-        **{name: pd.to_datetime(frame[name], utc=True) for name in _TIME_COLUMNS if name in frame}
-    )
+    return frame.assign(**{name: pd.to_datetime(frame[name], utc=True) for name in _TIME_COLUMNS if name in frame})
 
 
 def _path(path: PathLike | None) -> Path | None:

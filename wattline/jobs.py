@@ -48,9 +48,7 @@ class Progress:
 QUIET = Progress()
 
 
-def train(
-    batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
-) -> Bundle:
+def train(batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET) -> Bundle:
     frame, vehicles, quality = _align_all(batches, settings, progress)
     if quality.rejected:
         reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
@@ -72,9 +70,7 @@ def _train_on_earliest(
         return Bundle.untrained()
 
 
-def _align_all(
-    batches: Iterable[Records], settings: Settings, progress: Progress
-) -> tuple[Frame, Array, Quality]:
+def _align_all(batches: Iterable[Records], settings: Settings, progress: Progress) -> tuple[Frame, Array, Quality]:
     resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
     frames = [aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", batches)]
     frames.append(aligner.align(resampler.flush().rows))
@@ -103,7 +99,8 @@ def replay(
 
     with writing(out) if out else nullcontext() as folder:
         bundle = model if isinstance(model, Bundle) else _train_on_earliest(batches, settings, model, progress)
-        engine, digest = Engine(Lineup.configured(bundle, settings.fleet), settings), Digest()
+        engine = Engine(Lineup.configured(bundle, settings.fleet), settings)
+        digest = Digest(settings.fleet.timezone or bundle.manifest.timezone)
         for output in _outputs(engine, progress.follow("Replaying", batches)):
             digest.add(output)
             if folder:

@@ -73,9 +73,7 @@ def open_table(path: Path, is_header: Callable[[set[str]], bool], encoding: str 
             return _csv(path, is_header, encoding)
 
 
-def arrow_table(
-    name: str, header: list[str], rows: int, batches: Callable[[list[str]], Iterable[Any]]
-) -> Table:
+def arrow_table(name: str, header: list[str], rows: int, batches: Callable[[list[str]], Iterable[Any]]) -> Table:
     """A table from typed Arrow batches, which `batches` supplies for the columns that it is given."""
 
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
@@ -171,13 +169,9 @@ def _csv(path: Path, is_header: Callable[[set[str]], bool], encoding: str) -> Ta
         for number, line in enumerate(_first_lines(path, encoding, _TITLE_LINES), 1)
         for separator in _SEPARATORS
     ]
-    recognised = [
-        found for found in candidates if len(found[0]) > 1 and is_header(set(map(plain_name, found[0])))
-    ]
+    recognised = [found for found in candidates if len(found[0]) > 1 and is_header(set(map(plain_name, found[0])))]
     # Failing that the widest line, so that the caller can say which columns it found.
-    header, separator, number = (
-        recognised[0] if recognised else max(candidates, key=lambda found: len(found[0]))
-    )
+    header, separator, number = recognised[0] if recognised else max(candidates, key=lambda found: len(found[0]))
 
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
         located = _locate(str(path), header, wanted)
@@ -229,9 +223,7 @@ def _csv_chunk(block: str, first: int, header: list[str], separator: str, locate
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def _objects(
-    lines: Iterable[str], first: int
-) -> tuple[dict[int, dict[str, Any]], list[tuple[int, str, str]]]:
+def _objects(lines: Iterable[str], first: int) -> tuple[dict[int, dict[str, Any]], list[tuple[int, str, str]]]:
     objects, broken = {}, []
     for number, line in enumerate(lines, first):
         try:

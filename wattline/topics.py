@@ -54,8 +54,7 @@ def client_options(kafka: Kafka) -> dict[str, Any]:
 def _addresses(kafka: Kafka) -> list[tuple[str, int]]:
     parts = [address.strip().rpartition(":") for address in kafka.broker.split(",")]
     if not all(
-        host and not set(host) & set("@/") and port.isdecimal() and int(port) < 65536
-        for host, _, port in parts
+        host and not set(host) & set("@/") and port.isdecimal() and int(port) < 65536 for host, _, port in parts
     ):
         # Not echoed, since a mistaken URL may hold a password.
         raise WattlineError("Give the broker as HOST:PORT, such as 127.0.0.1:9092.")
@@ -101,8 +100,6 @@ def _ensure(admin: Any, kafka: Kafka, roles: list[str], partitions: int, replica
             raise WattlineError(f"The topic {kafka.topic(missing[0])} does not appear on {kafka.broker}.")
         shape = {"num_partitions": partitions, "replication_factor": replication}
         try:
-            admin.create_topics(
-                {kafka.topic(role): shape | {"configs": _CONFIGS.get(role, {})} for role in missing}
-            )
+            admin.create_topics({kafka.topic(role): shape | {"configs": _CONFIGS.get(role, {})} for role in missing})
         except TopicAlreadyExistsError:
             time.sleep(0.1)  # Another process is creating them too.

@@ -34,9 +34,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    _: bool = typer.Option(
-        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
-    ),
+    _: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
 ) -> None:
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("wattline").setLevel(logging.INFO)

@@ -57,9 +57,7 @@ def train(
 def evaluate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A bundle's folder.")],
     files: Files,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also write the outputs and a report.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the outputs and a report.")] = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -102,9 +100,7 @@ def replay(
     from wattline.producers.files import Recordings
 
     if model and dem:
-        raise WattlineError(
-            "A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model."
-        )
+        raise WattlineError("A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model.")
     settings = load_settings(config)
     recordings = Recordings(files, settings)
     with terminal.Bars(recordings.share_read) as progress:
@@ -121,9 +117,7 @@ def simulate(
     seed: int = 0,
     fault: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="KIND[:BUS[:DAY[:AFTER_S[:LASTING_S[:SIZE]]]]]", help="A fault to inject; repeatable."
-        ),
+        typer.Option(metavar="KIND[:BUS[:DAY[:AFTER_S[:LASTING_S[:SIZE]]]]]", help="A fault to inject; repeatable."),
     ] = None,
     config: Config = None,
 ) -> None:

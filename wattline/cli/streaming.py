@@ -82,9 +82,7 @@ def worker(
 
     settings = load_settings(config).with_broker(broker)
     check_reachable(settings.kafka)
-    logging.basicConfig(
-        format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING, force=True
-    )
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING, force=True)
 
     from wattline.stream.worker import run
 

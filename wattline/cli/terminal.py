@@ -12,7 +12,7 @@ from rich.table import Table
 
 from wattline.jobs import Progress
 from wattline.models.bundle import Bundle
-from wattline.report.wording import MODEL_TITLES, number
+from wattline.report.wording import MODEL_TITLES, local_time, number
 
 if TYPE_CHECKING:
     from wattline.report.digest import Digest
@@ -83,10 +83,7 @@ def _table(title: str, header: list[str], rows: Iterable[list[str]], text_column
 def trained(bundle: Bundle, out: Path) -> Iterator[RenderableType]:
     manifest = bundle.manifest
     titles = {name: title for name, title in MODEL_TITLES.items() if name != "adapted"}
-    rows = (
-        [stage, *(number(scores[name], 2) for name in titles)]
-        for stage, scores in manifest.validation.items()
-    )
+    rows = ([stage, *(number(scores[name], 2) for name in titles)] for stage, scores in manifest.validation.items())
     yield _table("Validation RMSE, kW (the latest fifth)", ["Driven by", *titles.values()], rows)
     yield f"Trained on {manifest.rows:,} readings. Saved bundle {bundle.id} to {out}"
 
@@ -101,9 +98,7 @@ def accuracy(summary: dict[str, Any]) -> Iterator[RenderableType]:
         [title, *(number(scores["models"][name][score], places) for score, places in digits.items())]
         for name, title in MODEL_TITLES.items()
     )
-    yield _table(
-        f"Power on {scores['readings']:,} {which}", ["Model", "RMSE kW", "MAE kW", "Bias kW", "R2"], rows
-    )
+    yield _table(f"Power on {scores['readings']:,} {which}", ["Model", "RMSE kW", "MAE kW", "Bias kW", "R2"], rows)
     if scores["trips"]["count"]:
         trips = scores["trips"]
         yield f"Trip energy is off by {trips['predicted_error_pct']:.1f}% on average, over {trips['count']} trip(s)."
@@ -124,7 +119,7 @@ def replayed(digest: "Digest", summary: dict[str, Any], out: Path, subject: str)
     rows = [
         [
             trip.vehicle_id,
-            trip.start[:16].replace("T", " "),
+            local_time(trip.start, digest.zone),
             *(number(getattr(trip, name), places) for name, places in columns.items()),
         ]
         for trip in trips[:_TRIPS_SHOWN]
@@ -135,7 +130,7 @@ def replayed(digest: "Digest", summary: dict[str, Any], out: Path, subject: str)
         if summary[name]["count"]:
             totals = [number(summary[name][column], places) for column, places in columns.items()]
             rows.append([f"All {name}", "", *(totals[:2] if name == "charging" else totals)])
-    header = ["Vehicle", "Start, UTC", "km", "Measured", "Predicted", "Physics"]
+    header = ["Vehicle", f"Start, {digest.zone}", "km", "Measured", "Predicted", "Physics"]
     yield _table(f"{subject}: energy in kWh", header, rows, text_columns=2)
     yield from accuracy(summary)
     yield account(summary["records"])

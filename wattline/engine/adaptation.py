@@ -50,9 +50,7 @@ class Adapter:
         slots = frame.slot[rows]
         beliefs = dict(zip(slots.tolist(), map(Belief._make, states["belief"][slots].tolist()), strict=True))
         learnt, alarms = [], []
-        for row, slot, minute in zip(
-            rows.tolist(), slots.tolist(), summaries["minute"][:count].tolist(), strict=True
-        ):
+        for row, slot, minute in zip(rows.tolist(), slots.tolist(), summaries["minute"][:count].tolist(), strict=True):
             beliefs[slot], alarm = self._learner.learn(beliefs[slot], Minute._make(minute))
             learnt.append(beliefs[slot][:2])
             if alarm:
@@ -116,9 +114,7 @@ def _summarise(
 
 
 @kernel
-def _apply(
-    states: Array, slots: Array, moving: Array, turns: Array, learnt: Array, correction_kw: Array
-) -> None:
+def _apply(states: Array, slots: Array, moving: Array, turns: Array, learnt: Array, correction_kw: Array) -> None:
     for row in range(len(slots)):
         state, turn = states[slots[row]], turns[row]
         if turn != _SAME_MINUTE:

@@ -111,9 +111,7 @@ class Engine:
         kw = {name: values.round(3) for name, values in prediction.kw.items()}
         correction_kw, alarms = self._adapter.adapt(frame, kw["predicted"], prediction.noise_kw)
         kw |= {"adapted": (kw["predicted"] + correction_kw).round(3), "measured": frame["power_kw"].round(6)}
-        flags = (
-            prediction.flags | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
-        )
+        flags = prediction.flags | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
         readings, news = self._book.assign(frame, kw, flags)
 
         models = self.lineup.model_ids(vehicles)

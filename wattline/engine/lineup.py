@@ -27,9 +27,7 @@ class Lineup:
         self.bundles = [default, *by_type.values()]
         position = {name: index for index, name in enumerate(by_type, 1)}
         self._index_of = {
-            vehicle: position[entry.type]
-            for vehicle, entry in fleet.vehicles.items()
-            if entry.type in position
+            vehicle: position[entry.type] for vehicle, entry in fleet.vehicles.items() if entry.type in position
         }
         self._ids = np.array([bundle.id for bundle in self.bundles], object)
         self._calendars = [
@@ -49,7 +47,7 @@ class Lineup:
     def configured(cls, default: Bundle, fleet: Fleet) -> Self:
         """With the further bundles and the weather file that the settings name."""
         by_type = {name: Bundle.load(path) for name, path in fleet.models.items()}
-        return cls(default, fleet, by_type, fleet.weather and read_weather(fleet.weather))
+        return cls(default, fleet, by_type, read_weather(fleet.weather))
 
     def model_ids(self, vehicles: Array) -> Array:
         return self._ids[self._indices(vehicles)]
@@ -81,9 +79,7 @@ class Lineup:
         if len(early):
             early = early[np.argsort(frame.slot[early], kind="stable")]
             for own in np.split(early, np.flatnonzero(np.diff(frame.slot[early])) + 1):
-                bounds = np.array(bundle.manifest.trained_on.get(vehicles[own[0]], [(0, 0)])) + np.array(
-                    [-0.5, 0.5]
-                )
+                bounds = np.array(bundle.manifest.trained_on.get(vehicles[own[0]], [(0, 0)])) + np.array([-0.5, 0.5])
                 inside = np.searchsorted(bounds.ravel(), frame.time[own]) % 2
                 prediction.flags[own] |= inside * Flag.seen_in_training.value
         return prediction, rows["grade"]

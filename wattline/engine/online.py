@@ -46,7 +46,7 @@ class Alarm(NamedTuple):
     likely_cause: str | None
 
 
-_FRESH_DETECTOR = Belief()[-6:]
+_FRESH_DETECTOR: tuple[float, ...] = Belief()[-6:]
 
 
 class OnlineLearner:
@@ -67,19 +67,13 @@ class OnlineLearner:
 
         # Drift is judged on the uncorrected error, or the correction would hide the fault that it follows.
         if not minute.moving_share:
-            detector = belief[
-                -len(detector) :
-            ]  # A parked bus may be switched on or off, and neither is a fault.
+            detector = belief[-len(detector) :]  # A parked bus may be switched on or off, and neither is a fault.
         elif not alarm_kw:
             drifted, detector = self._detect(belief, minute)
             if drifted and abs(size_kw) > minute.noise_kw:
                 alarm_kw = size_kw
                 at_rest_too = (recent_standing - usual_standing) / size_kw > 0.5
-                cause = (
-                    "heating, cooling or another auxiliary load"
-                    if at_rest_too
-                    else "drivetrain or current sensor"
-                )
+                cause = "heating, cooling or another auxiliary load" if at_rest_too else "drivetrain or current sensor"
                 alarm = Alarm("power_high" if size_kw > 0 else "power_low", size_kw, cause)
             elif abs(size_kw) < minute.noise_kw or belief.minutes < self._detector.min_instances:
                 weight = 1 / min(belief.minutes + 1, 120)

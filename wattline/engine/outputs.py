@@ -71,9 +71,7 @@ class Segment(msgspec.Struct, gc=False):
     coverage: Annotated[float, _about("The share of its duration that has measured power")]
     soc_start_pct: float | None
     soc_end_pct: float | None
-    superseded_by: Annotated[
-        str | None, _about("What late data merged it into; its own totals are then zero")
-    ]
+    superseded_by: Annotated[str | None, _about("What late data merged it into; its own totals are then zero")]
     flags: Flags
     model: Model
 
@@ -147,6 +145,4 @@ def _as_list(column: Array) -> list[Any]:
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:
-    return {
-        name: msgspec.json.schema(row_type) for name, row_type in {**ROW_TYPES, "rejected": Rejection}.items()
-    }
+    return {name: msgspec.json.schema(row_type) for name, row_type in {**ROW_TYPES, "rejected": Rejection}.items()}

@@ -52,10 +52,7 @@ LEDGER = blank_row(
     [
         ("segments", "i8", 2),
         *((name, "i8") for name in ("slot", "current", "serial", "revision")),
-        *(
-            (name, "f8")
-            for name in ("unreported_s", "gap_end", "as_of", "soc", "soc_as_of", "used_kwh", "charged_at")
-        ),
+        *((name, "f8") for name in ("unreported_s", "gap_end", "as_of", "soc", "soc_as_of", "used_kwh", "charged_at")),
         ("on_charge", "?"),
     ],
     soc=np.nan,
@@ -83,9 +80,7 @@ def _belongs(segment: Row, reading: Row, run: Row) -> bool:
         return segment.kind == reading.kind
     if reading.start < segment.end:
         return True
-    return _same_route(segment.route, reading.route) and (
-        reading.moving or segment.still_s < run.standstill_s
-    )
+    return _same_route(segment.route, reading.route) and (reading.moving or segment.still_s < run.standstill_s)
 
 
 @helper
@@ -160,9 +155,7 @@ def _report(ledger: Row, segments: Array, reports: Array, statuses: Array, run: 
             _publish(segment, reports, run)
         # A short stop may lie between a gap and the trip that late data will join across it.
         clear_of_gaps = ledger.gap_end < segment.start - run.standstill_s
-        if node != ledger.current and (
-            clear_of_gaps or segment.end < ledger.as_of - run.horizon_s - run.gap_s
-        ):
+        if node != ledger.current and (clear_of_gaps or segment.end < ledger.as_of - run.horizon_s - run.gap_s):
             unlink(segments, ledger.segments, node)
         node = following
     ledger.unreported_s = 0
@@ -217,9 +210,7 @@ def _note_present(ledger: Row, reading: Row) -> None:
 
 
 @kernel
-def assign(
-    ledgers: Array, segments: Array, reports: Array, statuses: Array, runs: Array, readings: Array
-) -> None:
+def assign(ledgers: Array, segments: Array, reports: Array, statuses: Array, runs: Array, readings: Array) -> None:
     run = runs[0]
     for row in range(len(readings)):
         reading = readings[row]

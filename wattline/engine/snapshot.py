@@ -25,9 +25,7 @@ class _Names(_Version):
 
 def save(engine: Engine) -> bytes:
     _forget_unused_labels(engine)
-    names = _Names(
-        FORMAT, engine.roster.ids.tolist(), engine.model_ids().tolist(), list(engine.labels.items())
-    )
+    names = _Names(FORMAT, engine.roster.ids.tolist(), engine.model_ids().tolist(), list(engine.labels.items()))
     archive = io.BytesIO()
     arrays = {name: table.saved() for name, table in engine.state.items()}
     np.savez(archive, allow_pickle=False, names=np.frombuffer(msgspec.json.encode(names), np.uint8), **arrays)

@@ -95,9 +95,7 @@ class Aligner:
         self.state: State = {"live_tracks": self._live, "late_tracks": self._late}
 
     def align(self, seconds: Array) -> Frame:
-        slot, time, dt, late = (
-            np.ascontiguousarray(seconds[name]) for name in ("slot", "time", "dt", "late")
-        )
+        slot, time, dt, late = (np.ascontiguousarray(seconds[name]) for name in ("slot", "time", "dt", "late"))
         self._live.reserve(slot.max(initial=-1) + 1)
         self._late.reserve(slot[late].max(initial=-1) + 1)
         matrix = np.empty((len(seconds), len(_INDEX)))
@@ -113,7 +111,7 @@ def _align(live: Array, late: Array, seconds: Array, max_step_s: float, matrix: 
         unbroken = track.time == second.time - second.dt
         track.time = second.time
 
-        counted_kw = _rate(track, second, np.int64(_COUNTER), max_step_s) * 3600
+        counted_kw = _rate(track, second, _COUNTER, max_step_s) * 3600
         ground_speed = _ground_speed(track, second, max_step_s)
         _hold(track, second, max_step_s, out)
         _measure_power(second, counted_kw if unbroken else np.nan, out)
@@ -150,7 +148,7 @@ def _ground_speed(track: Row, second: Row, max_step_s: float) -> float:
     here, there = second.values, track.value
     speed = abs(_displacement(here[LATITUDE], here[LONGITUDE], there[LATITUDE], there[LONGITUDE])) / step_s
     if not (0 < step_s <= max_step_s and speed >= 0):
-        speed = _rate(track, second, np.int64(_ODOMETER), max_step_s) * 1000
+        speed = _rate(track, second, _ODOMETER, max_step_s) * 1000
     return speed if 0 <= speed * 3.6 <= HIGH[_SPEED_KMH] else np.nan
 
 

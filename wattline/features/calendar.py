@@ -31,16 +31,16 @@ class Weather:
         return np.where((self.days[nearest] == days)[:, None], self.readings[nearest], np.nan)
 
 
-def read_weather(path: Path) -> Weather:
+def read_weather(path: Path | None) -> Weather:
+    if path is None:
+        return Weather()
     from wattline import cells
     from wattline.tables import open_table, plain_name
 
     table = open_table(path, lambda names: "date" in names)
     present = set(map(plain_name, table.header))
     if "date" not in present or not present & set(map(plain_name, _WEATHER_LIMITS)):
-        raise WattlineError(
-            f"{path}: weather needs the column date, and any of {', '.join(_WEATHER_LIMITS)}."
-        )
+        raise WattlineError(f"{path}: weather needs the column date, and any of {', '.join(_WEATHER_LIMITS)}.")
 
     by_day: dict[float, Array] = {}
     reader = TimeReader("UTC", place=str(path))
@@ -51,9 +51,7 @@ def read_weather(path: Path) -> Weather:
         for index, (name, (low, high)) in enumerate(_WEATHER_LIMITS.items()):
             if (column := chunk.columns.get(plain_name(name))) is not None:
                 place = f"{path}, column {name}"
-                values = cells.numbers(
-                    column, place, unreadable=np.inf, comma_likely=chunk.decimal_comma_likely
-                )
+                values = cells.numbers(column, place, unreadable=np.inf, comma_likely=chunk.decimal_comma_likely)
                 for line in chunk.lines[(values < low) | (values > high)]:
                     raise WattlineError(f"{path}, line {line}: {name} must be a number from {low} to {high}.")
                 readings[:, index] = values
@@ -70,9 +68,7 @@ def read_weather(path: Path) -> Weather:
 
 
 class Calendar:
-    def __init__(
-        self, zone: str = "UTC", holidays: Iterable[date] = (), weather: Weather | None = None
-    ) -> None:
+    def __init__(self, zone: str = "UTC", holidays: Iterable[date] = (), weather: Weather | None = None) -> None:
         self.zone = zone
         self._holidays = np.array(list(holidays), "M8[D]").astype(np.int64)
         self._weather = weather or Weather()

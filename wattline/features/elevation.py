@@ -41,16 +41,12 @@ class Elevation:
         # A pixel's height is that of its centre.
         column = to_pixels.a * x + to_pixels.b * y + to_pixels.c - 0.5
         row = to_pixels.d * x + to_pixels.e * y + to_pixels.f - 0.5
-        inside = (
-            (column >= 0) & (column <= self._file.width - 1) & (row >= 0) & (row <= self._file.height - 1)
-        )
+        inside = (column >= 0) & (column <= self._file.width - 1) & (row >= 0) & (row <= self._file.height - 1)
         heights = np.full(len(latitude), np.nan)
         if inside.any():
             row, column = row[inside], column[inside]
             top, left = int(row.min()), int(column.min())
-            window = Window.from_slices(
-                (top, int(np.ceil(row.max())) + 1), (left, int(np.ceil(column.max())) + 1)
-            )
+            window = Window.from_slices((top, int(np.ceil(row.max())) + 1), (left, int(np.ceil(column.max())) + 1))
             try:
                 pixels = self._file.read(1, window=window, masked=True, out_dtype="float32").filled(np.nan)
             except rasterio.errors.RasterioError:

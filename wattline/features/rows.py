@@ -38,9 +38,7 @@ def otherwise(values: Array, fallback: Array | float) -> Array:
     return np.where(np.isnan(values), fallback, values)
 
 
-def feature_rows(
-    frame: Frame, grid: SlopeGrid | None, calendar: Calendar, without: Collection[str]
-) -> Features:
+def feature_rows(frame: Frame, grid: SlopeGrid | None, calendar: Calendar, without: Collection[str]) -> Features:
     rows = {name: frame[name].copy() for name in _COLUMNS} | calendar.features(frame.time)
     for signal in without:
         for name in INPUT_SIGNALS.get(signal, ()):

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from wattline.telemetry.signals import METRES_PER_DEGREE
 from wattline.kernels import Array
+from wattline.telemetry.signals import METRES_PER_DEGREE
 
 CELL_M = 30.0
 SECTORS = 8
@@ -73,9 +73,7 @@ class SlopeGrid:
 
     def save(self, path: Path) -> None:
         origin = [self.plane.latitude, self.plane.longitude]
-        np.savez_compressed(
-            path, origin=origin, corner=self.corner, directory=self.directory, tiles=self.tiles
-        )
+        np.savez_compressed(path, origin=origin, corner=self.corner, directory=self.directory, tiles=self.tiles)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -45,9 +45,7 @@ def survey(frame: Frame, dem: Path | None) -> SlopeGrid | None:
     if dem is None:
         located &= np.isfinite(frame["altitude_m"])
     roads = frame.take(np.flatnonzero(located)[np.lexsort((frame.time[located], frame.slot[located]))])
-    plane = Plane(
-        *(float(np.median(roads[name])) if len(roads) else 0.0 for name in ("latitude", "longitude"))
-    )
+    plane = Plane(*(float(np.median(roads[name])) if len(roads) else 0.0 for name in ("latitude", "longitude")))
     paths = list(_paths(roads, plane))
     if not paths:
         if dem:
@@ -102,18 +100,14 @@ def _graded(path: Array) -> Array:
 
 def _empty_grid(plane: Plane, points: Array, margin_tiles: int) -> SlopeGrid:
     tile_m = TILE * CELL_M
-    near = np.concatenate(
-        [points[:2] + np.c_[list(shift)] for shift in product((-CELL_M, CELL_M), repeat=2)], 1
-    )
+    near = np.concatenate([points[:2] + np.c_[list(shift)] for shift in product((-CELL_M, CELL_M), repeat=2)], 1)
     tiles = np.floor(near / tile_m).astype(np.int64)
     corner = tiles.min(axis=1) - margin_tiles - 1
     stored = np.zeros(tiles.max(axis=1) - corner + margin_tiles + 2, bool)
     stored[tuple(tiles - corner[:, None])] = True
     stored = binary_dilation(stored, np.ones((2 * margin_tiles + 1,) * 2, bool))
     directory = (stored.cumsum().reshape(stored.shape) * stored).astype(np.int32)
-    return SlopeGrid(
-        plane, corner, directory, np.full((stored.sum() + 1, TILE, TILE, SECTORS), UNKNOWN, np.int16)
-    )
+    return SlopeGrid(plane, corner, directory, np.full((stored.sum() + 1, TILE, TILE, SECTORS), UNKNOWN, np.int16))
 
 
 def _as_steps(grade: Array) -> Array:
@@ -126,16 +120,10 @@ def _paint_terrain(grid: SlopeGrid, elevation: "Elevation") -> None:
     centres = np.arange(-pad, TILE + pad) + 0.5
     bearings = np.arange(SECTORS) * 2 * np.pi / SECTORS
     for place in np.argwhere(grid.directory):
-        east, north = np.meshgrid(
-            *((tile * TILE + centres) * CELL_M for tile in place + grid.corner), indexing="ij"
-        )
+        east, north = np.meshgrid(*((tile * TILE + centres) * CELL_M for tile in place + grid.corner), indexing="ij")
         heights = elevation.heights(*grid.plane.degrees(east.ravel(), north.ravel())).reshape(east.shape)
-        eastward, northward = (
-            convolve1d(heights, weights, axis)[pad:-pad, pad:-pad, None] for axis in (0, 1)
-        )
-        grid.tiles[grid.directory[tuple(place)]] = _as_steps(
-            eastward * np.sin(bearings) + northward * np.cos(bearings)
-        )
+        eastward, northward = (convolve1d(heights, weights, axis)[pad:-pad, pad:-pad, None] for axis in (0, 1))
+        grid.tiles[grid.directory[tuple(place)]] = _as_steps(eastward * np.sin(bearings) + northward * np.cos(bearings))
 
 
 def _paint_roads(grid: SlopeGrid, points: Array) -> None:

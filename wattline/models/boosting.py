@@ -108,9 +108,7 @@ def _fit_xgboost(train: Samples, watch: Samples | None, settings: Boosting) -> B
     }
     fitting = xgboost.QuantileDMatrix(train.inputs, train.target, feature_names=train.names)
     watched = (
-        [xgboost.QuantileDMatrix(watch.inputs, watch.target, feature_names=watch.names, ref=fitting)]
-        if watch
-        else []
+        [xgboost.QuantileDMatrix(watch.inputs, watch.target, feature_names=watch.names, ref=fitting)] if watch else []
     )
     model = xgboost.train(
         parameters,

@@ -70,9 +70,7 @@ class Bundle:
     def untrained(cls) -> Self:
         """The road load of a typical 12 m bus, for recordings that are too short or unmetered to learn from."""
         stage = Stage(None, "drivetrain", TYPICAL_BUS, [], True, [(-60, 60), (-60, 60), (-15, 15)], 15.0)
-        return cls(
-            Manifest(id="untrained", recipe="default", inputs=Inputs(), stages=[stage], blend={"physics": 1})
-        )
+        return cls(Manifest(id="untrained", recipe="default", inputs=Inputs(), stages=[stage], blend={"physics": 1}))
 
     def save(self, folder: Path) -> None:
         """Write the bundle beside the folder and then swap it in, so that no reader sees half of one."""
@@ -111,17 +109,13 @@ class Bundle:
                 if not name.endswith(".npz"):
                     native_models[Path(name).name] = content
             forests = {
-                stage.name: {
-                    learner: Forest.load(folder / f"{stage.name}.{learner}.npz") for learner in LEARNERS
-                }
+                stage.name: {learner: Forest.load(folder / f"{stage.name}.{learner}.npz") for learner in LEARNERS}
                 for stage in manifest.stages
                 if stage.features
             }
             grid = SlopeGrid.load(folder / _GRID) if _GRID in manifest.files else None
         except (OSError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
-            raise WattlineError(
-                f"{folder}: the bundle is damaged ({error}). Copy or train it again."
-            ) from None
+            raise WattlineError(f"{folder}: the bundle is damaged ({error}). Copy or train it again.") from None
         return cls(manifest, forests, grid, native_models)
 
 

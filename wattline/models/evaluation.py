@@ -64,9 +64,7 @@ class Scorecard:
 def trip_errors(trips: Iterable[Any]) -> dict[str, Any]:
     """Mean absolute error in trip energy, over the fully measured trips of at least a kilometre."""
     scored = [
-        trip
-        for trip in trips
-        if trip.coverage >= 0.99 and trip.distance_km >= 1 and abs(trip.measured_kwh) > 0.01
+        trip for trip in trips if trip.coverage >= 0.99 and trip.distance_km >= 1 and abs(trip.measured_kwh) > 0.01
     ]
     errors = {
         f"{model}_error_pct": float(

@@ -57,9 +57,7 @@ class Forest:
         scores = np.full(columns.shape[1], self.base)
         if len(self.roots):
             bins = np.empty((_ROWS, self.features), np.int32)
-            _score(
-                *self.tables, np.ascontiguousarray(columns, float), bins, np.empty(_WORDS, np.uint32), scores
-            )
+            _score(*self.tables, np.ascontiguousarray(columns, float), bins, np.empty(_WORDS, np.uint32), scores)
         return scores
 
     @cached_property
@@ -97,9 +95,7 @@ class Forest:
         leaves = leaves[np.argsort(tree[leaves], kind="stable")]
         sizes = np.bincount(tree[leaves])
         words = -(-sizes // _BITS)
-        place = np.repeat((words.cumsum() - words) * _BITS - (sizes.cumsum() - sizes), sizes) + np.arange(
-            len(leaves)
-        )
+        place = np.repeat((words.cumsum() - words) * _BITS - (sizes.cumsum() - sizes), sizes) + np.arange(len(leaves))
         blocks = -(-int(words.sum()) // _WORDS)
         values = np.zeros((blocks * _WORDS, _BITS + 1))  # An empty word has 32 trailing zeros, and adds 0.
         values[place // _BITS, place % _BITS] = nodes["value"][leaves]
@@ -126,9 +122,7 @@ def _aligned_zeros(shape: tuple[int, int, int]) -> Array:
 
 
 @kernel
-def _fill_masks(
-    place: Array, first: Array, last: Array, takes_nan: Array, starts: Array, masks: Array
-) -> None:
+def _fill_masks(place: Array, first: Array, last: Array, takes_nan: Array, starts: Array, masks: Array) -> None:
     """Flip each leaf's bit where its intervals begin and end, then carry the flips along."""
     for leaf in range(len(place)):
         block, word = divmod(place[leaf] // _BITS, _WORDS)

@@ -87,9 +87,7 @@ def fit(form: Form, effort: Effort, rows: Features, measured_kw: Array) -> dict[
     """Least squares, within the signs that physics allows."""
     from scipy.optimize import lsq_linear
 
-    terms = {
-        name: term for name, term in _FORMS[form](rows, effort).items() if name == "base" or np.ptp(term) > 0
-    }
+    terms = {name: term for name, term in _FORMS[form](rows, effort).items() if name == "base" or np.ptp(term) > 0}
     matrix = np.column_stack(list(terms.values()))
     scale = np.sqrt((matrix**2).mean(axis=0))
     shrinkage = np.diag([np.sqrt(_SHRINKAGE * len(matrix)) * (name in _SHRUNK) for name in terms])

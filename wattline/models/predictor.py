@@ -40,8 +40,7 @@ class Inputs(msgspec.Struct):
             rows["speed_ms"] = otherwise(rows["speed_ms"], np.abs(rows["motor_speed_rpm"]) / self.rpm_per_ms)
             rows["motor_speed_rpm"] = otherwise(rows["motor_speed_rpm"], rows["speed_ms"] * self.rpm_per_ms)
         rows = {
-            name: otherwise(values, self.typical.get(name, NEUTRAL.get(name, 0.0)))
-            for name, values in rows.items()
+            name: otherwise(values, self.typical.get(name, NEUTRAL.get(name, 0.0))) for name, values in rows.items()
         }
         physics.add_drive(rows, effort, "motor_speed_rpm" in self.typical)
         rows["mode"] = operating_mode(rows["speed_ms"], rows["pull"])
@@ -85,9 +84,7 @@ class Prediction:
         self.mode[rows], self.noise_kw[rows], self.flags[rows] = part.mode, part.noise_kw, part.flags
 
 
-def score_stage(
-    stage: Stage, forests: dict[str, Forest], blend: dict[str, float], rows: Features
-) -> Prediction:
+def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float], rows: Features) -> Prediction:
     """Score rows that `Inputs.filled` has prepared for this stage."""
     physics_kw = physics.power_kw(stage.form, stage.effort, stage.coefficients, rows)
     columns = np.array([rows[name] for name in stage.features])
@@ -125,9 +122,7 @@ class Predictor:
             if not mine.any():
                 continue
             whole = mine.all()
-            filled = self.inputs.filled(
-                rows if whole else {name: rows[name][mine] for name in rows}, stage.effort
-            )
+            filled = self.inputs.filled(rows if whole else {name: rows[name][mine] for name in rows}, stage.effort)
             part = score_stage(stage, self.forests.get(stage.name, {}), self.blend, filled)
             if whole:
                 prediction = part

@@ -71,25 +71,17 @@ def fit_bundle(
 
     announce("Mapping slopes")
     mappable = options.dem or "altitude_m" not in options.without
-    grid = (
-        survey(frame, options.dem)
-        if mappable and not {"latitude", "longitude"} & set(options.without)
-        else None
-    )
+    grid = survey(frame, options.dem) if mappable and not {"latitude", "longitude"} & set(options.without) else None
 
     frame = frame.take(usable[np.lexsort((frame.slot[usable], frame.time[usable]))])
-    calendar = Calendar(
-        fleet.timezone or "UTC", fleet.holidays, fleet.weather and read_weather(fleet.weather)
-    )
+    calendar = Calendar(fleet.timezone or "UTC", fleet.holidays, read_weather(fleet.weather))
     rows = feature_rows(frame, grid, calendar, options.without)
     _check_sign(frame)
     inputs = _describe(rows)
     recipe = RECIPES[options.recipe]
     if len(np.unique(frame.time // DAY_S)) < _MIN_DAYS_FOR_CALENDAR:
         # Within a few days the calendar only tells trees which hour of the recording they are in.
-        recipe = replace(
-            recipe, features=tuple(name for name in recipe.features if name not in CALENDAR_FEATURES)
-        )
+        recipe = replace(recipe, features=tuple(name for name in recipe.features if name not in CALENDAR_FEATURES))
 
     manifest = Manifest(
         recipe=options.recipe,
@@ -176,9 +168,7 @@ class _StageFitter:
         predicted = score_stage(trial, forests, self.recipe.blend, self._part(late))
         errors = {name: self.measured_kw[late] - predicted.kw[name] for name in MODELS}
 
-        stage, boosters = self._fit_on(
-            slice(None), {name: len(forests[name].roots) for name in forests}, None
-        )
+        stage, boosters = self._fit_on(slice(None), {name: len(forests[name].roots) for name in forests}, None)
         error = errors["predicted"]
         for mode in range(STANDING + 1):
             in_mode = error[predicted.mode == mode]
@@ -205,18 +195,13 @@ class _StageFitter:
         stage = Stage(self.effort, form, coefficients, names, recipe.on_physics, [(0, 0)] * (STANDING + 1), 0)
         if not names:
             return stage, {}
-        target = (
-            self.measured_kw
-            - physics.power_kw(form, self.effort, coefficients, self.rows) * recipe.on_physics
-        )
+        target = self.measured_kw - physics.power_kw(form, self.effort, coefficients, self.rows) * recipe.on_physics
 
         def samples(part: slice, limit: int | None) -> Samples:
             chosen = np.arange(len(target))[part]
             if limit and len(chosen) > limit:
                 chosen = np.sort(np.random.default_rng(0).choice(chosen, limit, replace=False))
-            return Samples(
-                np.column_stack([self.rows[name][chosen] for name in names]), target[chosen], names
-            )
+            return Samples(np.column_stack([self.rows[name][chosen] for name in names]), target[chosen], names)
 
         learnt = samples(fitting, recipe.max_rows)
         watched = samples(watching, recipe.max_rows and recipe.max_rows // 4) if watching else None

@@ -105,9 +105,7 @@ class Recordings:
                 except WattlineError as problem:
                     problems.append(problem)
         if len(self._recordings) == before:
-            raise (
-                problems[0] if problems else WattlineError(f"{folder}: holds no {', '.join(SUFFIXES)} file.")
-            )
+            raise (problems[0] if problems else WattlineError(f"{folder}: holds no {', '.join(SUFFIXES)} file."))
         for skipped in problems:
             log.warning("Skipping %s", skipped)
 

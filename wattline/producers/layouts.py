@@ -90,9 +90,7 @@ def is_header(names: set[str], configured: Layout) -> bool:
 def map_columns(table: Table, configured: Layout) -> Mapping:
     """The configured layout if the file has its time column, or else a known one."""
     names = set(map(plain_name, table.header))
-    found = ", ".join(repr(name[:40]) for name in table.header[:12]) + (
-        ", ..." if len(table.header) > 12 else ""
-    )
+    found = ", ".join(repr(name[:40]) for name in table.header[:12]) + (", ..." if len(table.header) > 12 else "")
 
     def missing(column: str, cure: str) -> WattlineError:
         hint = did_you_mean(column, table.header)
@@ -126,9 +124,7 @@ def map_columns(table: Table, configured: Layout) -> Mapping:
     if layout is configured and not layout.signals:
         for name in table.header:
             if name.strip() and plain_name(name) not in mapping.columns():
-                log.warning(
-                    "%s: ignoring the unknown column %r.%s", table.name, name, did_you_mean(name, NAMES)
-                )
+                log.warning("%s: ignoring the unknown column %r.%s", table.name, name, did_you_mean(name, NAMES))
     return mapping
 
 

@@ -115,9 +115,7 @@ class Sender:
 
     def _send_rows(self, rows: Array) -> None:
         vehicles = self._resampler.roster.ids[rows["slot"]]
-        records = list(
-            as_objects(vehicles, rows["time"].astype(np.int64), rows["values"], self._resampler.labels)
-        )
+        records = list(as_objects(vehicles, rows["time"].astype(np.int64), rows["values"], self._resampler.labels))
         if self._pack == 1:
             for record in records:
                 if self._pace:

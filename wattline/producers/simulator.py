@@ -16,7 +16,6 @@ import msgspec
 import numpy as np
 
 from wattline.errors import WattlineError
-
 from wattline.kernels import Array, kernel
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import COLUMN, METRES_PER_DEGREE, ROUTE
@@ -27,9 +26,7 @@ MAX_BUSES = 30
 LENGTH_M = 13_500.0
 STOPS = 29
 
-FaultKind = Literal[
-    "dragging_brake", "stuck_heater", "current_bias", "frozen_torque", "power_blank", "outage"
-]
+FaultKind = Literal["dragging_brake", "stuck_heater", "current_bias", "frozen_torque", "power_blank", "outage"]
 
 _DT = 1 / HZ
 _ORIGIN = (36.66, 116.95)
@@ -63,9 +60,7 @@ class Fault:
                 dict(zip(cls.__dataclass_fields__, text.split(":"), strict=False)), cls, strict=False
             )
         except msgspec.ValidationError as error:
-            raise WattlineError(
-                f"--fault {text}: {error}. The kinds are {', '.join(get_args(FaultKind))}."
-            ) from None
+            raise WattlineError(f"--fault {text}: {error}. The kinds are {', '.join(get_args(FaultKind))}.") from None
 
 
 @dataclass(frozen=True)
@@ -109,17 +104,13 @@ class Simulation:
         crowding = 0.4 + sum(np.exp(-(((clock_s / 3600 - peak) / 1.2) ** 2)) for peak in (7.3, 17))
         truth = np.zeros((len(elapsed_s), len(_STATE)))
         dice = random.random((len(elapsed_s), 3))
-        traits = np.array(
-            [build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15)]
-        )
+        traits = np.array([build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15)])
         conditions = np.array(
             [ambient_c, crowding, 1500 * fault("dragging_brake"), 12 * fault("stuck_heater")]
         ).T.copy()
         _drive(_stops_m(), _grade(np.arange(0, LENGTH_M + 20, 10)), traits, conditions, dice, service, truth)
 
-        signals = _sense(
-            dict(zip(_STATE, truth.T, strict=True)), ambient_c, 40_000.0 * bus + 250 * day, random
-        )
+        signals = _sense(dict(zip(_STATE, truth.T, strict=True)), ambient_c, 40_000.0 * bus + 250 * day, random)
         signals["pack_current_a"] *= 1 + 0.2 * fault("current_bias")
         signals["pack_current_a"][fault("power_blank") > 0] = np.nan
         frozen = np.flatnonzero(fault("frozen_torque"))
@@ -186,9 +177,7 @@ def _drive(
                     direction = 1 if stop == 0 else -1 if stop == STOPS - 1 else direction
                     stop += direction
                 at_stop = not at_stop or dice[step, 0] > 0.3 + 0.2 * crowding
-                target = (
-                    stops[stop] if at_stop else place + (stops[stop] - place) * (0.3 + 0.4 * dice[step, 1])
-                )
+                target = stops[stop] if at_stop else place + (stops[stop] - place) * (0.3 + 0.4 * dice[step, 1])
                 cruise, arrived = (9.5 + 4.5 * dice[step, 2]) * (1 - 0.15 * crowding), False
         else:
             left_m = (target - place) * direction
@@ -233,9 +222,7 @@ def _drive(
         cabin += (heat_kw + stuck_kw + 0.09 * passengers - leak * (cabin - ambient)) * _DT / 700
         air += 0.0002 - (0.006 if compressing else 0.0)
         compressing = air > 0 if compressing else air > 1
-        power = (
-            shaft_kw + losses_kw + heating_kw + max(-heat_kw, 0.0) / 2.6 + 1.6 + (3.0 if compressing else 0.0)
-        )
+        power = shaft_kw + losses_kw + heating_kw + max(-heat_kw, 0.0) / 2.6 + 1.6 + (3.0 if compressing else 0.0)
         if off_duty and arrived:
             plugged_s += _DT
             if 60 < plugged_s < 60 + _CHARGE_S:
@@ -272,18 +259,16 @@ def _sense(
     signals = {
         "speed_kmh": (np.maximum(speed * 3.6 + noise(0.12), 0) * moving).round(1),
         "accel_ms2": (truth["accel"] + noise(0.03)).round(2),
-        "motor_torque_nm": (
-            (truth["force"] * _WHEEL_M / _RATIO * (1 + wander(0.012)) + noise(12)) * moving
-        ).round(),
+        "motor_torque_nm": ((truth["force"] * _WHEEL_M / _RATIO * (1 + wander(0.012)) + noise(12)) * moving).round(),
         "motor_speed_rpm": ((speed / _WHEEL_M * _RATIO * 30 / np.pi + noise(3)) * moving).round(),
         "pack_voltage_v": (volts + noise(0.3)).round(1),
         "pack_current_a": (amps + noise(1.5)).round(1),
         "soc_pct": (truth["soc"] / 0.4).round() * 0.4,
         "odometer_km": (odometer_km + speed.cumsum() * _DT / 1000).round(1),
         "latitude": (_ORIGIN[0] + (north + wander(4)) / METRES_PER_DEGREE).round(6),
-        "longitude": (
-            _ORIGIN[1] + (east + wander(4)) / METRES_PER_DEGREE / math.cos(math.radians(_ORIGIN[0]))
-        ).round(6),
+        "longitude": (_ORIGIN[1] + (east + wander(4)) / METRES_PER_DEGREE / math.cos(math.radians(_ORIGIN[0]))).round(
+            6
+        ),
         "altitude_m": (height_m(place_m) + wander(1.5)).round(1),
         "heading_deg": ((bearing + 180 * np.signbit(truth["place_m"]) + noise(2)) % 360).round(),
         "cabin_temp_c": (truth["cabin"] + wander(0.2)).round(1),
@@ -295,9 +280,7 @@ def _sense(
         "max_cell_temp_c": (cell_c + 2).round(),
         "min_cell_temp_c": (cell_c - 2).round(),
         "controller_voltage_v": (volts - 0.004 * amps + noise(0.4)).round(1),
-        "controller_current_a": ((amps - 1000 * (truth["heating"] + 1.6) / volts + noise(2)) * moving).round(
-            1
-        ),
+        "controller_current_a": ((amps - 1000 * (truth["heating"] + 1.6) / volts + noise(2)) * moving).round(1),
         "charging": ((power_kw < 0) & ~moving).astype(float),
     }
     no_fix = wander(1) > 2.3

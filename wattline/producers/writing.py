@@ -24,9 +24,7 @@ _SCHEMA = pa.schema(
 def records_table(records: Records) -> Any:
     columns = [records.vehicle, records.time, *records.values.T]
     columns[2 + ROUTE] = list(map(records.labels.get, records.values[:, ROUTE].tolist()))
-    arrays = [
-        pa.array(column, field.type, from_pandas=True) for column, field in zip(columns, _SCHEMA, strict=True)
-    ]
+    arrays = [pa.array(column, field.type, from_pandas=True) for column, field in zip(columns, _SCHEMA, strict=True)]
     return pa.Table.from_arrays(arrays, schema=_SCHEMA)
 
 

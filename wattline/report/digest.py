@@ -21,7 +21,9 @@ _SHOWN_REJECTIONS = 20
 
 
 class Digest:
-    def __init__(self) -> None:
+    def __init__(self, zone: str) -> None:
+        self.zone = zone
+        """The fleet's, which people are shown times in."""
         self.unseen, self.seen = Scorecard(), Scorecard()
         self.drift: list[Drift] = []
         self.charge: dict[str, Charge] = {}
@@ -35,12 +37,8 @@ class Digest:
 
     def add(self, output: Output) -> None:
         for name in ("trips", "stops"):
-            self._segments.update(
-                (segment.trip_id, segment) for segment in output.rows(name, last_by="trip_id")
-            )
-        self.charge.update(
-            (charge.vehicle_id, charge) for charge in output.rows("charging", last_by="vehicle_id")
-        )
+            self._segments.update((segment.trip_id, segment) for segment in output.rows(name, last_by="trip_id"))
+        self.charge.update((charge.vehicle_id, charge) for charge in output.rows("charging", last_by="vehicle_id"))
         self.drift += output.rows("drift")
         self.first_rejections += output.rejected[: _SHOWN_REJECTIONS - len(self.first_rejections)]
         if power := output.tables.get("power"):
@@ -71,16 +69,11 @@ class Digest:
 
         # Accuracy on training data is shown only when there is no other, and is labelled so.
         is_unseen = bool(self.unseen.readings) or not self.seen.readings
-        trips = [
-            trip for trip in self.segments("trip") if not is_unseen or "seen_in_training" not in trip.flags
-        ]
+        trips = [trip for trip in self.segments("trip") if not is_unseen or "seen_in_training" not in trip.flags]
         return {
             "model": model,
             "vehicles": len(self.charge),
-            **{
-                name: totals(kind)
-                for name, kind in (("trips", "trip"), ("idle", "idle"), ("charging", "charging"))
-            },
+            **{name: totals(kind) for name, kind in (("trips", "trip"), ("idle", "idle"), ("charging", "charging"))},
             "accuracy": {
                 "data": "unseen" if is_unseen else "seen_in_training",
                 **(self.unseen if is_unseen else self.seen).as_dict(),
@@ -96,8 +89,7 @@ class Digest:
         is_full = len(self.sample["draw"]) == _SAMPLE_ROWS
         rows = np.flatnonzero(draw < (self.sample["draw"].max() if is_full else 1))
         pool = {
-            name: np.append(kept, (draw if name == "draw" else power[name])[rows])
-            for name, kept in self.sample.items()
+            name: np.append(kept, (draw if name == "draw" else power[name])[rows]) for name, kept in self.sample.items()
         }
         lowest = np.argsort(pool["draw"])[:_SAMPLE_ROWS]
         self.sample = {name: values[lowest] for name, values in pool.items()}

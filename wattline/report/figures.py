@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from wattline.engine.outputs import Segment
+from wattline.engine.outputs import Segment, as_times
 from wattline.features.rows import CHARGING, MODES, STANDING
 from wattline.flags import Flag
 from wattline.kernels import Array
 from wattline.report.digest import Digest
+from wattline.report.wording import local_time
+from wattline.times import to_local
 
 Figure = dict[str, Any]
 
@@ -24,7 +26,7 @@ def figures(digest: Digest, summary: dict[str, Any]) -> dict[str, Figure]:
     drawn = {
         "trace": _trace(digest),
         "trips": _trips(
-            [trip for trip in digest.segments("trip") if not trip.superseded_by][:_TRIPS_PLOTTED]
+            [trip for trip in digest.segments("trip") if not trip.superseded_by][:_TRIPS_PLOTTED], digest.zone
         ),
         "map": _map(digest.sample),
         "agreement": _agreement(digest.sample, summary["accuracy"]["data"] == "unseen"),
@@ -63,7 +65,8 @@ def _trace(digest: Digest) -> Figure | None:
         order = np.argsort(trace["time"], kind="stable")
         # A blank after each gap keeps the lines from being drawn across it.
         gaps = np.flatnonzero(np.diff(trace["time"][order]) > np.timedelta64(60, "s")) + 1
-        time = np.insert(trace["time"][order], gaps, trace["time"][order][gaps - 1])
+        time = as_times(to_local(trace["time"][order].astype(float), digest.zone))
+        time = np.insert(time, gaps, time[gaps - 1])
         common = {"x": np.datetime_as_string(time).tolist(), "mode": "lines", "visible": number == 0}
         styles: dict[str, Figure] = {
             "physics_kw": {"name": "Physics", "line": {"color": AMBER, "width": 1, "dash": "dot"}},
@@ -85,11 +88,11 @@ def _trace(digest: Digest) -> Figure | None:
         return None
     menu = {"buttons": buttons, "x": 0, "xanchor": "left", "y": 1.02, "yanchor": "bottom"}
     x = {"range": buttons[0]["args"][1]["xaxis.range"], "rangeslider": {"thickness": 0.1}}
-    return _figure(lines, "UTC", "kW", x, updatemenus=[menu], hovermode="x unified")
+    return _figure(lines, "", "kW", x, updatemenus=[menu], hovermode="x unified")
 
 
-def _trips(trips: list[Segment]) -> Figure | None:
-    labels = [f"{html.escape(trip.vehicle_id)} {trip.start[5:16].replace('T', ' ')}" for trip in trips]
+def _trips(trips: list[Segment], zone: str) -> Figure | None:
+    labels = [f"{html.escape(trip.vehicle_id)} {local_time(trip.start, zone)[5:]}" for trip in trips]
     places = list(range(len(trips)))
     bars = [
         {"type": "bar", "name": name, "x": places, "y": [getattr(trip, column) for trip in trips]}
@@ -106,9 +109,7 @@ def _trips(trips: list[Segment]) -> Figure | None:
 
 
 def _map(sample: dict[str, Array]) -> Figure | None:
-    rows = np.isfinite(sample["latitude"] + sample["longitude"] + sample["grade"]) & (
-        sample["mode_code"] < STANDING
-    )
+    rows = np.isfinite(sample["latitude"] + sample["longitude"] + sample["grade"]) & (sample["mode_code"] < STANDING)
     if not rows.any():
         return None
     latitude, steepness = sample["latitude"][rows], np.abs(100 * sample["grade"][rows])

@@ -23,11 +23,7 @@ POWER_SCHEMA = pa.schema(
     [
         (
             name,
-            pa.timestamp("ms", "UTC")
-            if name == "time"
-            else pa.string()
-            if name in _TEXT_COLUMNS
-            else pa.float64(),
+            pa.timestamp("ms", "UTC") if name == "time" else pa.string() if name in _TEXT_COLUMNS else pa.float64(),
         )
         for name in Power.__struct_fields__
     ],
@@ -51,16 +47,12 @@ def _arrow(column: Array, kind: Any) -> Any:
         changes = np.append(True, column[1:] != column[:-1])
         texts = [text.encode() for text in column[changes]]
         ends = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        runs = pa.Array.from_buffers(
-            kind, len(texts), [None, pa.py_buffer(ends), pa.py_buffer(b"".join(texts))]
-        )
+        runs = pa.Array.from_buffers(kind, len(texts), [None, pa.py_buffer(ends), pa.py_buffer(b"".join(texts))])
         return runs.take(_arrow(changes.cumsum() - 1, pa.int64()))
     if column.dtype.kind == "M":
         column = column.astype("M8[ms]").view(np.int64)
     valid = np.packbits(~np.isnan(column), bitorder="little")
-    return pa.Array.from_buffers(
-        kind, len(column), [pa.py_buffer(valid), pa.py_buffer(np.ascontiguousarray(column))]
-    )
+    return pa.Array.from_buffers(kind, len(column), [pa.py_buffer(valid), pa.py_buffer(np.ascontiguousarray(column))])
 
 
 class Folder:
@@ -84,9 +76,7 @@ class Folder:
         (self.path / "charging.jsonl").write_bytes(
             _encode_lines([digest.charge[name] for name in sorted(digest.charge)])
         )
-        (self.path / "summary.json").write_bytes(
-            msgspec.json.format(msgspec.json.encode({"format": FORMAT} | summary))
-        )
+        (self.path / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode({"format": FORMAT} | summary)))
 
     def _write_power(self) -> None:
         if self._waiting:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from wattline.report.digest import Digest
 from wattline.report.figures import figures
-from wattline.report.wording import MODEL_TITLES, number
+from wattline.report.wording import MODEL_TITLES, local_time, number
 
 _TABLE_ROWS = 200
 
@@ -23,7 +23,7 @@ def write_page(path: Path, digest: Digest, summary: dict[str, Any], subject: str
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters["number"] = number
+    environment.filters |= {"number": number, "local": lambda time: local_time(time, digest.zone)}
     plots = figures(digest, summary)
     page = environment.get_template("report.html").render(
         subject=subject,

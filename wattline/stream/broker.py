@@ -49,9 +49,7 @@ def free_port(wanted: int = 0) -> int:
 
 def _java() -> str:
     java = shutil.which("java")
-    said = (
-        subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr if java else ""
-    )
+    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr if java else ""
     version = re.search(r'version "(\d+)', said)
     if not java or not version or int(version[1]) < _JAVA_VERSION:
         raise WattlineError(
@@ -67,9 +65,7 @@ def _jars() -> Path:
         return jars
     maven = shutil.which("mvn")
     if not maven:
-        raise WattlineError(
-            "The broker needs Maven (mvn) to fetch Kafka. On Debian or Ubuntu: apt install maven."
-        )
+        raise WattlineError("The broker needs Maven (mvn) to fetch Kafka. On Debian or Ubuntu: apt install maven.")
     log.info("Fetching Apache Kafka %s with Maven, once", KAFKA_VERSION)
     jars.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=jars.parent) as scratch:

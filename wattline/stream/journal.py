@@ -96,16 +96,12 @@ class Journal:
             stop = min(stop, oldest + most)
             return oldest - start, await _read(reader, self._input, oldest, stop), stop
 
-    async def commit(
-        self, outputs: Iterable[tuple[str, Messages]], offset: int, checkpoint: bytes | None
-    ) -> None:
+    async def commit(self, outputs: Iterable[tuple[str, Messages]], offset: int, checkpoint: bytes | None) -> None:
         """Publish everything that came of the input before `offset`, or raise having published none of it."""
         progress = msgspec.structs.replace(self.progress, published=offset)
         async with asyncio.timeout(_PATIENCE_S):
             await self._producer.begin_transaction()
-            deliveries = [
-                delivery for role, messages in outputs for delivery in await self._send(role, messages)
-            ]
+            deliveries = [delivery for role, messages in outputs for delivery in await self._send(role, messages)]
             if checkpoint is not None:
                 pieces = []
                 for start in range(0, len(checkpoint), _PIECE_BYTES):

@@ -65,9 +65,7 @@ async def serve(
 ) -> web.AppRunner:
     async def show_metrics(_: web.Request) -> web.Response:
         refresh()
-        return web.Response(
-            body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
-        )
+        return web.Response(body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def show_health(_: web.Request) -> web.Response:
         found = problems()

@@ -172,11 +172,7 @@ class Partition:
             detail = f"Kafka's retention deleted {expired} offsets before they were read"
             log.error("%s: %s", source, detail)
             outputs.append(
-                Output(
-                    rejected=[
-                        Rejection(reason="expired", detail=detail, source=source, position=self.applied)
-                    ]
-                )
+                Output(rejected=[Rejection(reason="expired", detail=detail, source=source, position=self.applied)])
             )
         return messages, reached
 

@@ -31,9 +31,7 @@ class Translator:
         self.engine = engine
         self.source = f"{settings.kafka.topic('telemetry')}[{partition}]"
         self._partition, self._partitions = partition, partitions
-        self._decoder = Decoder(
-            self.source, settings.fleet.timezone or "UTC", settings.worker.max_message_bytes
-        )
+        self._decoder = Decoder(self.source, settings.fleet.timezone or "UTC", settings.worker.max_message_bytes)
         self._has_warned = False
 
     def apply(self, messages: Sequence[Any]) -> Iterator[Output]:

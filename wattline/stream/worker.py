@@ -94,15 +94,10 @@ class _Worker:
         self._ended: asyncio.Future[None] = loop.create_future()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._end)
-        server = await monitoring.serve(
-            self._settings.worker, self._context.metrics, self._measure, self._problems
-        )
+        server = await monitoring.serve(self._settings.worker, self._context.metrics, self._measure, self._problems)
         with tempfile.TemporaryDirectory() as scratch:
             self._app = build_app(self._settings, scratch, self._on_fetch, self._on_assigned)
-            chores = [
-                asyncio.create_task(chore)
-                for chore in (self._run_faust(), self._tick(), self._watch_models())
-            ]
+            chores = [asyncio.create_task(chore) for chore in (self._run_faust(), self._tick(), self._watch_models())]
             for chore in chores:
                 chore.add_done_callback(self._end_if_failed)
             try:
@@ -137,9 +132,7 @@ class _Worker:
         for partition in self._partitions.values():
             partition.leave()
         if self._partitions:
-            await asyncio.wait(
-                [partition.task for partition in self._partitions.values()], timeout=_LEAVING_S
-            )
+            await asyncio.wait([partition.task for partition in self._partitions.values()], timeout=_LEAVING_S)
 
     def _on_assigned(self, numbers: set[int]) -> None:
         """A partition that stays keeps its engine. Had another worker held it meanwhile, it would be fenced."""
@@ -181,9 +174,7 @@ class _Worker:
                 except WattlineError as error:
                     log.error("Keeping the models in use. %s", error)
                 else:
-                    log.info(
-                        "Now scoring with %s", ", ".join(bundle.id for bundle in self._context.lineup.bundles)
-                    )
+                    log.info("Now scoring with %s", ", ".join(bundle.id for bundle in self._context.lineup.bundles))
 
     def _measure(self) -> None:
         metrics = self._context.metrics

@@ -63,9 +63,7 @@ class Records:
     """What was refused on the way to this batch."""
 
     @classmethod
-    def build(
-        cls, vehicle: Array, time: Array, source: str, position: Array, values: Array | None = None
-    ) -> Self:
+    def build(cls, vehicle: Array, time: Array, source: str, position: Array, values: Array | None = None) -> Self:
         labels = Labels()
         origin = np.empty((len(time), 2))
         origin[:, 0], origin[:, 1] = labels.key(source), position
@@ -92,9 +90,7 @@ class Records:
 
     def __getitem__(self, rows: Array | slice) -> Self:
         """Some of the rows, without the rejections, which must be counted only once."""
-        return type(self)(
-            self.vehicle[rows], self.time[rows], self.values[rows], self.origin[rows], self.labels
-        )
+        return type(self)(self.vehicle[rows], self.time[rows], self.values[rows], self.origin[rows], self.labels)
 
     def in_time_order(self) -> Self:
         if (np.diff(self.time) >= 0).all():

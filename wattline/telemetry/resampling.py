@@ -86,9 +86,7 @@ class Resampler:
         """The seconds still waiting for these vehicles, or for all."""
         return self._run(sequencing.flush, 0, [], self.roster.occupied() if slots is None else slots, final)
 
-    def _run(
-        self, step: Callable[..., None], arrivals: int, rejected: list[Rejection], *inputs: Any
-    ) -> Seconds:
+    def _run(self, step: Callable[..., None], arrivals: int, rejected: list[Rejection], *inputs: Any) -> Seconds:
         most = arrivals + self._samples.used
         self._samples.reserve(arrivals)
         self._holes.reserve(most)

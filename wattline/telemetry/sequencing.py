@@ -49,12 +49,8 @@ CLOCK = blank_row(
     confirmed=-np.inf,
     released=-np.inf,
 )
-SECOND = np.dtype(
-    [("slot", "i8"), ("late", "?"), ("time", "f8"), ("dt", "f8"), ("values", "f8", WIDTH)], True
-)
-REFUSAL = np.dtype(
-    [("slot", "i8"), ("reason", "i8"), ("time", "f8"), ("origin", "f8", 2), ("values", "f8", WIDTH)]
-)
+SECOND = np.dtype([("slot", "i8"), ("late", "?"), ("time", "f8"), ("dt", "f8"), ("values", "f8", WIDTH)], True)
+REFUSAL = np.dtype([("slot", "i8"), ("reason", "i8"), ("time", "f8"), ("origin", "f8", 2), ("values", "f8", WIDTH)])
 RUN = blank_row(
     [(name, "f8") for name in ("disorder_s", "max_step_s", "horizon_s")]
     + [(name, "i8") for name in ("slot", "seconds", "refusals", "used", "late", "duplicates")]
@@ -115,7 +111,7 @@ def _refuse(refusals: Array, reason: int, time: float, origin: Array, values: Ar
 @helper
 def _refuse_waiting(clock: Row, samples: Array, node: int, refusals: Array, run: Row) -> None:
     sample = samples[node]
-    _refuse(refusals, np.int64(WILD), sample.start, sample.origin[:], sample.values[:], run)
+    _refuse(refusals, WILD, sample.start, sample.origin[:], sample.values[:], run)
     run.duplicates += sample.merged - 1
     unlink(samples, clock.live, node)
     clock.waiting -= 1
@@ -178,9 +174,7 @@ def _release_late(clock: Row, samples: Array, holes: Array, seconds: Array, run:
 
 
 @helper
-def _release_live(
-    clock: Row, samples: Array, holes: Array, seconds: Array, refusals: Array, run: Row
-) -> None:
+def _release_live(clock: Row, samples: Array, holes: Array, seconds: Array, refusals: Array, run: Row) -> None:
     node = clock.live[FIRST]
     time, following = samples[node].start, samples[node].next
     if following and min(time - clock.released, samples[following].start - time) > run.horizon_s:
@@ -202,9 +196,7 @@ def _release_live(
     clock.cadence_s = next_cadence(clock.cadence_s, step_s, run.max_step_s)
     clock.released = second.time
     while (
-        not clock.late[FIRST]
-        and clock.holes[FIRST]
-        and holes[clock.holes[FIRST]].end < clock.released - run.horizon_s
+        not clock.late[FIRST] and clock.holes[FIRST] and holes[clock.holes[FIRST]].end < clock.released - run.horizon_s
     ):
         unlink(holes, clock.holes, clock.holes[FIRST])
 
@@ -257,7 +249,7 @@ def admit(
             ):
                 _release_live(clock, samples, holes, seconds, refusals, run)
         elif second < clock.released - run.horizon_s:
-            _refuse(refusals, np.int64(TOO_LATE), time, origins[row], values[row], run)
+            _refuse(refusals, TOO_LATE, time, origins[row], values[row], run)
         else:
             if clock.late[FIRST] and np.floor(samples[clock.late[FIRST]].start) != second:
                 _release_late(clock, samples, holes, seconds, run)

@@ -93,9 +93,7 @@ class Decoder:
     def _one_message(self, payload: bytes, offset: int, rejected: list[Rejection]) -> list[Any]:
         def refuse(reason: str, detail: str, raw: bytes) -> None:
             rejected.append(
-                Rejection(
-                    reason=reason, detail=detail, source=self.source, position=offset, record=quoted(raw)
-                )
+                Rejection(reason=reason, detail=detail, source=self.source, position=offset, record=quoted(raw))
             )
 
         if len(payload) > self.max_bytes:

@@ -1,0 +1,49 @@
+# Each target sets up what it needs from nothing but Python 3.11 or newer.
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+
+# $(call install,FOLDER,PIP ARGUMENTS)
+define install
+	@test -n "$(PYTHON)" || { echo "Wattline needs Python 3.11 or newer." >&2; exit 2; }
+	test -x $(1)/bin/pip || $(PYTHON) -m venv $(1)
+	$(1)/bin/pip install --quiet $(2)
+	@touch $@
+endef
+
+.PHONY: demo test lint failures bench schemas
+
+demo: .venv/.installed
+	$(BIN)/wattline demo --out out/demo
+
+test: .venv/.installed-dev
+	$(BIN)/pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+failures: .venv/.installed-dev
+	$(BIN)/pytest tests/test_failures.py --long
+
+bench: .venv-bench/.installed .venv-lleaves/.installed
+	PYTHONPATH=tests .venv-bench/bin/python -m benchmarks $(ONLY)
+
+schemas: .venv/.installed
+	$(BIN)/python docs/write_schemas.py
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(call install,.venv,--constraint constraints.txt --editable .)
+
+.venv/.installed-dev: pyproject.toml constraints.txt
+	$(call install,.venv,--constraint constraints.txt --editable '.[dev]')
+	@touch .venv/.installed
+
+.venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
+	$(call install,.venv-bench,--editable . --requirement benchmarks/requirements.txt)
+
+# lleaves needs an older llvmlite than Numba does.
+.venv-lleaves/.installed:
+	$(call install,.venv-lleaves,lleaves==1.3.0 'llvmlite==0.43.*')

@@ -1,0 +1,11 @@
+import importlib
+import sys
+
+NAMES = ("forest", "replay", "throughput", "live", "accuracy")
+
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"The benchmarks are {', '.join(NAMES)}.")
+    benchmark = importlib.import_module(f"benchmarks.{name}")
+    print(f"\n## {name}: {benchmark.__doc__.splitlines()[0]}", flush=True)
+    benchmark.main()

@@ -1,0 +1,67 @@
+# A broker, a worker, and a simulated fleet replayed at ten times real time: docker compose up --build
+name: wattline
+
+x-wattline: &wattline
+  build: .
+  volumes: [data:/data]
+  environment:
+    WATTLINE_KAFKA__BROKER: broker:19092
+    WATTLINE_FLEET__TIMEZONE: Asia/Shanghai
+    WATTLINE_WORKER__HTTP_PORT: "9464"
+
+x-after-setup: &after-setup
+  broker: {condition: service_healthy}
+  setup: {condition: service_completed_successfully}
+
+services:
+  broker:
+    image: apache/kafka:4.1.1
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: [kafka:/var/lib/kafka/data]
+    environment:
+      KAFKA_NODE_ID: "1"
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_LISTENERS: HOST://:9092,INSIDE://:19092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,INSIDE://broker:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "localhost:19092", --list]
+      interval: 10s
+      timeout: 20s
+      retries: 12
+
+  setup:
+    <<: *wattline
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        wattline simulate --out history.parquet --buses 2 --days 7
+        wattline train history.parquet --out model
+        wattline simulate --out today.parquet --buses 6 --hours 4 --seed 1
+
+  worker:
+    <<: *wattline
+    command: [worker, --model, model]
+    depends_on: *after-setup
+    restart: unless-stopped
+    stop_grace_period: 20s
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:9464/health')"]
+      start_period: 60s
+
+  producer:
+    <<: *wattline
+    command: [produce, today.parquet, --speed, "10"]
+    depends_on: *after-setup
+
+volumes:
+  data:
+  kafka:
