@@ -48,6 +48,10 @@ VARIANTS = {
     "trailing-commas.csv": "\n".join([LINES[0], *(line + "," for line in LINES[1:])]),
     "reversed.csv": "\n".join([LINES[0], *LINES[:0:-1]]),
     "milliseconds.csv": FRAME.assign(time=FRAME.time * 1000).to_csv(index=False),
+    "day-numbers.csv": FRAME.assign(time=FRAME.time / 86_400 + 25_569).to_csv(index=False),
+    "accounting.csv": FRAME.assign(power_kw=[f"({-kw})" if kw < 0 else kw for kw in FRAME.power_kw]).to_csv(
+        index=False
+    ),
     "offset.csv": spelled("%Y-%m-%dT%H:%M:%S%z", ZoneInfo("Asia/Shanghai")).to_csv(index=False),
     "dotted.csv": spelled("%d.%m.%Y %H:%M:%S").to_csv(index=False),
     "american.csv": spelled("%m/%d/%Y %I:%M:%S %p").to_csv(index=False),
@@ -124,6 +128,7 @@ def test_the_hour_that_autumn_repeats_is_read_twice(tmp_path):
         ("vehicle_id,time,power_kw\nbus,01/02/2024 10:00:00,3", "layout.time_format"),
         ('vehicle_id,time,power_kw\nbus,1700000000,"1,234"', "layout.decimal"),
         ("vehicle_id,tme,power_kw\nbus,1,3", "no column 'time'.*Did you mean 'tme'"),
+        (FRAME.assign(power_kw="36 kW").to_csv(index=False), "Take the unit out"),
         ("time,power_kw\n1,3", "layout.vehicle_id"),
         ("vehicle_id,time,colour\nbus,1,red", "known signal"),
         ("vehicle_id,time,power_kw,Power_KW\nbus,1,3,4", "two columns"),

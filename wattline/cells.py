@@ -1,5 +1,6 @@
 """Numbers, words and times from a table's columns, however they were typed."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ import pyarrow.compute as pc
 
 from wattline.errors import WattlineError
 from wattline.kernels import Array
-from wattline.times import TimeReader, from_local, from_unix
+from wattline.times import DAY_S, TimeReader, from_local, from_unix
 
 _BLANKS = ("", "-", "?", "na", "n/a", "nan", "null", "none")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED = {".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
+_OTHER_MINUS = "^(?:\u2212(.+)|\\((.+)\\)|(.+)-)$"
+_WITH_UNIT = r"^[+-]?\d[\d.,]*[^\d.,:-]+[23]?$"
+_SPREADSHEET_1970 = 25_569
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _COMMA_DECIMAL = r"^[+-]?[\d.]*,\d+([eE][+-]?\d+)?$"
 
@@ -57,8 +61,8 @@ def numbers(
     except pa.ArrowInvalid:
         pass
 
-    text = pc.replace_substring_regex(column, "[\\s'\u00a0\u202f\u2019]", "")
-    text = pc.replace_substring(text, "\u2212", "-")
+    text = pc.replace_substring_regex(pc.utf8_normalize(column, "NFKC"), "[\\s'\u2019]", "")
+    text = pc.replace_substring_regex(text, _OTHER_MINUS, r"-\1\2\3")
     mark = decimal or _decimal_mark(text, place, comma_likely)
     ungrouped = pc.replace_substring(text, "," if mark == "." else ".", "")
     text = pc.if_else(pc.match_substring_regex(text, _GROUPED[mark]), ungrouped, text)
@@ -67,6 +71,12 @@ def numbers(
     values = np.full(len(text), np.nan)
     values[is_number] = _floats(pc.filter(text, pc.match_substring_regex(text, _NUMBER)))
     is_blank = _mask(pc.is_null(text)) | _matches(text, "^(" + "|".join(_BLANKS).replace("?", r"\?") + ")$")
+    has_unit = _matches(text, _WITH_UNIT)
+    if has_unit.sum() > max(is_number.sum(), 3):
+        raise WattlineError(
+            f"{place}: cells such as {column[int(has_unit.argmax())].as_py()!r} hold more than a number. "
+            "Take the unit out of them."
+        )
     values[~is_number & ~is_blank] = unreadable
     return values
 
@@ -88,7 +98,8 @@ def _decimal_mark(text: Any, place: str, comma_likely: bool) -> str:
 def distinct_words(column: Any) -> tuple[list[str], Array]:
     """A column's distinct texts, and for each row the index of its own. A blank is ''."""
     encoded = pc.dictionary_encode(pc.cast(_plain(column), pa.string()), null_encoding="encode")
-    words = [(word or "").strip() for word in encoded.dictionary.to_pylist()]
+    # Fixed-width exports pad with NULs, and pandas writes route 49 as 49.0 in a column with blanks.
+    words = [re.sub(r"^(\d+)\.0+$", r"\1", (word or "").strip("\0").strip()) for word in encoded.dictionary.to_pylist()]
     return ["" if word.lower() in _BLANKS else word for word in words], np.from_dlpack(encoded.indices)
 
 
@@ -100,7 +111,7 @@ def unix_seconds(column: Any, reader: TimeReader, place: str, *, has_format: boo
     text = pc.cast(column, pa.string()) if has_format else column
     if not has_format:
         try:
-            return from_unix(_floats(column))
+            return _from_numbers(_floats(column), reader.zone)
         except pa.ArrowException:
             pass
         for zone in ("UTC", None):
@@ -108,11 +119,23 @@ def unix_seconds(column: Any, reader: TimeReader, place: str, *, has_format: boo
                 return _from_timestamps(pc.cast(column, pa.timestamp("us", zone)), zone, reader.zone)
             except pa.ArrowException:
                 continue
-    seconds = np.full(len(text), np.nan) if has_format else from_unix(numbers(text, place, comma_likely=True))
+    seconds = (
+        np.full(len(text), np.nan)
+        if has_format
+        else _from_numbers(numbers(text, place, comma_likely=True), reader.zone)
+    )
     written = np.flatnonzero(np.isnan(seconds))
     cells = text.to_pylist()
     seconds[written] = reader.read([cells[row] for row in written.tolist()])
     return seconds
+
+
+def _from_numbers(values: Array, zone: str) -> Array:
+    """Unix time, or a spreadsheet's count of days, which shows in steps too small to be seconds."""
+    distinct = np.unique(values[np.isfinite(values)][:1000])
+    if len(distinct) > 1 and 36_000 < np.median(distinct) < 73_000 and np.median(np.diff(distinct)) < 60 / DAY_S:
+        return from_local(((values - _SPREADSHEET_1970) * DAY_S).round(2), zone)
+    return from_unix(values)
 
 
 def _from_timestamps(column: Any, own_zone: str | None, zone: str) -> Array:

@@ -47,7 +47,7 @@ class Column(Section):
     """-1 where the file counts discharge as negative."""
     missing: tuple[float, ...] = ()
     """Values that stand for 'no reading'."""
-    true_values: tuple[str, ...] = ("1", "true", "yes")
+    true_values: tuple[str, ...] = ("1", "true", "yes", "on", "charging")
     """For `charging`: the cells that mean that the bus is on charge."""
 
     @model_validator(mode="before")

@@ -246,6 +246,8 @@ def _json_lines(path: Path, encoding: str) -> Table:
             yield Chunk(columns, np.array(list(objects), np.int64), broken, share_read=share_read)
 
     sample, _ = _objects(_first_lines(path, encoding, 1000), 1)
+    if not sample:
+        raise WattlineError(f"{path}: not JSON Lines, which has one object on each line.")
     return Table(str(path), list(dict.fromkeys(key for row in sample.values() for key in row)), chunks)
 
 

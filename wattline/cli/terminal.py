@@ -1,5 +1,6 @@
 """Progress on stderr, and short results on stdout."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -63,7 +64,7 @@ class Bars(Progress):
 
 def show(result: Any, as_json: bool, describe: Callable[[], Iterable[RenderableType]]) -> None:
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(result)).decode())
+        print(json.dumps(msgspec.json.decode(msgspec.json.encode(result)), indent=2))
         return
     # Vehicle ids and file names are text, not markup.
     console = Console(markup=False, highlight=False, emoji=False)

@@ -59,7 +59,7 @@ class Recording:
             elif signal == "charging":
                 words, which = cells.distinct_words(column)
                 yes = {word.lower() for word in source.column.true_values}
-                flags = [word.lower().removesuffix(".0") in yes if word else np.nan for word in words]
+                flags = [word.lower() in yes if word else np.nan for word in words]
                 values = np.array(flags, float)[which]
             else:
                 raw = self._numbers(chunk, source.column.column)
