@@ -1,24 +1,20 @@
 """One array form for every library's trees, and a scorer for it.
 
-The scorer never walks a tree. A leaf is a box: an interval on each feature. For every interval between a
-feature's thresholds there is a bit mask of the leaves that it lies in. ANDing one mask per feature leaves
-exactly one bit for each tree, and that is its leaf. The idea is from "QuickScorer: a Fast Algorithm to
-Rank Documents with Additive Ensembles of Regression Trees". Here a tree with more leaves than a word has
-bits simply takes several words, of which all but one come out empty.
+The scorer does not walk each row down each tree. It sends 512 rows down at once, as a set with one bit a
+row, so that a split is one AND and no branch. The rows that turn right at each depth are gathered into a
+set of their own, and eight such sets spell a byte for each row that names its leaf. A deeper tree is cut
+into pieces of eight levels, each of which adds to what the piece above it gave.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from wattline.kernels import Array, helper, kernel
+from wattline.models.rowsets import PLANES, ROWS, WORDS, allocate, load, no_rows, spread, store
 
 NODE = np.dtype(
     [
@@ -31,11 +27,23 @@ NODE = np.dtype(
     align=True,
 )
 
-_BITS = 32
-_WORDS = 64
-"""In a block: as many as stay in registers while a row's masks are ANDed."""
-_ROWS = 2048
-"""Scored against one block before the next, so that the block stays in cache."""
+_TOGETHER = 4
+"""Pieces whose leaves are added up in one pass over the rows."""
+_EVERY_ROW, _DISCARDED = 0, 1
+"""Places in the kernel's scratch for the rows at a root, and for those at a leaf."""
+
+
+class _Plan(NamedTuple):
+    thresholds: Array
+    """Each feature's in rising order, and then one spare."""
+    starts: Array
+    """Where each feature's thresholds start."""
+    splits: Array
+    """In the order to take them: where its rows are, its test, and where its left and right rows go."""
+    level_ends: Array
+    """By piece and level: the index in `splits` after its last."""
+    leaves: Array
+    """By piece and byte."""
 
 
 @dataclass
@@ -54,54 +62,41 @@ class Forest:
         if self.single_precision:
             with np.errstate(over="ignore"):
                 columns = columns.astype(np.float32)
+        plan, places = self._plan
+        tests, reaching = allocate(2 * len(plan.thresholds)), allocate(places)
+        reaching[_EVERY_ROW] = ~np.uint64(0)
+        scratch = (tests, reaching, allocate(PLANES), np.empty((_TOGETHER, ROWS), np.uint8), np.empty(ROWS, np.uint32))
         scores = np.full(columns.shape[1], self.base)
-        if len(self.roots):
-            bins = np.empty((_ROWS, self.features), np.int32)
-            _score(*self.tables, np.ascontiguousarray(columns, float), bins, np.empty(_WORDS, np.uint32), scores)
+        _score(*plan, *scratch, np.ascontiguousarray(columns, float), scores)
         return scores
 
     @cached_property
-    def tables(self) -> tuple[Array, Array, Array, Array]:
-        """The thresholds, where each feature's bins start, the masks and the leaf values."""
+    def _plan(self) -> tuple[_Plan, int]:
+        """The plan, and how many places of scratch it uses."""
         nodes = self.nodes
-        splits = [nodes["feature"] == feature for feature in range(self.features)]
-        thresholds = [np.unique(nodes["value"][split]) for split in splits]
-        # A feature has a bin below each threshold, one above the last, and one for NaN.
-        starts = np.cumsum([0] + [len(values) + 2 for values in thresholds])
-        edges = np.concatenate([np.append(values, [np.inf, np.inf]) for values in thresholds])
-        cut = np.zeros(len(nodes), np.int64)
-        for start, split, values in zip(starts, splits, thresholds, strict=False):
-            cut[split] = start + np.searchsorted(values, nodes["value"][split])
+        if nodes["feature"].max() >= self.features:
+            raise ValueError("a node names a feature that the forest lacks")
+        test, thresholds, starts = np.zeros(len(nodes), np.int64), [], [0]
+        for feature in range(self.features):
+            own = nodes["feature"] == feature
+            distinct, rank = np.unique(nodes["value"][own], return_inverse=True)
+            test[own] = 2 * (starts[-1] + rank) + ~nodes["missing_left"][own]
+            thresholds += [distinct, [np.inf]]
+            starts.append(starts[-1] + len(distinct) + 1)
 
-        # Each node's box, a level at a time: its first and last bin, and whether NaN reaches it.
-        first = np.empty((len(nodes), self.features), np.int32)
-        last, takes_nan = first.copy(), np.ones(first.shape, bool)
-        tree = np.full(len(nodes), -1)
-        level = self.roots
-        first[level], last[level], tree[level] = starts[:-1], starts[1:] - 2, np.arange(len(level))
-        while len(level := level[nodes["feature"][level] >= 0]):
-            feature, left, right = (nodes[name][level] for name in ("feature", "left", "right"))
-            if (tree[left] >= 0).any() or (tree[right] >= 0).any():
-                raise ValueError("the nodes do not form trees")
-            for array in (first, last, takes_nan, tree):
-                array[left] = array[right] = array[level]
-            last[left, feature] = np.minimum(last[left, feature], cut[level])
-            first[right, feature] = np.maximum(first[right, feature], cut[level] + 1)
-            takes_nan[left, feature] &= nodes["missing_left"][level]
-            takes_nan[right, feature] &= ~nodes["missing_left"][level]
-            level = np.concatenate([left, right])
-
-        leaves = np.flatnonzero((nodes["feature"] < 0) & (tree >= 0))  # Pruning leaves orphans.
-        leaves = leaves[np.argsort(tree[leaves], kind="stable")]
-        sizes = np.bincount(tree[leaves])
-        words = -(-sizes // _BITS)
-        place = np.repeat((words.cumsum() - words) * _BITS - (sizes.cumsum() - sizes), sizes) + np.arange(len(leaves))
-        blocks = -(-int(words.sum()) // _WORDS)
-        values = np.zeros((blocks * _WORDS, _BITS + 1))  # An empty word has 32 trailing zeros, and adds 0.
-        values[place // _BITS, place % _BITS] = nodes["value"][leaves]
-        masks = _aligned_zeros((blocks, int(starts[-1]), _WORDS))
-        _fill_masks(place, first[leaves], last[leaves], takes_nan[leaves], starts, masks)
-        return edges, starts, masks, values.reshape(blocks, -1)
+        levels = _levels(nodes, self.roots)
+        tree, step, leaves = _cut_into_pieces(nodes, self.roots, levels)
+        order = np.concatenate([np.empty(0, np.int64), *levels])
+        order = order[np.argsort(step[order], kind="stable")]
+        place = np.full(len(nodes), _DISCARDED)
+        place[order] = 2 + np.arange(len(order)) - np.searchsorted(tree[order], tree[order])
+        place[self.roots] = _EVERY_ROW
+        splits = [place[order], test[order], place[nodes["left"][order]], place[nodes["right"][order]]]
+        level_ends = np.bincount(step[order], minlength=len(leaves) * PLANES).cumsum().reshape(-1, PLANES)
+        plan = _Plan(
+            np.concatenate(thresholds), np.array(starts), np.column_stack(splits).astype(np.uint32), level_ends, leaves
+        )
+        return plan, max(int(place.max()), _DISCARDED) + 1
 
     def save(self, path: Path) -> None:
         np.savez_compressed(path, **{name: getattr(self, name) for name in self.__dataclass_fields__})
@@ -113,102 +108,110 @@ class Forest:
             return cls(stored["nodes"].astype(NODE), stored["roots"], **scalars)
 
 
-def _aligned_zeros(shape: tuple[int, int, int]) -> Array:
-    """Masks that start on a cache line, so that no load straddles two."""
-    size = int(np.prod(shape))
-    spare = np.zeros(size + 16, np.uint32)
-    skip = -spare.ctypes.data % 64 // 4
-    return spare[skip : skip + size].reshape(shape)
+def _levels(nodes: Array, roots: Array) -> list[Array]:
+    """The splits at each depth. Pruning can leave nodes that no root reaches, and those are left out."""
+    levels, level, seen = [], roots, 0
+    while len(level := level[nodes["feature"][level] >= 0]):
+        levels.append(level)
+        if (seen := seen + len(level)) > len(nodes):
+            raise ValueError("the nodes do not form trees")
+        level = np.concatenate([nodes["left"][level], nodes["right"][level]])
+    return levels
 
 
-@kernel
-def _fill_masks(place: Array, first: Array, last: Array, takes_nan: Array, starts: Array, masks: Array) -> None:
-    """Flip each leaf's bit where its intervals begin and end, then carry the flips along."""
-    for leaf in range(len(place)):
-        block, word = divmod(place[leaf] // _BITS, _WORDS)
-        bit = np.uint32(1 << place[leaf] % _BITS)
-        for feature in range(first.shape[1]):
-            if first[leaf, feature] <= last[leaf, feature]:
-                masks[block, first[leaf, feature], word] ^= bit
-                masks[block, last[leaf, feature] + 1, word] ^= bit
-            if takes_nan[leaf, feature]:
-                masks[block, starts[feature + 1] - 1, word] ^= bit
-    for block in range(len(masks)):
-        for feature in range(first.shape[1]):
-            for bin_ in range(starts[feature] + 1, starts[feature + 1]):
-                for word in range(_WORDS):
-                    masks[block, bin_, word] ^= masks[block, bin_ - 1, word]
+def _cut_into_pieces(nodes: Array, roots: Array, levels: list[Array]) -> tuple[Array, Array, Array]:
+    """Each split's tree, its step (`piece * PLANES + level`), and each piece's table of leaves.
 
+    A row that never enters a piece spells byte 0 there, as does one that always turns left. So a lower piece
+    holds differences from its leftmost leaf, and the piece above gives that leaf's value.
+    """
+    leftmost = nodes["value"].copy()
+    for level in reversed(levels):
+        leftmost[level] = leftmost[nodes["left"][level]]
+    tops = np.concatenate([roots, *levels[PLANES::PLANES]])
+    leaves = np.zeros((-(-len(tops) // _TOGETHER) * _TOGETHER, 1 << PLANES))
+    tree, piece, byte, step = np.zeros((4, len(nodes)), np.int64)
+    given = np.zeros(len(nodes))
+    tree[roots] = np.arange(len(roots))
+    for level in levels:
+        tree[nodes["left"][level]] = tree[nodes["right"][level]] = tree[level]
+    piece_at = np.zeros(len(nodes), np.int64)
+    piece_at[tops[np.argsort(tree[tops], kind="stable")]] = np.arange(len(tops))
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _and_masks(_: Any, masks: Any, bins: Any, reached: Any) -> Any:
-    """`reached[:] = np.bitwise_and.reduce(masks[bins])`, held in vector registers throughout."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        from numba.core import cgutils
-
-        table, rows, out = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, arguments, strict=True)
-        )
-        vector = ir.VectorType(ir.IntType(_BITS), _WORDS)
-        vectors = builder.bitcast(table.data, vector.as_pointer())
-        so_far = cgutils.alloca_once_value(builder, ir.Constant(vector, [-1] * _WORDS))
-        with cgutils.for_range(builder, rows.nitems) as loop:
-            row = builder.load(builder.gep(rows.data, [loop.index]))
-            mask = builder.load(builder.gep(vectors, [row]), align=4)
-            builder.store(builder.and_(builder.load(so_far), mask), so_far)
-        builder.store(builder.load(so_far), builder.bitcast(out.data, vector.as_pointer()), align=4)
-
-    return types.void(masks, bins, reached), generate
+    leaves[piece_at[roots], 0] = leftmost[roots]
+    for depth, level in enumerate(levels):
+        if depth % PLANES == 0:
+            piece[level], byte[level], given[level] = piece_at[level], 0, leftmost[level] if depth else 0
+        step[level] = piece[level] * PLANES + depth % PLANES
+        left, right = nodes["left"][level], nodes["right"][level]
+        for array in (piece, byte, given):
+            array[left] = array[right] = array[level]
+        byte[right] |= 1 << depth % PLANES
+        leaves[piece[right], byte[right]] = leftmost[right] - given[right]
+    return tree, step, leaves
 
 
 @helper
-def _bin(edges: Array, start: int, stop: int, values: Array, bins: Array) -> None:
-    """A binary search for many values in step, which has no branch to mispredict."""
+def _take_tests(thresholds: Array, start: int, stop: int, values: Array, bins: Array, tests: Array) -> None:
+    """For each of a feature's thresholds, the rows above it: without those that lack a value, and then with."""
     for row in range(len(values)):
         bins[row] = start
-    span = stop - start - 1
-    while span > 1:
+    span = stop - start
+    while span > 1:  # A binary search for every row in step, which has no branch to mispredict.
         half = span // 2
         for row in range(len(values)):
-            bins[row] += half * (edges[np.uint32(bins[row] + half - 1)] < values[row])
+            bins[row] += half * (thresholds[np.uint32(bins[row] + half - 1)] < values[row])
         span -= half
+
+    for threshold in range(start, stop):
+        store(tests, 2 * threshold, no_rows())
+    lacking = 2 * stop - 1
+    store(tests, lacking, no_rows())
     for row in range(len(values)):
-        if np.isnan(values[row]):
-            bins[row] = stop - 1
+        word, bit = divmod(row, ROWS // WORDS)
+        tests[lacking if np.isnan(values[row]) else 2 * bins[row], word] |= np.uint64(1) << np.uint64(bit)
+    above, missing = no_rows(), load(tests, lacking)
+    for threshold in range(stop - 1, start - 1, -1):
+        up_to = load(tests, 2 * threshold)
+        store(tests, 2 * threshold, above)
+        store(tests, 2 * threshold + 1, above | missing)
+        above = above | up_to
 
 
 @kernel
 def _score(
-    edges: Array,
+    thresholds: Array,
     starts: Array,
-    masks: Array,
-    values: Array,
-    columns: Array,
+    splits: Array,
+    level_ends: Array,
+    leaves: Array,
+    tests: Array,
+    reaching: Array,
+    turns: Array,
+    bytes_: Array,
     bins: Array,
-    reached: Array,
+    columns: Array,
     scores: Array,
 ) -> None:
-    for begin in range(0, len(scores), _ROWS):
-        count = min(_ROWS, len(scores) - begin)
+    for begin in range(0, len(scores), ROWS):
+        totals = scores[begin : begin + ROWS]
         for feature in range(len(columns)):
-            _bin(
-                edges,
-                starts[feature],
-                starts[feature + 1],
-                columns[feature, begin : begin + count],
-                bins[:, feature],
-            )
-        for block in range(len(masks)):
-            block_masks, leaf = masks[block], values[block]
-            for row in range(count):
-                _and_masks(block_masks, bins[row], reached)
-                # Four sums, so that each addition need not wait for the one before.
-                a = b = c = d = 0.0
-                for word in range(0, _WORDS, 4):
-                    a += leaf[np.uint32((_BITS + 1) * word + trailing_zeros(reached[word]))]
-                    b += leaf[np.uint32((_BITS + 1) * (word + 1) + trailing_zeros(reached[word + 1]))]
-                    c += leaf[np.uint32((_BITS + 1) * (word + 2) + trailing_zeros(reached[word + 2]))]
-                    d += leaf[np.uint32((_BITS + 1) * (word + 3) + trailing_zeros(reached[word + 3]))]
-                scores[begin + row] += (a + b) + (c + d)
+            values = columns[feature, begin : begin + ROWS]
+            _take_tests(thresholds, starts[feature], starts[feature + 1], values, bins, tests)
+        taken = 0
+        for first in range(0, len(leaves), _TOGETHER):
+            for piece in range(_TOGETHER):
+                for level in range(PLANES):
+                    turned, end = no_rows(), level_ends[first + piece, level]
+                    for split in range(np.uint64(taken), np.uint64(end)):
+                        here = load(reaching, splits[split, 0])
+                        right = here & load(tests, splits[split, 1])
+                        store(reaching, splits[split, 2], here ^ right)
+                        store(reaching, splits[split, 3], right)
+                        turned = turned | right
+                    store(turns, level, turned)
+                    taken = end
+                spread(turns, bytes_[piece])
+            a, b, c, d = leaves[first], leaves[first + 1], leaves[first + 2], leaves[first + 3]
+            for row in range(len(totals)):
+                totals[row] += (a[bytes_[0, row]] + b[bytes_[1, row]]) + (c[bytes_[2, row]] + d[bytes_[3, row]])
