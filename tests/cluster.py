@@ -149,7 +149,7 @@ class Site(ExitStack):
         """Everything committed to a topic so far."""
         topic = self.kafka.topic(role)
         if role not in self._consumers:
-            count = self.create_topics()[role]
+            count = self.create_topics()[role].partitions
             consumer = KafkaConsumer(
                 **client_options(self.kafka),
                 isolation_level="read_committed",

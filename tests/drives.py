@@ -3,6 +3,7 @@
 import json
 
 import msgspec
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -32,7 +33,8 @@ def stand(start, seconds, **signals):
 
 
 def as_records(dicts):
-    return Decoder("test", "UTC", 1 << 16).decode([json.dumps(one).encode() for one in dicts], range(len(dicts)))
+    offsets = np.arange(len(dicts))
+    return Decoder("test", "UTC", 1 << 16).decode([json.dumps(one).encode() for one in dicts], offsets, 0 * offsets)
 
 
 def as_dicts(frame):

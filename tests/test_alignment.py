@@ -138,3 +138,43 @@ def test_vehicles_past_the_limit_are_rejected_and_the_others_carry_on():
 def test_without_a_speed_signal_distance_comes_from_position():
     [trip] = run(leg(0, 301, speed_kmh=None, longitude=8.0, latitude=lambda time: 47 + time * 10 / 111_195)).trips
     assert trip["distance_km"] == approx(3, rel=1e-3)
+
+
+@pytest.mark.parametrize("delay", [lambda time: 8, lambda time: 30 - time % 30], ids=["trailing", "in batches"])
+def test_a_source_that_trails_the_others_is_waited_for_once_it_is_noticed(delay):
+    arrivals = [(one["time"], one) for one in leg(0, 3600, power_kw=None)]
+    arrivals += [(one["time"] + delay(one["time"]), one) for one in leg(0, 3600, speed_kmh=None)]
+    result = run([record for _, record in sorted(arrivals, key=lambda arrival: arrival[0])])
+    assert set(result.reasons) == {"behind"} and len(result.reasons) < 30
+    assert (result.measured_kwh, result.engine.quality.duplicates) == (approx(36 - len(result.reasons) / 100), 0)
+
+
+def test_a_slow_feed_may_come_as_a_burst_of_messages():
+    signals = {"power_kw": 36, "speed_kmh": 36, "soc_pct": 50, "cabin_temp_c": 20, "altitude_m": 5, "passengers": 3}
+    records = [
+        {"vehicle_id": "bus", "time": T0 + start + index, name: value}
+        for start in range(0, 3601, 30)
+        for index, (name, value) in enumerate(signals.items())
+    ]
+    assert run(records).measured_kwh == approx(36.06)
+
+
+@pytest.mark.parametrize(
+    ("step", "counter"),
+    [
+        (1, lambda time: 900 + time // 100),
+        (1, lambda time: 900 + time / 100 if time % 60 == 0 else None),
+        (30, lambda time: time % 900 / 100),
+    ],
+    ids=["coarse", "seldom", "resetting"],
+)
+def test_a_real_counter_is_followed_to_within_its_steps(step, counter):
+    [trip] = run(leg(0, 3601, step=step, power_kw=None, energy_kwh=counter)).trips
+    assert trip["measured_kwh"] == approx(36 * trip["coverage"], abs=1.01)
+    assert trip["coverage"] > 0.96
+    assert trip["regeneration_kwh"] == 0
+
+
+def test_a_coarse_odometer_stands_in_for_speed():
+    [trip] = run(leg(0, 3601, speed_kmh=None, odometer_km=lambda time: 500 + time // 10 / 10)).trips
+    assert trip["distance_km"] == approx(36, abs=0.11)

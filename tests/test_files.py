@@ -180,3 +180,49 @@ def test_files_are_merged_by_time_whatever_their_names(tmp_path):
     result = replay(tmp_path)
     assert result.trips[["measured_kwh", "distance_km"]].to_numpy().tolist() == [[1.5, 1.5], [1, 1]]
     assert (result.summary["records"]["duplicates"], result.trips.start[0].timestamp()) == (50, T0)
+
+
+LONG = pd.DataFrame(leg(0, 3000, step=1))
+GLITCHED = LONG.assign(time=LONG.time.where(LONG.index % 200 != 7, LONG.time + 86_400 * 300))
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [LONG[::-1]],
+        [LONG.sample(frac=1, random_state=0)],
+        [pd.concat([LONG.drop(columns="power_kw"), LONG.drop(columns="speed_kmh")])],
+        [GLITCHED],
+        [LONG.drop(columns="power_kw"), GLITCHED.drop(columns="speed_kmh")],
+    ],
+    ids=["reversed", "shuffled", "signal by signal", "wild times", "wild times in one of two"],
+)
+def test_order_is_restored_across_chunks(tmp_path, monkeypatch, frames):
+    monkeypatch.setattr(tables, "CHUNK_ROWS", 2500 if frames[0] is GLITCHED else 500)
+    for number, frame in enumerate(frames):
+        frame.to_parquet(tmp_path / f"{number}.parquet", index=False)
+    trip = replay(tmp_path).trips.iloc[0]
+    assert (trip.measured_kwh, trip.distance_km) == approx((30, 30), abs=0.16)
+
+
+def test_one_stray_comma_does_not_change_how_the_other_numbers_read(tmp_path):
+    result = read(tmp_path, FRAME.assign(power_kw=["36,1"] + ["36.125"] * 119).to_csv(index=False))
+    assert list(result.power.measured_kw) == [36.1] + [36.125] * 119
+
+
+def test_json_lines_may_hold_nan_and_mixed_spellings(tmp_path):
+    lines = [json.dumps(record | {"soc_pct": float("nan")}) for record in FRAME.to_dict("records")]
+    lines[3] = lines[3].replace("vehicle_id", "Vehicle_ID")
+    assert read(tmp_path, "\n".join(lines), "bus.jsonl").power.equals(replay(FRAME).power)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        FRAME.set_index("time"),
+        FRAME.set_index("time", drop=False),
+        FRAME.astype({"power_kw": "Sparse[float]", "vehicle_id": "category", "speed_kmh": object}),
+    ],
+)
+def test_dataframes_of_any_shape_are_read(frame):
+    assert replay(frame).power.equals(replay(FRAME).power)

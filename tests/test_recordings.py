@@ -36,3 +36,18 @@ def test_the_i3_folder_trains_and_replays(data):
         assert measured[path.name.split(".")[0]] == approx(watts.sum() / 3.6e7, abs=slack_kwh)
     assert result.rejected.empty
     assert result.summary["accuracy"]["models"]["predicted"]["r2"] > 0.95
+
+
+@pytest.mark.parametrize(("power_step", "speed_step"), [(5, 1), (10, 1), (1, 30), (10, 10), (30, 30), (1, 10**6)])
+def test_braking_is_not_taken_for_charging_when_signals_are_slow_or_lost(missions, power_step, speed_step):
+    raw = pd.read_csv(missions[1])
+    records = pd.DataFrame(
+        {
+            "power_kw": raw.electric_powerDemand[::power_step] / 1000,
+            "speed_kmh": raw.odometry_vehicleSpeed[::speed_step] * 3.6,
+            "traction_force_n": raw.traction_tractionForce[::power_step],
+        }
+    )
+    result = wattline.replay(records.assign(time=raw.time_unix, vehicle_id="B183"), wattline.Bundle.untrained())
+    assert set(result.stops.kind) == {"idle"}
+    assert len(result.trips) <= 2

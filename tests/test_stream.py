@@ -141,3 +141,31 @@ def test_state_from_a_newer_version_is_refused(site, model):
     worker = site.worker(model)
     assert worker.wait(60) == 2
     assert "format 99" in worker.log
+
+
+def test_a_recreated_topic_is_noticed_by_a_running_worker_and_by_the_next(site, model):
+    first = site.worker(model)
+    site.send(leg(0, 100))
+    closed_trip(site, 1)
+    with closing(KafkaAdminClient(bootstrap_servers=site.kafka.broker)) as admin:
+        admin.delete_topics([site.kafka.topic("telemetry")])
+    assert first.wait(60) == 2
+    site.send(leg(100, 500))
+    second = site.worker(model)
+    assert second.wait(60) == 2
+    assert "deleted and made again" in first.log and "deleted and made again" in second.log
+
+
+def test_input_from_aborted_transactions_is_not_counted(site, model):
+    upstream = site.producer(transactional_id=f"{site.kafka.prefix}-upstream")
+    upstream.init_transactions()
+    site.worker(model).wait_for("Serving")
+    for start in range(0, 300, 50):
+        upstream.begin_transaction()
+        site.send(leg(start, 50, power_kw=999.0), upstream)
+        upstream.abort_transaction()
+        upstream.begin_transaction()
+        site.send(leg(start, 50), upstream)
+        upstream.commit_transaction()
+        time.sleep(0.2)
+    assert closed_trip(site, 3)["coverage"] == 1

@@ -112,3 +112,16 @@ def test_a_fleet_without_a_meter_has_null_measured_energy():
     [trip] = run(leg(0, 100, power_kw=None)).trips
     assert (trip["measured_kwh"], trip["coverage"]) == (None, 0)
     assert trip["energy_kwh"] == trip["predicted_kwh"] > 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("live_step", [1, 10])
+def test_a_slow_backlog_is_integrated_with_its_own_step(order, live_step):
+    live = leg(0, 601, step=1)[::live_step] + leg(1800, 601, step=1)[::live_step]
+    assert run(live + leg(610, 1190, step=10)[::order]).measured_kwh == approx(24, abs=0.4)
+
+
+def test_charging_is_found_when_the_speed_signal_has_gone_blank():
+    result = run(leg(0, 600) + leg(600, 3600, speed_kmh=None, power_kw=-100.0))
+    assert kinds(result) == ["trip", "charging"]
+    assert result.segments[1]["charging_kwh"] == approx(-100, abs=100 / 58)

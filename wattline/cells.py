@@ -66,7 +66,7 @@ def numbers(
     mark = decimal or _decimal_mark(text, place, comma_likely)
     ungrouped = pc.replace_substring(text, "," if mark == "." else ".", "")
     text = pc.if_else(pc.match_substring_regex(text, _GROUPED[mark]), ungrouped, text)
-    text = pc.replace_substring(text, mark, ".")
+    text = pc.replace_substring(text, ",", ".")
     is_number = _matches(text, _NUMBER)
     values = np.full(len(text), np.nan)
     values[is_number] = _floats(pc.filter(text, pc.match_substring_regex(text, _NUMBER)))
@@ -83,9 +83,10 @@ def numbers(
 
 def _decimal_mark(text: Any, place: str, comma_likely: bool) -> str:
     comma, doubtful = _matches(text, _COMMA_DECIMAL), _matches(text, _EITHER_WAY)
+    point = _matches(text, r"\.\d*$")
     if (comma & ~doubtful).any():
-        return ","
-    if not doubtful.any() or _matches(text, r"\.").any():
+        return "," if comma.sum() >= point.sum() else "."
+    if not doubtful.any() or point.any():
         return "."
     if comma_likely:
         return ","

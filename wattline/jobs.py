@@ -10,7 +10,8 @@ import numpy as np
 
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.features.alignment import Aligner, Frame
+from wattline.features.alignment import Aligner
+from wattline.features.frame import Frame
 from wattline.kernels import Array
 from wattline.models.bundle import Bundle
 from wattline.models.training import Options, TooLittleDataError, fit_bundle
@@ -111,12 +112,23 @@ def replay(
             first = next(iter(digest.first_rejections), None)
             why = f" The first: {first.source}, line {first.position}: {first.detail}." if first else ""
             raise WattlineError(f"{subject}: not one record could be used.{why}")
+        _warn_if_mostly_gaps(digest, settings)
         summary = digest.summary(bundle.id, engine.quality)
         if folder:
             progress.begin("Writing the report")
             folder.finish(digest, summary)
             write_page(folder.path / "report.html", digest, summary, subject)
     return digest, summary
+
+
+def _warn_if_mostly_gaps(digest: "Digest", settings: Settings) -> None:
+    coverage = [trip.coverage for trip in digest.segments("trip") if trip.coverage]
+    if coverage and np.median(coverage) < 0.1:
+        log.warning(
+            "Most trips are nine tenths gaps, which add no energy. If this feed reports less often than every "
+            "%g s, raise alignment.max_step_s.",
+            settings.alignment.max_step_s,
+        )
 
 
 def _outputs(engine: "Engine", batches: Iterable[Records]) -> Iterator["Output"]:

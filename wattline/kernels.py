@@ -1,6 +1,11 @@
 """What the compiled kernels share: how they are compiled, and the arrays that hold their state."""
 
+import inspect
+import re
+import sys
+import zlib
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +21,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile a function that allocates nothing, and so needs no reference counting in its loops."""
+    # Numba's cache watches only the function's own file, and not those of its helpers and constants.
+    function.__qualname__ += f"_{_sources_digest(function.__module__):08x}"
     return njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+
+
+@cache
+def _sources_digest(module: str) -> int:
+    source = inspect.getsource(sys.modules[module])
+    imported = re.findall(r"^from (wattline\.\S+) import", source, re.MULTILINE)
+    return zlib.crc32(f"{source}{list(map(_sources_digest, imported))}".encode())
 
 
 def helper(function: Function) -> Function:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import os
 import re
 import zlib
@@ -220,15 +221,13 @@ def _csv_chunk(block: str, first: int, header: list[str], separator: str, locate
     return Chunk(parse(mended.getvalue()), np.arange(first, first + count), broken, separator == ";")
 
 
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
-
-
 def _objects(lines: Iterable[str], first: int) -> tuple[dict[int, dict[str, Any]], list[tuple[int, str, str]]]:
     objects, broken = {}, []
     for number, line in enumerate(lines, first):
         try:
-            objects[number] = _decode_object(line)
-        except (msgspec.DecodeError, RecursionError) as error:
+            # Not msgspec, which refuses the NaN that Python programs write.
+            objects[number] = msgspec.convert(json.loads(line), dict)
+        except (ValueError, RecursionError) as error:
             if line.strip():
                 broken.append((number, str(error), line))
     return objects, broken
@@ -238,10 +237,13 @@ def _json_lines(path: Path, encoding: str) -> Table:
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
         for first, block, share_read in _blocks(path, encoding):
             objects, broken = _objects(block.split("\n"), first)
-            keys = sorted(set().union(*objects.values()))
+            rows, keys = list(objects.values()), set().union(*objects.values())
+            if len(set(map(plain_name, keys))) < len(keys):
+                rows, keys = [{plain_name(key): row[key] for key in row} for row in rows], set(map(plain_name, keys))
             columns = {
-                name: _json_column([row.get(keys[index]) for row in objects.values()])
-                for name, index in _locate(str(path), keys, wanted).items()
+                plain_name(key): _json_column([row.get(key) for row in rows])
+                for key in keys
+                if plain_name(key) in wanted
             }
             yield Chunk(columns, np.array(list(objects), np.int64), broken, share_read=share_read)
 
@@ -254,4 +256,4 @@ def _json_lines(path: Path, encoding: str) -> Table:
 def _json_column(cells: list[Any]) -> Any:
     if set(map(type, cells)) <= {float, type(None)}:
         return pa.array(cells, pa.float64())
-    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+    return pa.array([None if cell is None else str(cell).encode(errors="replace") for cell in cells], pa.string())

@@ -30,22 +30,28 @@ def to_local(seconds: Floats, zone: str) -> Floats:
     return seconds + _offsets(seconds, lambda moment: datetime.fromtimestamp(moment, tz))
 
 
-def from_local(clock: Floats, zone: str) -> Floats:
-    """Unix seconds from clock readings in file order, which tells the repeated autumn hour apart."""
+def both_meanings(clock: Floats, zone: str) -> tuple[Floats, Floats]:
+    """Unix seconds from clock readings. The two differ in the hour that autumn repeats."""
     tz = ZoneInfo(zone)
 
-    def offsets(fold: int) -> Floats:
-        return _offsets(clock, lambda moment: (_EPOCH + timedelta(0, moment)).replace(tzinfo=tz, fold=fold))
+    def seconds(fold: int) -> Floats:
+        return clock - _offsets(clock, lambda moment: (_EPOCH + timedelta(0, moment)).replace(tzinfo=tz, fold=fold))
 
-    before, after = offsets(0), offsets(1)
-    repeated = before > after
+    first = seconds(0)
+    return first, np.maximum(first, seconds(1))
+
+
+def from_local(clock: Floats, zone: str) -> Floats:
+    """Unix seconds from clock readings in file order, which tells the repeated autumn hour apart."""
+    first, second = both_meanings(clock, zone)
+    repeated = first < second
     if not repeated.any():
-        return clock - before
+        return first
     index = np.arange(len(clock))
     set_back = repeated & (np.diff(clock, prepend=clock[0]) < -2 * _QUARTER_HOUR_S)
     last_set_back = np.maximum.accumulate(np.where(set_back, index, -1))
     last_ordinary = np.maximum.accumulate(np.where(repeated | np.isnan(clock), -1, index))
-    return clock - np.where(last_set_back > last_ordinary, after, before)
+    return np.where(last_set_back > last_ordinary, second, first)
 
 
 def _offsets(seconds: Floats, moment_at: Callable[[float], datetime]) -> Floats:

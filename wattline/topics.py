@@ -5,7 +5,7 @@ import ssl
 import time
 from collections.abc import Iterable
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError, TopicAlreadyExistsError
@@ -23,6 +23,12 @@ _CONFIGS = {
     "state": _COMPACTED | {"segment.bytes": str(64 << 20), "segment.ms": "3600000"},
 }
 _TIMEOUT_S = 5
+
+
+class Topic(NamedTuple):
+    partitions: int
+    id: str
+    """Differs once the topic has been deleted and made again."""
 
 
 def tls_context(kafka: Kafka) -> ssl.SSLContext | None:
@@ -74,25 +80,29 @@ def check_reachable(kafka: Kafka) -> None:
     )
 
 
-def ensure_topics(kafka: Kafka, roles: Iterable[str]) -> dict[str, int]:
-    """Create the telemetry topic and these others where missing, and return each one's partition count."""
+def ensure_topics(kafka: Kafka, roles: Iterable[str]) -> dict[str, Topic]:
+    """Create the telemetry topic and these others where missing, and describe them by role."""
     check_reachable(kafka)
     timeouts = {"bootstrap_timeout_ms": _TIMEOUT_S * 1000, "request_timeout_ms": _TIMEOUT_S * 3000}
     try:
         with closing(KafkaAdminClient(**client_options(kafka), **timeouts)) as admin:
             replication = kafka.replication or min(3, len(admin.describe_cluster()["brokers"]))
-            counts = _ensure(admin, kafka, ["telemetry"], kafka.partitions, replication)
-            return counts | _ensure(admin, kafka, list(roles), counts["telemetry"], replication)
+            topics = _ensure(admin, kafka, ["telemetry"], kafka.partitions, replication)
+            return topics | _ensure(admin, kafka, list(roles), topics["telemetry"].partitions, replication)
     except KafkaError as error:
         raise WattlineError(
             f"Cannot set up topics on {kafka.broker}: {error}. Check the address, and the TLS and login settings."
         ) from None
 
 
-def _ensure(admin: Any, kafka: Kafka, roles: list[str], partitions: int, replication: int) -> dict[str, int]:
+def _ensure(admin: Any, kafka: Kafka, roles: list[str], partitions: int, replication: int) -> dict[str, Topic]:
     deadline = time.monotonic() + 3 * _TIMEOUT_S
     while True:
-        found = {topic["name"]: len(topic["partitions"]) for topic in admin.describe_topics()}
+        found = {
+            topic["name"]: Topic(len(topic["partitions"]), str(topic.get("topic_id")))
+            for topic in admin.describe_topics()
+            if topic["partitions"]
+        }
         missing = [role for role in roles if not found.get(kafka.topic(role))]
         if not missing:
             return {role: found[kafka.topic(role)] for role in roles}

@@ -4,7 +4,7 @@ import numpy as np
 
 from wattline.engine.online import Belief, Minute, OnlineLearner
 from wattline.engine.outputs import Columns, as_times
-from wattline.features.alignment import Frame
+from wattline.features.frame import Frame
 from wattline.kernels import Array, State, VehicleTable, blank_row, kernel
 
 _MIN_SECONDS = 20

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from wattline.config import Fleet
-from wattline.features.alignment import Frame
 from wattline.features.calendar import Calendar, Weather, read_weather
+from wattline.features.frame import Frame
 from wattline.features.rows import feature_rows
 from wattline.flags import Flag
 from wattline.kernels import Array

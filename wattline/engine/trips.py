@@ -9,7 +9,7 @@ import numpy as np
 from wattline.config import Settings
 from wattline.engine import segmenting
 from wattline.engine.outputs import Columns, as_times
-from wattline.features.alignment import Frame
+from wattline.features.frame import Frame
 from wattline.kernels import Array, Pool, State, VehicleTable
 from wattline.telemetry.records import Labels
 

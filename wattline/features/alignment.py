@@ -1,51 +1,38 @@
 """Time alignment: each second gets every signal that is still valid, and what looking back can add."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
+from wattline.features import counters, motion
+from wattline.features.counters import counter_rate
+from wattline.features.frame import INDEX, Frame
+from wattline.features.motion import sense_motion
 from wattline.kernels import Array, Row, State, VehicleTable, blank_row, helper, kernel
 from wattline.telemetry.sequencing import next_cadence, usual_hold_s
 from wattline.telemetry.signals import (
-    CHARGING,
-    COLUMN,
     CURRENT,
     HIGH,
     HOLD_S,
     LATITUDE,
     LONGITUDE,
     METRES_PER_DEGREE,
-    NAMES,
     POWER,
     VOLTAGE,
     WIDTH,
 )
 
-MOVING_MS = 0.3
-
-_DERIVED = (
-    "speed_ms",  # measured, or else from position or the odometer
-    "speed_change_ms2",
-    "torque_change_nm",
-    "force_change_n",
-    "rpm_change",
-    "trailing_grade",
-    "moving",
-    "on_charge",
-    "standing_s",
+_SPEED, _SPEED_KMH, _ODOMETER, _COUNTER = (
+    INDEX[name] for name in ("speed_ms", "speed_kmh", "odometer_km", "energy_kwh")
 )
-_INDEX = {name: index for index, name in enumerate((*NAMES, *_DERIVED))}
-_SPEED, _SPEED_CHANGE, _, _, _, _GRADE, _MOVING, _ON_CHARGE, _STANDING = range(WIDTH, len(_INDEX))
-_SPEED_KMH, _RPM, _COUNTER = COLUMN["speed_kmh"], COLUMN["motor_speed_rpm"], COLUMN["energy_kwh"]
-_ODOMETER, _ALTITUDE, _HEADING = COLUMN["odometer_km"], COLUMN["altitude_m"], COLUMN["heading_deg"]
-_DIFFERENCED = (_SPEED, COLUMN["motor_torque_nm"], COLUMN["traction_force_n"], _RPM)
+_ALTITUDE, _HEADING, _GRADE, _MOVING = (
+    INDEX[name] for name in ("altitude_m", "heading_deg", "trailing_grade", "moving")
+)
+_DIFFERENCED = tuple(INDEX[name] for name in ("speed_ms", "motor_torque_nm", "traction_force_n", "motor_speed_rpm"))
+_CHANGES = tuple(INDEX[name] for name in ("speed_change_ms2", "torque_change_nm", "force_change_n", "rpm_change"))
 
 _GRADE_MEMORY_M = 40.0
 _HEADING_BASE_M = 10.0
-_CHARGING_KW = -2.0
-_SETTLED_S = 3.0
 
 _TRACK = blank_row(
     [
@@ -53,38 +40,17 @@ _TRACK = blank_row(
         ("read_at", "f8", WIDTH),
         ("cadence_s", "f8", WIDTH),
         ("previous", "f8", len(_DIFFERENCED)),
-        *((name, "f8") for name in ("time", "still_s", "heading", "altitude", "climb_m", "run_m")),
+        ("energy_counter", "f8", len(counters.BLANK)),
+        ("distance_counter", "f8", len(counters.BLANK)),
+        *((name, "f8") for name in ("time", "fix_speed_ms", "heading", "altitude", "climb_m", "run_m")),
         ("anchor", "f8", 2),  # where the heading was last measured from
         ("parked", "f8", 2),
-        ("on_charge", "?"),
+        *motion.FIELDS,
     ],
-    **dict.fromkeys(("value", "previous", "heading", "altitude", "anchor", "parked"), np.nan),
+    **dict.fromkeys(("value", "previous", "fix_speed_ms", "heading", "altitude", "anchor", "parked"), np.nan),
     **dict.fromkeys(("read_at", "time"), -np.inf),
 )
-
-
-@dataclass
-class Frame:
-    """Aligned seconds. `frame["speed_ms"]` is a column."""
-
-    slot: Array
-    time: Array
-    dt: Array
-    late: Array
-    matrix: Array
-
-    def __len__(self) -> int:
-        return len(self.time)
-
-    def __getitem__(self, name: str) -> Array:
-        return self.matrix[:, _INDEX[name]]
-
-    def take(self, rows: Array | slice) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
-
-    @classmethod
-    def concat(cls, frames: list[Self]) -> Self:
-        return cls(*(np.concatenate([vars(frame)[name] for frame in frames]) for name in vars(frames[0])))
+_TRACK["energy_counter"] = _TRACK["distance_counter"] = counters.BLANK
 
 
 class Aligner:
@@ -98,7 +64,7 @@ class Aligner:
         slot, time, dt, late = (np.ascontiguousarray(seconds[name]) for name in ("slot", "time", "dt", "late"))
         self._live.reserve(slot.max(initial=-1) + 1)
         self._late.reserve(slot[late].max(initial=-1) + 1)
-        matrix = np.empty((len(seconds), len(_INDEX)))
+        matrix = np.empty((len(seconds), len(INDEX)))
         _align(self._live.rows, self._late.rows, seconds, self._max_step_s, matrix)
         return Frame(slot, time, dt, late, matrix)
 
@@ -111,26 +77,18 @@ def _align(live: Array, late: Array, seconds: Array, max_step_s: float, matrix: 
         unbroken = track.time == second.time - second.dt
         track.time = second.time
 
-        counted_kw = _rate(track, second, _COUNTER, max_step_s) * 3600
-        ground_speed = _ground_speed(track, second, max_step_s)
+        speed_age_s = second.time - track.read_at[_SPEED_KMH]
+        _time_fix(track, second, max_step_s)
         _hold(track, second, max_step_s, out)
-        _measure_power(second, counted_kw if unbroken else np.nan, out)
-        out[_SPEED] = ground_speed if np.isnan(out[_SPEED_KMH]) else abs(out[_SPEED_KMH]) / 3.6
+        power_is_fresh = _measure_power(track, second, unbroken, out)
+        _measure_speed(track, second, unbroken, out)
         for index in range(len(_DIFFERENCED)):
             value = out[_DIFFERENCED[index]]
-            out[_SPEED_CHANGE + index] = (value - track.previous[index]) / second.dt if unbroken else np.nan
+            out[_CHANGES[index]] = (value - track.previous[index]) / second.dt if unbroken else np.nan
             track.previous[index] = value
-        _sense_motion(track, second, unbroken, out)
+        sense_motion(track, second, unbroken, power_is_fresh, 0.0 if np.isnan(out[_SPEED_KMH]) else speed_age_s, out)
         _follow_road(track, unbroken, out)
         _trail_altitude(track, second.dt, unbroken, out)
-
-
-@helper
-def _rate(track: Row, second: Row, column: int, max_step_s: float) -> float:
-    """How fast a counter rose, if it was read at both ends of this row."""
-    if second.time - track.read_at[column] != second.dt or second.dt > max_step_s:
-        return np.nan
-    return (second.values[column] - track.value[column]) / second.dt
 
 
 @helper
@@ -141,15 +99,15 @@ def _displacement(latitude: float, longitude: float, from_latitude: float, from_
 
 
 @helper
-def _ground_speed(track: Row, second: Row, max_step_s: float) -> float:
-    if not np.isnan(second.values[_SPEED_KMH]):
-        return np.nan
-    step_s = second.time - track.read_at[LATITUDE]
+def _time_fix(track: Row, second: Row, max_step_s: float) -> None:
+    """The speed between the last two positions, where it may be needed."""
     here, there = second.values, track.value
-    speed = abs(_displacement(here[LATITUDE], here[LONGITUDE], there[LATITUDE], there[LONGITUDE])) / step_s
-    if not (0 < step_s <= max_step_s and speed >= 0):
-        speed = _rate(track, second, _ODOMETER, max_step_s) * 1000
-    return speed if 0 <= speed * 3.6 <= HIGH[_SPEED_KMH] else np.nan
+    if not np.isnan(here[_SPEED_KMH]):
+        track.fix_speed_ms = np.nan
+    elif not np.isnan(here[LATITUDE]):
+        step_s = second.time - track.read_at[LATITUDE]
+        speed = abs(_displacement(here[LATITUDE], here[LONGITUDE], there[LATITUDE], there[LONGITUDE])) / step_s
+        track.fix_speed_ms = speed if 0 < step_s <= max_step_s and speed * 3.6 <= HIGH[_SPEED_KMH] else np.nan
 
 
 @helper
@@ -167,36 +125,34 @@ def _hold(track: Row, second: Row, max_step_s: float, out: Array) -> None:
 
 
 @helper
-def _measure_power(second: Row, counted_kw: float, out: Array) -> None:
-    """The freshest of a power signal, voltage times current, and the energy counter."""
+def _measure_power(track: Row, second: Row, unbroken: bool, out: Array) -> bool:
+    """Take the freshest of a power signal and voltage times current, or else the counter. Was it read now?"""
     product_kw = out[VOLTAGE] * out[CURRENT] / 1000
     current_is_newer = np.isnan(second.values[POWER]) and not np.isnan(second.values[CURRENT])
     if not np.isnan(product_kw) and (current_is_newer or np.isnan(out[POWER])):
         out[POWER] = product_kw
-    if np.isnan(out[POWER]):
-        out[POWER] = counted_kw
     if abs(out[POWER]) > HIGH[POWER]:
         out[POWER] = np.nan
+    counted = counter_rate(
+        track.energy_counter, second.values[_COUNTER], second.time, second.dt, unbroken, HIGH[POWER] / 3600
+    )
+    if np.isnan(out[POWER]):
+        out[POWER] = counted * 3600
+        return False
+    return current_is_newer or not np.isnan(second.values[POWER])
 
 
 @helper
-def _sense_motion(track: Row, second: Row, unbroken: bool, out: Array) -> None:
-    if not np.isnan(out[_SPEED]):
-        moving = out[_SPEED] > MOVING_MS
-    elif not np.isnan(out[_RPM]):
-        moving = abs(out[_RPM]) > 30
+def _measure_speed(track: Row, second: Row, unbroken: bool, out: Array) -> None:
+    counted = counter_rate(
+        track.distance_counter, second.values[_ODOMETER], second.time, second.dt, unbroken, HIGH[_SPEED_KMH] / 3600
+    )
+    if not np.isnan(out[_SPEED_KMH]):
+        out[_SPEED] = abs(out[_SPEED_KMH]) / 3.6
+    elif not np.isnan(out[LATITUDE] + track.fix_speed_ms):
+        out[_SPEED] = track.fix_speed_ms
     else:
-        moving = track.still_s == 0 and out[CHARGING] != 1
-    if moving:
-        track.still_s = 0
-        track.value[CHARGING] = np.nan  # A flag that is sent rarely must not outlive the plug.
-    else:
-        track.still_s += second.dt if unbroken else _SETTLED_S
-    flagged = second.values[CHARGING] == 1 and out[POWER] < 0 if moving else out[CHARGING] == 1
-    # A bus that has stood for a moment has nothing left to regenerate.
-    threshold_kw = 0 if track.on_charge else _CHARGING_KW
-    track.on_charge = flagged or (track.still_s >= _SETTLED_S and out[POWER] < threshold_kw)
-    out[_MOVING], out[_ON_CHARGE], out[_STANDING] = moving, track.on_charge, track.still_s
+        out[_SPEED] = counted * 1000 if counted >= 0 else np.nan
 
 
 @helper

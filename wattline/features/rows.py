@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from wattline.features.alignment import MOVING_MS, Frame
 from wattline.features.calendar import Calendar
+from wattline.features.frame import Frame
+from wattline.features.motion import MOVING_MS
 from wattline.features.slope import SlopeGrid
 from wattline.kernels import Array
 

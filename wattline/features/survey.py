@@ -15,7 +15,7 @@ import numpy as np
 from scipy.ndimage import binary_dilation, convolve1d
 
 from wattline.errors import WattlineError
-from wattline.features.alignment import Frame
+from wattline.features.frame import Frame
 from wattline.features.slope import (
     CELL_M,
     MAX_GRADE,

@@ -81,7 +81,7 @@ class Forest:
             own = nodes["feature"] == feature
             distinct, rank = np.unique(nodes["value"][own], return_inverse=True)
             test[own] = 2 * (starts[-1] + rank) + ~nodes["missing_left"][own]
-            thresholds += [distinct, [np.inf]]
+            thresholds += [np.append(distinct, np.inf)]
             starts.append(starts[-1] + len(distinct) + 1)
 
         levels = _levels(nodes, self.roots)

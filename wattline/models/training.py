@@ -12,8 +12,8 @@ import numpy as np
 
 from wattline.config import Fleet
 from wattline.errors import WattlineError, did_you_mean
-from wattline.features.alignment import Frame
 from wattline.features.calendar import Calendar, read_weather
+from wattline.features.frame import Frame
 from wattline.features.rows import INPUT_SIGNALS, STANDING, Features, feature_rows
 from wattline.kernels import Array
 from wattline.models import physics

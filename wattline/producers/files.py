@@ -4,7 +4,6 @@ import logging
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +19,12 @@ from wattline.telemetry.records import Records
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Entry:
-    recording: Recording
-    start: float
-    vehicles: set[str]
-
-
 class Recordings:
     """Files, folders and DataFrames. Every header is checked at once, before any work is done."""
 
     def __init__(self, sources: Any, settings: Settings) -> None:
         self._settings = settings
         self._recordings: list[Recording] = []
-        self._entries: list[_Entry] = []
         for source in sources if isinstance(sources, list | tuple) else [sources]:
             if not isinstance(source, str | os.PathLike):
                 self._add(_frame_table(source))
@@ -46,18 +37,15 @@ class Recordings:
 
     def __iter__(self) -> Iterator[Records]:
         """Only files that share a vehicle are open together, so memory does not grow with the fleet."""
-        self._rewind()
-        if len(self._recordings) == 1:
-            yield from self._recordings[0]
-            return
-        groups: list[tuple[set[str], list[_Entry]]] = []
-        for entry in self._by_start():
-            sharing = [group for group in groups if group[0] & entry.vehicles]
-            groups = [group for group in groups if not group[0] & entry.vehicles]
-            vehicles = entry.vehicles.union(*(group[0] for group in sharing))
-            groups.append((vehicles, [*(member for group in sharing for member in group[1]), entry]))
-        for _, entries in groups:
-            yield from _merged(entries)
+        groups: list[tuple[set[str], list[Recording]]] = []
+        for recording in self._by_start():
+            own = set(recording.outline.newest)
+            sharing = [group for group in groups if group[0] & own]
+            groups = [group for group in groups if not group[0] & own]
+            members = [member for group in sharing for member in group[1]]
+            groups.append((own.union(*(group[0] for group in sharing)), [*members, recording]))
+        for _, members in groups:
+            yield from members[0].read() if len(members) == 1 else _merged(members)
 
     def side_by_side(self) -> Iterator[Records]:
         """All files merged by time, as the fleet would have sent them."""
@@ -71,17 +59,10 @@ class Recordings:
     def share_read(self) -> float:
         return sum(recording.share_read for recording in self._recordings) / len(self._recordings)
 
-    def _rewind(self) -> None:
+    def _by_start(self) -> list[Recording]:
         for recording in self._recordings:
             recording.share_read = 0
-
-    def _by_start(self) -> list[_Entry]:
-        for recording in self._recordings[len(self._entries) :]:
-            first = next((records for records in recording if len(records)), None)
-            start, vehicles = (first.time[0], set(first.vehicle)) if first else (-np.inf, set())
-            self._entries.append(_Entry(recording, start, vehicles))
-        self._rewind()
-        return sorted(self._entries, key=lambda entry: entry.start)
+        return sorted(self._recordings, key=_start)
 
     def _add(self, table: Table) -> None:
         mapping = map_columns(table, self._settings.layout)
@@ -116,34 +97,41 @@ def _frame_table(frame: Any) -> Table:
 
     if not isinstance(frame, pd.DataFrame):
         raise WattlineError(f"Expected a path or a DataFrame, and got {type(frame).__name__}.")
-    frame = (frame.reset_index() if any(frame.index.names) else frame).rename(columns=str)
+    if levels := [name for name in frame.index.names if name and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    frame = frame.rename(columns=str)
 
     def batches(names: list[str]) -> Iterator[Any]:
         for start in range(0, len(frame), CHUNK_ROWS):
             part = frame.iloc[start : start + CHUNK_ROWS][names]
-            part = part.astype({name: "string" for name in names if part[name].dtype == object})
+            untyped = [
+                name for name in names if part[name].dtype == object or isinstance(part[name].dtype, pd.SparseDtype)
+            ]
+            part = part.astype(dict.fromkeys(untyped, "string"))
             yield from pa.Table.from_pandas(part, preserve_index=False).combine_chunks().to_batches()
 
     return arrow_table("DataFrame", list(frame.columns), len(frame), batches)
 
 
-def _merged(entries: Iterable[_Entry]) -> Iterator[Records]:
+def _start(recording: Recording) -> float:
+    return recording.outline.start
+
+
+def _merged(recordings: Iterable[Recording]) -> Iterator[Records]:
     """Merge by time, opening each file only when the others have reached its start."""
-    unopened = deque(sorted(entries, key=lambda entry: entry.start))
+    unopened = deque(sorted(recordings, key=_start))
     open_files: list[tuple[Iterator[Records], Records | None]] = []
     while unopened or open_files:
         filled = []
         for chunks, buffer in open_files:
             while not buffer and (buffer := next(chunks, None)) is not None:
                 if buffer.rejected:
-                    refused = buffer[:0]
-                    refused.rejected = buffer.rejected
-                    yield refused
+                    yield buffer.only_rejections()
             if buffer:
                 filled.append((chunks, buffer))
         frontier = min((buffer.time[-1] for _, buffer in filled), default=np.inf)
-        if unopened and unopened[0].start <= frontier:
-            open_files = [*filled, (iter(unopened.popleft().recording), None)]
+        if unopened and _start(unopened[0]) <= frontier:
+            open_files = [*filled, (unopened.popleft().read(across_vehicles=True), None)]
             continue
         cuts = [np.searchsorted(buffer.time, frontier, "right") for _, buffer in filled]
         if filled:

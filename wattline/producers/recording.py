@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from wattline import cells
 from wattline.errors import WattlineError
 from wattline.kernels import Array
 from wattline.producers.layouts import Mapping
+from wattline.producers.ordering import Outline, sorted_on_disk
 from wattline.tables import Chunk, Table, plain_name
 from wattline.telemetry.cleaning import SENTINEL, UNREADABLE, refuse, refuse_future
 from wattline.telemetry.records import MAX_NAME_LENGTH, Records, Rejection, quoted
@@ -38,8 +40,20 @@ class Recording:
         self._layout = mapping.layout
         self._times = TimeReader(self._layout.timezone or fleet_zone, self._layout.time_format, table.name)
 
-    def __iter__(self) -> Iterator[Records]:
-        """Chunks, each in time order."""
+    @cached_property
+    def outline(self) -> Outline:
+        outline = Outline()
+        for chunk in self._table.chunks([plain_name(self._layout.time), plain_name(self._layout.vehicle_id)]):
+            seconds = self._seconds(chunk)
+            outline.add(*self._vehicles(chunk), np.where(seconds > time.time() + DAY_S, np.nan, seconds))
+        return outline
+
+    def read(self, *, across_vehicles: bool = False) -> Iterator[Records]:
+        """Chunks in which each vehicle's records are in time order, or all of them are."""
+        is_ordered = self.outline.in_order if across_vehicles else self.outline.in_order_by_vehicle
+        return self._chunks() if is_ordered else sorted_on_disk(self._chunks())
+
+    def _chunks(self) -> Iterator[Records]:
         for chunk in self._table.chunks(self._mapping.columns()):
             self.share_read = chunk.share_read
             yield self._records(chunk).in_time_order()
@@ -48,7 +62,8 @@ class Recording:
         name = self._table.name
         # Filled a signal at a time, so laid out that way until it is full.
         by_signal = np.full((WIDTH, len(chunk.lines)), np.nan)
-        records = Records.build(self._vehicles(chunk), self._seconds(chunk), name, chunk.lines, by_signal.T)
+        ids, which = self._vehicles(chunk)
+        records = Records.build(np.array(ids, object)[which], self._seconds(chunk), name, chunk.lines, by_signal.T)
         for signal, source in self._mapping.sources.items():
             column = chunk.columns.get(plain_name(source.column.column))
             if column is None or not len(column):
@@ -106,10 +121,11 @@ class Recording:
         place = f"{self._table.name}, column {self._layout.time!r}"
         return cells.unix_seconds(column, self._times, place, has_format=self._layout.time_format is not None)
 
-    def _vehicles(self, chunk: Chunk) -> Array:
+    def _vehicles(self, chunk: Chunk) -> tuple[list[str], Array]:
+        """The distinct ids, and each row's index among them."""
         column = chunk.columns.get(plain_name(self._layout.vehicle_id))
         if column is None or not len(column):
-            return np.array([self._mapping.vehicle or ""], object).repeat(len(chunk.lines))
+            return [self._mapping.vehicle or ""], np.zeros(len(chunk.lines), np.int32)
         words, which = cells.distinct_words(column)
         garbled = np.array(["\ufffd" in word for word in words])[which]
         if garbled.mean() > 0.01:
@@ -118,4 +134,4 @@ class Recording:
                 f"{self._layout.encoding.removesuffix('-sig')} text. Set layout.encoding, such as 'cp1252'."
             )
         usable = [word if len(word) <= MAX_NAME_LENGTH and "\ufffd" not in word else "" for word in words]
-        return np.array(usable, object)[which]
+        return usable, which

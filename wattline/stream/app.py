@@ -61,12 +61,25 @@ def build_app(
             await on_fetch(messages)
 
     async def assigned(_: Any, partitions: set[Any], **__: Any) -> None:
-        app.consumer._thread._consumer._fetcher._fetch_max_wait_ms = _FETCH_WAIT_MS
         on_assigned({partition.partition for partition in partitions})
 
     app.agent(telemetry)(process)
     app.on_partitions_assigned.connect(assigned)
     return app
+
+
+async def start(app: Any) -> None:
+    """Start the app, with two consumer options that Faust has no setting for."""
+    thread = app.consumer._thread
+    create = thread._create_worker_consumer
+
+    def create_adjusted(transport: Any) -> Any:
+        consumer = create(transport)
+        consumer._fetch_max_wait_ms, consumer._isolation_level = _FETCH_WAIT_MS, "read_committed"
+        return consumer
+
+    thread._create_worker_consumer = create_adjusted
+    await app.start()
 
 
 def _credentials(kafka: Kafka) -> Any:

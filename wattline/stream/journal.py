@@ -14,16 +14,14 @@ engine is deterministic, so it arrives at the state that the published outputs c
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.errors import KafkaError
 
 from wattline.config import Kafka
 from wattline.errors import WattlineError
-from wattline.topics import client_options
+from wattline.topics import Topic, client_options
 
 FORMAT = 1
 
@@ -41,8 +39,8 @@ class _Version(msgspec.Struct):
 
 
 class Progress(_Version):
-    partitions: int = 0
-    """How many the input had. Another number would send vehicles to partitions that lack their state."""
+    input: Topic | None = None
+    """The telemetry topic that these offsets are in."""
     published: int = 0
     """The offset of the first input message whose outputs are not published."""
     checkpointed: int = 0
@@ -52,10 +50,10 @@ class Progress(_Version):
 
 
 class Journal:
-    def __init__(self, kafka: Kafka, partition: int, partition_counts: dict[str, int]) -> None:
+    def __init__(self, kafka: Kafka, partition: int, topics: dict[str, Topic]) -> None:
         self._kafka = kafka
         self._partition = partition
-        self._counts = partition_counts
+        self._topics = topics
         self._input = TopicPartition(kafka.topic("telemetry"), partition)
         self._state = TopicPartition(kafka.topic("state"), partition)
         options = client_options(kafka) | {"request_timeout_ms": _PATIENCE_S * 500}
@@ -65,18 +63,26 @@ class Journal:
             max_batch_size=_BATCH_BYTES,
             max_request_size=2 * _BATCH_BYTES,
         )
-        self._reader_options = options | {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
-        self.progress = Progress(partitions=partition_counts["telemetry"])
+        self._reader = AIOKafkaConsumer(
+            **options,
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            fetch_max_wait_ms=10,
+        )
+        self.progress = Progress(input=topics["telemetry"])
 
     async def open(self) -> bytes | None:
         """Take the partition over, and return its checkpoint if it has one."""
         async with asyncio.timeout(3 * _PATIENCE_S):
             await self._producer.start()
-            async with self._reader("read_committed") as reader:
-                await self._load_progress(reader)
-                await self._check_input(reader)
-                pieces = self.progress.pieces
-                stored = await _read(reader, self._state, pieces[0], pieces[-1] + 1) if pieces else []
+            await self._reader.start()
+            self._reader.assign([self._state, self._input])
+            self._reader.pause(self._state, self._input)
+            await self._load_progress()
+            check_unchanged(self._kafka, self._topics["telemetry"], self.progress.input or self._topics["telemetry"])
+            pieces = self.progress.pieces
+            stored = await self._read(self._state, pieces[0], pieces[-1] + 1) if pieces else []
         if [message.offset for message in stored] != pieces:
             raise WattlineError(
                 f"{self._place(self._state)}: the checkpoint is incomplete. The topic must be compacted, "
@@ -85,16 +91,15 @@ class Journal:
         return b"".join(message.value for message in stored) or None
 
     async def close(self) -> None:
-        with suppress(KafkaError, TimeoutError):
-            await asyncio.wait_for(self._producer.stop(), 2)
+        stopping = (asyncio.wait_for(client.stop(), 2) for client in (self._producer, self._reader))
+        await asyncio.gather(*stopping, return_exceptions=True)
 
     async def read_input(self, start: int, stop: int, most: int) -> tuple[int, list[Any], int]:
         """How many of these offsets Kafka has deleted, up to `most` of the others, and the offset reached."""
-        async with asyncio.timeout(_PATIENCE_S), self._reader("read_uncommitted") as reader:
-            reader.assign([self._input])
-            oldest = min(max((await reader.beginning_offsets([self._input]))[self._input], start), stop)
+        async with asyncio.timeout(_PATIENCE_S):
+            oldest = min(max((await self._reader.beginning_offsets([self._input]))[self._input], start), stop)
             stop = min(stop, oldest + most)
-            return oldest - start, await _read(reader, self._input, oldest, stop), stop
+            return oldest - start, await self._read(self._input, oldest, stop), stop
 
     async def commit(self, outputs: Iterable[tuple[str, Messages]], offset: int, checkpoint: bytes | None) -> None:
         """Publish everything that came of the input before `offset`, or raise having published none of it."""
@@ -119,7 +124,7 @@ class Journal:
         producer, topic, partition = (
             self._producer,
             self._kafka.topic(role),
-            self._partition % self._counts[role],
+            self._partition % self._topics[role].partitions,
         )
         now_ms, deliveries = int(time.time() * 1000), []
         batch = producer.create_batch()
@@ -130,17 +135,22 @@ class Journal:
                 batch.append(timestamp=now_ms, key=key, value=value)
         return [*deliveries, await producer.send_batch(batch, topic, partition=partition)]
 
-    def _reader(self, isolation_level: str) -> Any:
-        return AIOKafkaConsumer(**self._reader_options, isolation_level=isolation_level, fetch_max_wait_ms=10)
+    async def _read(self, partition: Any, start: int, stop: int) -> list[Any]:
+        reader, messages = self._reader, []
+        reader.seek(partition, start)
+        reader.resume(partition)
+        while await reader.position(partition) < stop:
+            messages += (await reader.getmany(partition, timeout_ms=20)).get(partition, [])
+        reader.pause(partition)
+        return [message for message in messages if message.offset < stop]
 
-    async def _load_progress(self, reader: Any) -> None:
+    async def _load_progress(self) -> None:
         """The last committed one. Only aborted transactions can follow it, so it is near the end."""
-        reader.assign([self._state])
-        oldest = (await reader.beginning_offsets([self._state]))[self._state]
-        start = end = (await reader.end_offsets([self._state]))[self._state]
+        oldest = (await self._reader.beginning_offsets([self._state]))[self._state]
+        start = end = (await self._reader.end_offsets([self._state]))[self._state]
         while start > oldest:
             start = max(start - 2 * (end - start) - 2, oldest)
-            for message in reversed(await _read(reader, self._state, start, end)):
+            for message in reversed(await self._read(self._state, start, end)):
                 if message.key == _PROGRESS_KEY:
                     self.progress = self._decode(message.value)
                     return
@@ -157,31 +167,20 @@ class Journal:
         except msgspec.DecodeError as error:
             raise WattlineError(f"{place}: holds something other than Wattline's state ({error}).") from None
 
-    async def _check_input(self, reader: Any) -> None:
-        if self.progress.partitions != self._counts["telemetry"]:
-            raise repartitioned(self._kafka, self._counts["telemetry"], self.progress.partitions)
-        end = (await reader.end_offsets([self._input]))[self._input]
-        if end < self.progress.published:
-            raise WattlineError(
-                f"{self._place(self._input)}: ends at offset {end}, but the saved state has reached "
-                f"{self.progress.published}. If the topic was recreated, delete {self._state.topic} too."
-            )
-
     @staticmethod
     def _place(partition: Any) -> str:
         return f"{partition.topic}[{partition.partition}]"
 
 
-def repartitioned(kafka: Kafka, now: int, before: int) -> WattlineError:
-    return WattlineError(
-        f"{kafka.topic('telemetry')} has {now} partitions, but {kafka.topic('state')} was made for {before}, so "
-        "vehicles would be parted from their state. Move producers and workers to a new kafka.prefix."
-    )
-
-
-async def _read(reader: Any, partition: Any, start: int, stop: int) -> list[Any]:
-    messages = []
-    reader.seek(partition, start)
-    while await reader.position(partition) < stop:
-        messages += (await reader.getmany(partition, timeout_ms=50)).get(partition, [])
-    return [message for message in messages if message.offset < stop]
+def check_unchanged(kafka: Kafka, now: Topic, before: Topic) -> None:
+    """Refuse a telemetry topic other than the one that the state was made from."""
+    telemetry, state = kafka.topic("telemetry"), kafka.topic("state")
+    if now.partitions != before.partitions:
+        raise WattlineError(
+            f"{telemetry} has {now.partitions} partitions, but {state} was made for {before.partitions}, so "
+            "vehicles would be parted from their state. Move producers and workers to a new kafka.prefix."
+        )
+    if now.id != before.id:
+        raise WattlineError(
+            f"{telemetry} was deleted and made again, so the offsets in {state} mean nothing. Delete that too."
+        )

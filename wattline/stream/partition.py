@@ -21,6 +21,7 @@ from wattline.stream.journal import Journal
 from wattline.stream.monitoring import Metrics
 from wattline.stream.translation import Translator, as_messages
 from wattline.telemetry.records import Rejection
+from wattline.topics import Topic
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Context:
     """What a worker's partitions share."""
 
     settings: Settings
-    partition_counts: dict[str, int]
+    topics: dict[str, Topic]
     lineup: Lineup
     metrics: Metrics
 
@@ -82,7 +83,7 @@ class Partition:
         context = self._context
         try:
             while not self._is_leaving:
-                journal = Journal(context.settings.kafka, self.number, context.partition_counts)
+                journal = Journal(context.settings.kafka, self.number, context.topics)
                 try:
                     await self._serve(journal)
                 except (KafkaError, OSError) as error:
@@ -100,7 +101,7 @@ class Partition:
         if saved := await journal.open():
             snapshot.restore(engine, saved)
         del saved
-        translator = Translator(engine, context.settings, self.number, context.partition_counts["telemetry"])
+        translator = Translator(engine, context.settings, self.number, context.topics["telemetry"].partitions)
         self.applied = journal.progress.checkpointed
         log.info("Serving %s from offset %d", translator.source, journal.progress.published)
 

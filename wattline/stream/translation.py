@@ -55,9 +55,10 @@ class Translator:
     def _records(self, messages: Sequence[Any]) -> Records:
         count = len(messages)
         offsets = np.fromiter(map(_offset, messages), np.int64, count)
-        records = self._decoder.decode([message.value or b"" for message in messages], offsets.tolist())
+        sent_s = np.fromiter(map(_timestamp, messages), float, count) / 1000
+        records = self._decoder.decode([message.value or b"" for message in messages], offsets, sent_s)
         message_of = np.searchsorted(offsets, records.origin[:, 1])
-        sent_s = np.fromiter(map(_timestamp, messages), float, count)[message_of] / 1000
+        sent_s = sent_s[message_of]
         if self._partitions > 1 and not all(map(_key, messages)):
             unkeyed = np.array([not message.key for message in messages])[message_of]
             detail = "the message's key must be the vehicle id, or its records scatter over partitions"

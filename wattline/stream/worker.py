@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from aiokafka.errors import KafkaError
 from faust.exceptions import ProducerSendError
 from faust.types import TP
@@ -20,10 +21,12 @@ from wattline.engine.lineup import Lineup
 from wattline.errors import WattlineError
 from wattline.models.bundle import MANIFEST, Bundle
 from wattline.stream import monitoring
-from wattline.stream.app import build_app
-from wattline.stream.journal import repartitioned
+from wattline.stream.app import build_app, start
+from wattline.stream.journal import check_unchanged
 from wattline.stream.partition import Context, Partition
-from wattline.telemetry.wire import CONTROL_HEADER, Control, Decoder
+from wattline.telemetry.records import Records
+from wattline.telemetry.signals import WIDTH
+from wattline.telemetry.wire import CONTROL_HEADER, Control
 from wattline.topics import OUTPUTS, ensure_topics
 
 log = logging.getLogger(__name__)
@@ -37,20 +40,22 @@ def run(model: Path, settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Any other ending raises, and writes no checkpoint."""
     source = _LineupSource(model, settings)
     lineup = source.load()
-    counts = ensure_topics(settings.kafka, [*OUTPUTS, "state"])
-    if counts["state"] != counts["telemetry"]:
-        raise repartitioned(settings.kafka, counts["telemetry"], counts["state"])
+    topics = ensure_topics(settings.kafka, [*OUTPUTS, "state"])
+    check_unchanged(
+        settings.kafka, topics["telemetry"], topics["telemetry"]._replace(partitions=topics["state"].partitions)
+    )
     _warm_up(lineup, settings)
     # A fetch is tens of thousands of short-lived objects, which would set off needless collections.
     gc.freeze()
     gc.set_threshold(200_000)
-    asyncio.run(_Worker(Context(settings, counts, lineup, monitoring.Metrics()), source).serve())
+    asyncio.run(_Worker(Context(settings, topics, lineup, monitoring.Metrics()), source).serve())
 
 
 def _warm_up(lineup: Lineup, settings: Settings) -> None:
     """Compile every kernel before joining the group, where a long pause would look like death."""
     engine = Engine(lineup, settings)
-    engine.step(Decoder("warm-up", "UTC", 100).decode([b'{"vehicle_id":1,"time":1,"speed_kmh":1}'], [0]))
+    one = np.ones(1)
+    engine.step(Records.build(np.array(["bus"], object), one, "warm-up", one, np.ones((1, WIDTH))))
     engine.finish()
 
 
@@ -97,7 +102,10 @@ class _Worker:
         server = await monitoring.serve(self._settings.worker, self._context.metrics, self._measure, self._problems)
         with tempfile.TemporaryDirectory() as scratch:
             self._app = build_app(self._settings, scratch, self._on_fetch, self._on_assigned)
-            chores = [asyncio.create_task(chore) for chore in (self._run_faust(), self._tick(), self._watch_models())]
+            chores = [
+                asyncio.create_task(chore)
+                for chore in (self._run_faust(), self._tick(), self._watch_models(), self._watch_topic())
+            ]
             for chore in chores:
                 chore.add_done_callback(self._end_if_failed)
             try:
@@ -122,7 +130,7 @@ class _Worker:
             self._end(task.exception())
 
     async def _run_faust(self) -> None:
-        await self._app.start()
+        await start(self._app)
         while not (self._app.crashed or self._app.should_stop):
             await asyncio.sleep(_WATCH_EVERY_S)
         raise RuntimeError("Faust has stopped; the log above says why")
@@ -137,9 +145,8 @@ class _Worker:
     def _on_assigned(self, numbers: set[int]) -> None:
         """A partition that stays keeps its engine. Had another worker held it meanwhile, it would be fenced."""
         self._has_joined = True
-        count = self._context.partition_counts["telemetry"]
-        if max(numbers, default=0) >= count:
-            self._end(repartitioned(self._settings.kafka, max(numbers) + 1, count))
+        # Any beyond the known count are left for `_watch_topic` to report.
+        numbers &= set(range(self._context.topics["telemetry"].partitions))
         if self._ended.done():
             return
         for number in self._partitions.keys() - numbers:
@@ -175,6 +182,16 @@ class _Worker:
                     log.error("Keeping the models in use. %s", error)
                 else:
                     log.info("Now scoring with %s", ", ".join(bundle.id for bundle in self._context.lineup.bundles))
+
+    async def _watch_topic(self) -> None:
+        kafka = self._settings.kafka
+        while True:
+            await asyncio.sleep(_MISSED_TICKS * self._settings.worker.tick_every_s)
+            try:
+                topics = await asyncio.to_thread(ensure_topics, kafka, [])
+            except WattlineError:
+                continue  # The broker is away, which the health check reports.
+            check_unchanged(kafka, topics["telemetry"], self._context.topics["telemetry"])
 
     def _measure(self) -> None:
         metrics = self._context.metrics

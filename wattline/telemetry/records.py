@@ -92,6 +92,9 @@ class Records:
         """Some of the rows, without the rejections, which must be counted only once."""
         return type(self)(self.vehicle[rows], self.time[rows], self.values[rows], self.origin[rows], self.labels)
 
+    def only_rejections(self) -> Self:
+        return replace(self[:0], rejected=self.rejected)
+
     def in_time_order(self) -> Self:
         if (np.diff(self.time) >= 0).all():
             return self

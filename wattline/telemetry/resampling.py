@@ -107,8 +107,13 @@ class Resampler:
         vehicle = self.roster.ids[refusals["slot"]]
         records = Records(vehicle, refusals["time"], refusals["values"], refusals["origin"], self.labels)
         hours = self._rules["horizon_s"][0] / 3600
-        too_late = refusals["reason"] == sequencing.TOO_LATE
+        reasons = {
+            sequencing.TOO_LATE: ("too_late", f"over {hours:g} h behind the vehicle's newest"),
+            sequencing.WILD: ("wild_time", "far from every other time of this vehicle"),
+            sequencing.BEHIND: ("behind", "its second was already scored without it; see alignment.disorder_s"),
+        }
         return [
-            *refuse(records, too_late, "too_late", f"over {hours:g} h behind the vehicle's newest").rejected,
-            *refuse(records, ~too_late, "wild_time", "far from every other time of this vehicle").rejected,
+            rejection
+            for code, words in reasons.items()
+            for rejection in refuse(records, refusals["reason"] == code, *words).rejected
         ]

@@ -2,7 +2,8 @@
 
 A record waits until two later arrivals agree that its second is more than the disorder bound in the
 past, so that no single timestamp can move a vehicle's clock. Time that no record covered is kept as a
-list of holes. A record behind the clock either falls in a hole, and is used, or is a duplicate.
+list of holes. A record behind the clock either falls in a hole, and is used, or is a duplicate. Or it
+comes from a source that trails the vehicle's others: then it is refused, and the vehicle's next seconds wait longer.
 
 Every decision is made in arrival order from the vehicle's own state, so batching cannot change it.
 """
@@ -44,10 +45,15 @@ CLOCK = blank_row(
         ("released", "f8"),
         ("late_since", "f8"),
         ("cadence_s", "f8"),
+        ("patience_s", "f8"),  # how far behind this vehicle's slowest source has lately been
+        ("last_late", "f8"),
+        ("late_steps_s", "f8", 2),
+        ("read_at", "f8", WIDTH),  # by signal: the last live second that had it
     ],
     last_arrival=-np.inf,
     confirmed=-np.inf,
     released=-np.inf,
+    read_at=-np.inf,
 )
 SECOND = np.dtype([("slot", "i8"), ("late", "?"), ("time", "f8"), ("dt", "f8"), ("values", "f8", WIDTH)], True)
 REFUSAL = np.dtype([("slot", "i8"), ("reason", "i8"), ("time", "f8"), ("origin", "f8", 2), ("values", "f8", WIDTH)])
@@ -57,12 +63,15 @@ RUN = blank_row(
 )
 """The rules of one call, the vehicle in hand, and the call's tallies."""
 
-TOO_LATE, WILD = 0, 1
+TOO_LATE, WILD, BEHIND = range(3)
+MAX_PATIENCE_S = 120.0
 
 _LEAPS_TO_BELIEVE = 10
 _LONE_S = 900
 _MAX_WAITING = 20_000
 _STEPS_TO_BRIDGE = 3.5
+_SLOW_STEP_S = 5.0
+_PATIENCE_FADES_IN_S = 4 * 3600.0
 
 
 @helper
@@ -153,6 +162,18 @@ def _reduce_first_second(samples: Array, chain: Array, second: Row, run: Row) ->
 
 
 @helper
+def _late_dt(clock: Row, time: float, room_s: float, run: Row) -> float:
+    """A backlog may be thinner than the live feed, and may come newest first."""
+    step_s, steps_s = time - clock.last_late, clock.late_steps_s
+    steady_s = min(abs(step_s), steps_s[0], steps_s[1])
+    clock.last_late, steps_s[0], steps_s[1] = time, abs(step_s), steps_s[0]
+    cadence_s = max(clock.cadence_s, steady_s if _SLOW_STEP_S <= steady_s <= run.max_step_s else 1.0)
+    if room_s - 1 <= usual_hold_s(cadence_s):
+        return room_s
+    return min(np.floor(cadence_s), -step_s, room_s) if step_s < 0 else 1.0
+
+
+@helper
 def _release_late(clock: Row, samples: Array, holes: Array, seconds: Array, run: Row) -> None:
     if not clock.late[FIRST]:
         return
@@ -161,9 +182,7 @@ def _release_late(clock: Row, samples: Array, holes: Array, seconds: Array, run:
     run.late += run.used - used
     node = last_at_or_before(holes, clock.holes, second.time)
     hole = holes[node]
-    skipped_s = second.time - hole.start
-    second.late = True
-    second.dt = 1 + skipped_s if skipped_s <= usual_hold_s(clock.cadence_s) else 1.0
+    second.late, second.dt = True, _late_dt(clock, second.time, second.time + 1 - hole.start, run)
 
     if second.time + 1 < hole.end:
         rest = holes[insert_after(holes, clock.holes, node)]
@@ -193,7 +212,14 @@ def _release_live(clock: Row, samples: Array, holes: Array, seconds: Array, refu
     if second.dt < step_s:
         hole = holes[insert_after(holes, clock.holes, clock.holes[LAST])]
         hole.start, hole.end = clock.released + 1, second.time
-    clock.cadence_s = next_cadence(clock.cadence_s, step_s, run.max_step_s)
+    # By each signal's own step: the seconds between the messages of one burst say nothing of the next burst.
+    previous_reading = -np.inf
+    for column in range(WIDTH):
+        if not np.isnan(second.values[column]):
+            previous_reading = max(previous_reading, clock.read_at[column])
+            clock.read_at[column] = second.time
+    clock.cadence_s = next_cadence(clock.cadence_s, second.time - previous_reading, run.max_step_s)
+    clock.patience_s *= 1 - second.dt / _PATIENCE_FADES_IN_S
     clock.released = second.time
     while (
         not clock.late[FIRST] and clock.holes[FIRST] and holes[clock.holes[FIRST]].end < clock.released - run.horizon_s
@@ -221,6 +247,21 @@ def _settle(clock: Row, samples: Array, time: float, refusals: Array, run: Row) 
     return settled
 
 
+@helper
+def _wait_longer(clock: Row, time: float) -> None:
+    lag_s = clock.confirmed - time
+    if lag_s <= MAX_PATIENCE_S:
+        clock.patience_s = max(clock.patience_s, 1.25 * lag_s + 2)
+
+
+@helper
+def _has_unseen_signal(clock: Row, second: float, values: Array) -> bool:
+    for column in range(WIDTH):  # noqa: SIM110 - Numba compiles no generators.
+        if clock.read_at[column] < second and not np.isnan(values[column]):
+            return True
+    return False
+
+
 @kernel
 def admit(
     clocks: Array,
@@ -243,7 +284,9 @@ def admit(
 
         if second > clock.released:
             clock.waiting += _file(samples, clock.live, time, origins[row], values[row], run)
-            complete = _settle(clock, samples, time, refusals, run) - run.disorder_s - 1
+            if clock.patience_s > run.disorder_s:
+                _wait_longer(clock, time)
+            complete = _settle(clock, samples, time, refusals, run) - max(run.disorder_s, clock.patience_s) - 1
             while clock.live[FIRST] and (
                 np.floor(samples[clock.live[FIRST]].start) <= complete or clock.waiting > _MAX_WAITING
             ):
@@ -257,6 +300,9 @@ def admit(
             if hole and second < holes[hole].end:
                 _file(samples, clock.late, time, origins[row], values[row], run)
                 clock.late_since = clock.released
+            elif _has_unseen_signal(clock, second, values[row]):
+                _refuse(refusals, BEHIND, time, origins[row], values[row], run)
+                _wait_longer(clock, time)
             else:
                 run.duplicates += 1
 

@@ -4,10 +4,11 @@ A message is one record, an array of records, a vehicle's sign-off, or a tick.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import chain
+from datetime import UTC, datetime
+from itertools import chain, repeat
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -17,7 +18,7 @@ import numpy as np
 from wattline.kernels import Array
 from wattline.telemetry.records import MAX_NAME_LENGTH, Labels, Records, Rejection, quoted
 from wattline.telemetry.signals import CHARGING, NAMES, ROUTE, WIDTH
-from wattline.times import from_local, from_unix
+from wattline.times import both_meanings, from_unix
 
 CONTROL_HEADER = "wattline"
 """Marks a message as a `Control`, so that other readers of the topic can skip it."""
@@ -43,6 +44,8 @@ _decode = msgspec.json.Decoder(Record, strict=False).decode
 _decode_either = msgspec.json.Decoder(Record | list[msgspec.Raw], strict=False).decode
 _decode_packed = msgspec.json.Decoder(list[Record], strict=False).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+# One dead sensor must not cost a record its other signals. Python's own json module writes NaN.
+_NO_READING = re.compile(rb'"\s*:\s*(?:NaN|-?Infinity|"(?:n/?a|none|-)?")(?=\s*[,}])', re.IGNORECASE)
 _numbers = attrgetter(*_NUMERIC)
 
 
@@ -59,25 +62,22 @@ class Decoder:
     zone: str
     max_bytes: int
 
-    def decode(self, payloads: Sequence[bytes], offsets: Sequence[int]) -> Records:
+    def decode(self, payloads: Sequence[bytes], offsets: Array, sent_s: Array) -> Records:
         """The records in these messages. Each one that cannot be read becomes a rejection."""
         rejected: list[Rejection] = []
         rows = self._all_plain(payloads)
         if rows is None:
-            rows, positions = [], []
-            for payload, offset in zip(payloads, offsets, strict=True):
-                found = self._one_message(payload, offset, rejected)
-                rows += found
-                positions += [offset] * len(found)
-            offsets = positions
+            found = list(map(self._one_message, payloads, offsets.tolist(), repeat(rejected)))
+            rows = list(chain.from_iterable(found))
+            offsets, sent_s = (column.repeat(list(map(len, found))) for column in (offsets, sent_s))
 
         count = len(rows)
         values = np.empty((count, WIDTH))
         numbers = np.fromiter(chain.from_iterable(map(_numbers, rows)), float, count * len(_NUMERIC))
         values[:, :ROUTE] = numbers.reshape(count, len(_NUMERIC))
         vehicle = np.fromiter(map(str, map(attrgetter("vehicle_id"), rows)), object, count)
-        time = self._seconds(list(map(attrgetter("time"), rows)))
-        records = Records.build(vehicle, time, self.source, np.array(offsets), values)
+        time = self._seconds(list(map(attrgetter("time"), rows)), sent_s)
+        records = Records.build(vehicle, time, self.source, offsets, values)
         values[:, ROUTE] = records.labels.keys_of(list(map(attrgetter("route_id"), rows)))
         records.rejected = rejected
         return records
@@ -104,10 +104,12 @@ class Decoder:
         except _UNREADABLE:
             pass
         try:
-            parts = _decode_either(payload)
+            parts = _decode_either(_NO_READING.sub(b'":null', payload))
         except _UNREADABLE as error:
             refuse("malformed", str(error), payload)
             return []
+        if not isinstance(parts, list):
+            return [parts]
         if not parts:
             refuse("malformed", "an empty array", payload)
         rows = []
@@ -118,26 +120,21 @@ class Decoder:
                 refuse("malformed", str(error), bytes(part))
         return rows
 
-    def _seconds(self, times: list[Any]) -> Array:
+    def _seconds(self, times: list[Any], sent_s: Array) -> Array:
         try:
             return from_unix(np.array(times, dtype=float))
         except TypeError:
             pass
-        seconds = np.empty(len(times))
-        for row, time in enumerate(times):
-            if not isinstance(time, datetime):
-                seconds[row] = time
-            elif time.tzinfo:
-                seconds[row] = time.timestamp()
-            else:
-                seconds[row] = np.nan
-        local = np.isnan(seconds)
-        if local.any():
-            clock = np.array([times[row] for row in np.flatnonzero(local)], dtype="M8[us]")
-            # In rising order: a bus must not be read as having its clock set back by its neighbour.
-            distinct, which = np.unique(clock.astype(np.int64) / 1e6, return_inverse=True)
-            seconds[local] = from_local(distinct, self.zone)[which]
-        return from_unix(seconds)
+        is_local = np.array([isinstance(time, datetime) and not time.tzinfo for time in times])
+        readings = [
+            time.replace(tzinfo=time.tzinfo or UTC).timestamp() if isinstance(time, datetime) else time
+            for time in times
+        ]
+        seconds = from_unix(np.array(readings))
+        # In the hour that autumn repeats, a live message's own timestamp says which of the two is meant.
+        first, second = both_meanings(seconds[is_local], self.zone)
+        seconds[is_local] = np.where(np.abs(second - sent_s[is_local]) < 1800, second, first)
+        return seconds
 
 
 def as_objects(vehicle: Array, time: Array, values: Array, labels: Labels) -> Iterator[Any]:

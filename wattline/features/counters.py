@@ -1,0 +1,39 @@
+"""A rate from a running counter, which may be coarse, read seldom, or reset.
+
+Each rise is paid out over the following rows at the rate that it built up at, so the rows sum to the
+counter. A counter that is read in every row is paid out at once.
+"""
+
+import numpy as np
+
+from wattline.kernels import Array, helper
+
+BLANK = (np.nan, -np.inf, 0.0, 0.0, 0.0)
+_VALUE, _READ_AT, _CHANGED_AT, _RATE, _OWED = range(len(BLANK))
+
+_STALE_S = 100.0
+_COARSEST_STEP = 1.0
+
+
+@helper
+def counter_rate(counter: Array, reading: float, time: float, dt: float, unbroken: bool, highest: float) -> float:
+    """In the counter's unit per second, or NaN. `highest` is the most that is physically possible."""
+    if not unbroken or time - counter[_READ_AT] > _STALE_S:
+        counter[_VALUE] = np.nan
+    is_known = not np.isnan(counter[_VALUE])
+    if not np.isnan(reading):
+        rise, elapsed_s = reading - counter[_VALUE], time - counter[_CHANGED_AT]
+        possible = highest * (time - counter[_READ_AT]) + _COARSEST_STEP
+        was_reset = rise < -_COARSEST_STEP / 2 and 0 <= reading < counter[_VALUE] / 4
+        if was_reset or not abs(rise) <= possible:
+            is_known, counter[_CHANGED_AT], counter[_OWED] = False, time, 0.0
+        elif rise:
+            counter[_OWED] += rise
+            counter[_RATE] = min(abs(counter[_OWED]) / min(elapsed_s, _STALE_S), highest)
+            counter[_CHANGED_AT] = time
+        counter[_VALUE], counter[_READ_AT] = reading, time
+    if not is_known:
+        return np.nan
+    paid = np.sign(counter[_OWED]) * min(counter[_RATE] * dt, abs(counter[_OWED]))
+    counter[_OWED] -= paid
+    return paid / dt

@@ -1,0 +1,46 @@
+"""Aligned seconds: every signal, and the columns that alignment derives from them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from wattline.kernels import Array
+from wattline.telemetry.signals import NAMES
+
+_DERIVED = (
+    "speed_ms",  # measured, or else from position or the odometer
+    "speed_change_ms2",
+    "torque_change_nm",
+    "force_change_n",
+    "rpm_change",
+    "trailing_grade",
+    "moving",
+    "on_charge",
+    "standing_s",
+)
+INDEX = {name: index for index, name in enumerate((*NAMES, *_DERIVED))}
+
+
+@dataclass
+class Frame:
+    """`frame["speed_ms"]` is a column."""
+
+    slot: Array
+    time: Array
+    dt: Array
+    late: Array
+    matrix: Array
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.matrix[:, INDEX[name]]
+
+    def take(self, rows: Array | slice) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    @classmethod
+    def concat(cls, frames: list[Self]) -> Self:
+        return cls(*(np.concatenate([vars(frame)[name] for frame in frames]) for name in vars(frames[0])))

@@ -1,0 +1,55 @@
+"""Putting a recording that is larger than a chunk into time order."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wattline import tables
+from wattline.kernels import Array
+from wattline.telemetry.records import Labels, Records
+from wattline.telemetry.signals import WIDTH
+
+
+@dataclass
+class Outline:
+    """What one pass over a recording's times and vehicles shows."""
+
+    start: float = np.inf
+    newest: dict[str, float] = field(default_factory=dict)
+    """By vehicle."""
+    in_order_by_vehicle: bool = True
+    in_order: bool = True
+    """Both speak of whole chunks, since each is sorted on its own."""
+
+    def add(self, names: list[str], which: Array, time: Array) -> None:
+        oldest, newest = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+        np.fmin.at(oldest, which, time)
+        np.fmax.at(newest, which, time)
+        before = [self.newest.get(name, -np.inf) for name in names]
+        self.in_order_by_vehicle &= bool((oldest >= before).all())
+        self.in_order &= oldest.min(initial=np.inf) >= max(self.newest.values(), default=-np.inf)
+        self.start = min(self.start, oldest.min(initial=np.inf))
+        self.newest.update(zip(names, np.maximum(newest, before).tolist(), strict=True))
+
+
+def sorted_on_disk(chunks: Iterable[Records]) -> Iterator[Records]:
+    """Only times and vehicles stay in memory. Values wait in a temporary file."""
+    times, vehicles, labels = [], [], Labels()
+    with tempfile.TemporaryFile() as spill:
+        for records in chunks:
+            spill.write(np.column_stack([records.values, records.origin]).tobytes())
+            times.append(records.time)
+            vehicles.append(records.vehicle)
+            labels.update(records.labels)
+            if records.rejected:
+                yield records.only_rejections()
+        spill.flush()
+        time, vehicle = np.concatenate(times), np.concatenate(vehicles)
+        order = np.argsort(time, kind="stable")
+        for start in range(0, len(order), tables.CHUNK_ROWS):
+            rows = order[start : start + tables.CHUNK_ROWS]
+            # Mapped afresh, so that the pages of earlier chunks leave this process's memory.
+            stored = np.asarray(np.memmap(spill, float, "r", shape=(len(time), WIDTH + 2))[rows])
+            yield Records(vehicle[rows], time[rows], stored[:, :WIDTH], stored[:, WIDTH:], labels)
