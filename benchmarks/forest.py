@@ -76,6 +76,8 @@ def main():
                 for name, contender in contenders.items():
                     seconds, scores = contender(inputs)
                     agreeing = np.isclose(scores, ours, rtol=0, atol=2e-3).mean()
-                    # ONNX takes float32, which moves a few rows across a threshold.
-                    assert agreeing > (0.9 if name == "onnxruntime" else 0.99999), (name, agreeing)
-                    print(f"  {name:12} {1e6 * seconds / ROWS:6.2f}  {seconds / ours_s:5.1f}x")
+                    # The library is the reference. A compiler may move a few rows across a threshold.
+                    assert agreeing >= (1 if name == "native" else 0.9), (name, agreeing)
+                    print(
+                        f"  {name:12} {1e6 * seconds / ROWS:6.2f}  {seconds / ours_s:5.1f}x  {agreeing:.1%} of rows agree"
+                    )

@@ -1,6 +1,7 @@
 """The bundle's models, run by their own libraries on one thread."""
 
 import json
+import os
 from pathlib import Path
 
 import lightgbm
@@ -8,6 +9,8 @@ import numpy as np
 import xgboost
 
 INPUTS = ("motor_torque_nm", "speed_kmh", "accel_ms2", "motor_speed_rpm", "cabin_temp_c", "ambient_temp_c")
+LIGHTGBM_ONLY = "LIGHTGBM_ONLY" in os.environ
+"""XGBoost is so slow on single rows that it would hide everything else about a per-record peer."""
 
 
 class NativeModels:
@@ -26,8 +29,6 @@ class NativeModels:
         fitted = self._fitted
         style = fitted["a1"] * abs(accel) + fitted["a2"] * accel**2 + fitted["a3"] * np.abs(rpm_change) * np.pi / 30
         physics = style * torque / 1000 * speed + fitted["air_conditioning"] * abs(cabin - ambient) + fitted["base"]
-        return (
-            physics,
-            self.lightgbm.predict(inputs, num_threads=1),
-            self.xgboost.inplace_predict(inputs, validate_features=False),
-        )
+        first = self.lightgbm.predict(inputs, num_threads=1)
+        second = first * np.nan if LIGHTGBM_ONLY else self.xgboost.inplace_predict(inputs, validate_features=False)
+        return physics, first, second

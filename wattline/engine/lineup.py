@@ -38,10 +38,7 @@ class Lineup:
             )
             for bundle in self.bundles
         ]
-        self._trained_until = [
-            max((spans[-1][1] for spans in bundle.manifest.trained_on.values()), default=-np.inf)
-            for bundle in self.bundles
-        ]
+        self._training_sets = [_TrainingSet(bundle.manifest.trained_on) for bundle in self.bundles]
 
     @classmethod
     def configured(cls, default: Bundle, fleet: Fleet) -> Self:
@@ -75,11 +72,25 @@ class Lineup:
         prediction = bundle.predictor.predict(rows)
         if not bundle.manifest.rows:
             prediction.flags |= Flag.untrained.value
-        early = np.flatnonzero(frame.time <= self._trained_until[index])
-        if len(early):
-            early = early[np.argsort(frame.slot[early], kind="stable")]
-            for own in np.split(early, np.flatnonzero(np.diff(frame.slot[early])) + 1):
-                bounds = np.array(bundle.manifest.trained_on.get(vehicles[own[0]], [(0, 0)])) + np.array([-0.5, 0.5])
-                inside = np.searchsorted(bounds.ravel(), frame.time[own]) % 2
-                prediction.flags[own] |= inside * Flag.seen_in_training.value
+        prediction.flags |= self._training_sets[index].holds(vehicles, frame.time) * Flag.seen_in_training.value
         return prediction, rows["grade"]
+
+
+class _TrainingSet:
+    """Every vehicle's stretches of training data on one line, each vehicle far beyond the one before."""
+
+    _APART_S = 1e10
+
+    def __init__(self, stretches: dict[str, list[tuple[float, float]]]) -> None:
+        self._shift_s = {vehicle: index * self._APART_S for index, vehicle in enumerate(stretches, 1)}
+        shifted = [
+            np.add(spans, self._shift_s[vehicle]) + np.array([-0.5, 0.5]) for vehicle, spans in stretches.items()
+        ]
+        self._bounds = np.concatenate([np.empty((0, 2)), *shifted]).ravel()
+        self._end = max((spans[-1][1] for spans in stretches.values()), default=-np.inf)
+
+    def holds(self, vehicles: Array, time: Array) -> Array:
+        if time.min() > self._end:
+            return np.zeros(len(time), bool)
+        shift_s = np.fromiter(map(self._shift_s.get, vehicles, repeat(0.0)), float, len(vehicles))
+        return np.searchsorted(self._bounds, time + shift_s) % 2 == 1

@@ -43,12 +43,12 @@ def power_table(output: Output) -> Any:
 def _arrow(column: Array, kind: Any) -> Any:
     """From buffers, because `pa.array` imports pandas, which takes longer than a small replay."""
     if column.dtype == object:
-        # Text comes in long runs, so each run is encoded once.
-        changes = np.append(True, column[1:] != column[:-1])
-        texts = [text.encode() for text in column[changes]]
+        cells = column.tolist()
+        codes = {text: code for code, text in enumerate(set(cells))}
+        texts = [text.encode() for text in codes]
         ends = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        runs = pa.Array.from_buffers(kind, len(texts), [None, pa.py_buffer(ends), pa.py_buffer(b"".join(texts))])
-        return runs.take(_arrow(changes.cumsum() - 1, pa.int64()))
+        distinct = pa.Array.from_buffers(kind, len(texts), [None, pa.py_buffer(ends), pa.py_buffer(b"".join(texts))])
+        return distinct.take(_arrow(np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells)), pa.int32()))
     if column.dtype.kind == "M":
         column = column.astype("M8[ms]").view(np.int64)
     valid = np.packbits(~np.isnan(column), bitorder="little")

@@ -45,9 +45,7 @@ def run(model: Path, settings: Settings) -> None:
         settings.kafka, topics["telemetry"], topics["telemetry"]._replace(partitions=topics["state"].partitions)
     )
     _warm_up(lineup, settings)
-    # A fetch is tens of thousands of short-lived objects, which would set off needless collections.
-    gc.freeze()
-    gc.set_threshold(200_000)
+    gc.freeze()  # A full collection of the libraries' objects would stall every partition.
     asyncio.run(_Worker(Context(settings, topics, lineup, monitoring.Metrics()), source).serve())
 
 

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, repeat
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from wattline.kernels import Array
 from wattline.telemetry.records import MAX_NAME_LENGTH, Labels, Records, Rejection, quoted
@@ -23,7 +24,6 @@ from wattline.times import both_meanings, from_unix
 CONTROL_HEADER = "wattline"
 """Marks a message as a `Control`, so that other readers of the topic can skip it."""
 
-_NUMERIC = NAMES[:ROUTE]
 _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | int
 
 Record: Any = msgspec.defstruct(
@@ -46,7 +46,7 @@ _decode_packed = msgspec.json.Decoder(list[Record], strict=False).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # One dead sensor must not cost a record its other signals. Python's own json module writes NaN.
 _NO_READING = re.compile(rb'"\s*:\s*(?:NaN|-?Infinity|"(?:n/?a|none|-)?")(?=\s*[,}])', re.IGNORECASE)
-_numbers = attrgetter(*_NUMERIC)
+_numbers = itemgetter(slice(2, 2 + ROUTE))
 
 
 class Control(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -73,8 +73,8 @@ class Decoder:
 
         count = len(rows)
         values = np.empty((count, WIDTH))
-        numbers = np.fromiter(chain.from_iterable(map(_numbers, rows)), float, count * len(_NUMERIC))
-        values[:, :ROUTE] = numbers.reshape(count, len(_NUMERIC))
+        numbers = np.fromiter(chain.from_iterable(map(_numbers, map(astuple, rows))), float, count * ROUTE)
+        values[:, :ROUTE] = numbers.reshape(count, ROUTE)
         vehicle = np.fromiter(map(str, map(attrgetter("vehicle_id"), rows)), object, count)
         time = self._seconds(list(map(attrgetter("time"), rows)), sent_s)
         records = Records.build(vehicle, time, self.source, offsets, values)
