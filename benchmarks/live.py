@@ -4,6 +4,7 @@ Latency runs from the sending of the record that completes a second to that seco
 read_committed consumer. The broker, the fleet and the consumer share the machine with the worker.
 """
 
+import gc
 import os
 import time
 from datetime import datetime
@@ -29,7 +30,9 @@ class Traffic:
         self._city, self._topic = workload.City(), site.kafka.topic("telemetry")
         self._producer = workload.producer(site.kafka.broker)
         options = {"group.id": "watch", "auto.offset.reset": "earliest", "isolation.level": "read_committed"}
-        self._consumer = Consumer({"bootstrap.servers": site.kafka.broker, "fetch.wait.max.ms": 20} | options)
+        self._consumer = Consumer(
+            {"bootstrap.servers": site.kafka.broker, "fetch.wait.max.ms": 20, "log_level": 0} | options
+        )
         self._consumer.subscribe([site.kafka.topic("power")])
         self._groups = len(self._city.keys) // GROUP
         self._sent_at, self._began = [], time.monotonic()
@@ -60,7 +63,8 @@ def main():
         worker = site.worker(model)
         worker.wait_for(r"(?s)(Serving.*){4}")
         traffic, watched, latencies = Traffic(site), psutil.Process(worker.pid), []
-        traffic.run(20)
+        gc.freeze()
+        traffic.run(60)  # A new broker spends its first minute compiling itself, on both cores.
         for run in range(1, SOAK_RUNS + 1):
             watched.cpu_percent()
             latencies.append(traffic.run(RUN_S)[:, 1] * 1000)
@@ -69,10 +73,10 @@ def main():
             print(f"to {run * RUN_S:4} s: p50 {middle:4.0f} ms, p99 {high:4.0f} ms, {memory}", flush=True)
         print(f"Over the soak: p99 {np.percentile(np.concatenate(latencies), 99):.0f} ms")
 
-        for _ in range(3):
+        for _ in range(2):
             worker.kill()
             killed_at, worker = time.monotonic(), site.worker(model)
-            arrived_at, latency = traffic.run(35).T
+            arrived_at, latency = traffic.run(25).T
             delayed = arrived_at[latency > 1] - killed_at
             print(
                 f"kill -9 and a new worker: output after {delayed.min():.1f} s, caught up after {delayed.max():.1f} s"

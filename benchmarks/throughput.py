@@ -12,7 +12,12 @@ from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks import agreement, workload
 
-WINDOW_S = 40
+WINDOW_S = 20
+PEERS = {
+    "Quix Streams, hand-batched": ("quix", {}),
+    "Faust, per record": ("faust", {}),
+    "Faust, without XGBoost": ("faust", {"LIGHTGBM_ONLY": "1"}),
+}
 
 
 def partitions(site, topic):
@@ -43,12 +48,22 @@ def first_rows(site, topic, each=20_000):
     return pd.DataFrame(rows)
 
 
-def run_peer(site, name, model):
+def run_peer(site, name, environment, model):
     """Start a peer on this site's input, and return it with the topic that it writes."""
     with Site(site.kafka.broker, site.folder) as own:
         own.create_topics()
     sink, module = own.kafka.topic("power"), f"benchmarks.peers.with_{name}"
-    return site.spawn(sys.executable, "-m", module, model, site.kafka.broker, site.kafka.topic("telemetry"), sink), sink
+    return site.spawn(
+        sys.executable,
+        "-m",
+        module,
+        model,
+        site.kafka.broker,
+        site.kafka.topic("telemetry"),
+        sink,
+        OMP_NUM_THREADS="1",
+        **environment,
+    ), sink
 
 
 def show(label, rates, note=""):
@@ -69,11 +84,8 @@ def main():
                 ours = rate(site, site.worker(model), power, total)
                 show("Wattline", ours)
                 rows = first_rows(site, power)
-                for name, title in {
-                    "quix": "Quix Streams, hand-batched",
-                    "faust": "Faust, per record",
-                }.items():
-                    peer, sink = run_peer(site, name, model)
+                for title, (name, environment) in PEERS.items():
+                    peer, sink = run_peer(site, name, environment, model)
                     theirs = rate(site, peer, sink, total)
                     agreed = agreement.check(rows, first_rows(site, sink))
                     show(title, theirs, f"{ours[0] / theirs[0]:.1f}x; {agreed:,} rows agree")

@@ -82,7 +82,9 @@ class City:
 
 
 def producer(address):
-    return Producer({"bootstrap.servers": address, "partitioner": "murmur2", "enable.idempotence": True})
+    return Producer(
+        {"bootstrap.servers": address, "partitioner": "murmur2", "enable.idempotence": True, "log_level": 0}
+    )
 
 
 def fill(site, messages):

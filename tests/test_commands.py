@@ -128,3 +128,8 @@ def test_the_published_schemas_are_current():
 
 def test_the_packages_example_runs():
     assert doctest.testmod(wattline) == (0, 3)
+
+
+def test_the_python_example_in_the_docs_runs(capsys):
+    exec((ROOT / "docs" / "outputs.md").read_text().split("```python")[1].split("```")[0], {})
+    assert "bus-02-trip-" in capsys.readouterr().out

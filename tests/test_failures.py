@@ -134,6 +134,20 @@ def test_the_broker_restarts_in_mid_stream(own_broker, tmp_path, model, day, exp
         assert_exact(site, expected)
 
 
+def test_sigterm_ends_a_worker_whose_broker_is_away(own_broker, tmp_path, model, day):
+    with Site(own_broker.address, tmp_path) as site:
+        site.send(as_dicts(day[:1000]))
+        worker = working(site.worker(model))
+        own_broker.__exit__()
+        try:
+            time.sleep(2)
+            worker.terminate()
+            assert worker.wait(30) == 0
+            assert len(worker.log.splitlines()) < 300
+        finally:
+            own_broker.__enter__()
+
+
 def test_the_producer_is_killed_and_run_again_from_the_start(site, model, day, expected, tmp_path, long):
     day.to_parquet(tmp_path / "day.parquet")
     worker = site.worker(model)

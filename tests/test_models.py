@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from drives import Run, as_dicts, leg, replay
+from drives import Run, as_dicts, leg, replay, run
 from pytest import approx
 
 import wattline
@@ -154,12 +154,15 @@ def test_a_new_bundle_takes_over_in_mid_trip(unseen, bundle):
     assert trip["measured_kwh"] == Run().feed(records).finish().trips[0]["measured_kwh"]
 
 
-def test_the_correction_uses_only_measurements_a_minute_old(unseen, bundle):
-    changed = unseen.copy()
-    changed.loc[changed.index[5 * 1259 :], "pack_current_a"] += 50
-    before, after = (replay(records, bundle).power.adapted_kw for records in (unseen, changed))
-    assert before[: 1259 + 60].equals(after[: 1259 + 60])
-    assert not before.equals(after)
+def test_the_correction_uses_only_measurements_a_minute_old():
+    def adapted(onset):
+        return [
+            row["adapted_kw"] for row in run(leg(0, 400, power_kw=lambda time: 36 + 9 * (time >= onset))).rows("power")
+        ]
+
+    steady = np.array(adapted(400))
+    delays = [np.argmax(steady != adapted(onset)) - onset for onset in range(100, 160)]
+    assert sorted(delays) == list(range(61, 121))
 
 
 def test_a_stuck_heater_is_followed_raised_once_and_cleared(bundle):

@@ -1,5 +1,7 @@
 """Trips, idle spells and charging sessions, and late data that revises them."""
 
+from itertools import pairwise
+
 import pytest
 from drives import Run, leg, run, stand
 from pytest import approx
@@ -45,7 +47,9 @@ def test_running_totals_rise_to_a_final_one():
     rows = run(leg(0, 300)).rows("trips")
     assert [row["revision"] for row in rows] == list(range(1, len(rows) + 1))
     assert [row["closed"] for row in rows] == [False] * (len(rows) - 1) + [True]
-    assert [row["measured_kwh"] for row in rows] == approx([0.01, 0.61, 1.21, 1.81, 2.41, 3])
+    totals = [row["measured_kwh"] for row in rows]
+    assert (totals[0], totals[-1]) == approx((0.01, 3))
+    assert [later - earlier for earlier, later in pairwise(totals[1:-1])] == approx([0.6] * 4)
 
 
 def test_silence_closes_a_trip_and_more_data_reopens_it():

@@ -159,8 +159,8 @@ class Worker(Section):
     http_host: str = "127.0.0.1"
     http_port: Annotated[int, Field(ge=0, le=65535)] | None = None
     """For /metrics and /health. Defaults to 9464, or any free port when that is taken."""
-    commit_every_s: Positive = 0.1
-    """How long a partition gathers records before it publishes their results."""
+    commit_every_s: Annotated[float, Field(ge=0.001, le=2)] = 0.08
+    """How long live records gather before their results are published."""
     checkpoint_every_s: Positive = 20
     tick_every_s: Positive = 5
     session_timeout_s: Positive = 6

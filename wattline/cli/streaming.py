@@ -82,8 +82,9 @@ def worker(
 
     settings = load_settings(config).with_broker(broker)
     check_reachable(settings.kafka)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.WARNING, force=True)
 
+    from wattline.stream.monitoring import start_logging
     from wattline.stream.worker import run
 
+    start_logging()
     run(model, settings)

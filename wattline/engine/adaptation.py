@@ -36,14 +36,15 @@ class Adapter:
         self._table.reset(slots)
         self._table.rows["belief"][slots, alarm] = in_force
 
-    def adapt(self, frame: Frame, predicted_kw: Array, noise_kw: Array) -> tuple[Array, Columns]:
+    def adapt(self, frame: Frame, phase: Array, predicted_kw: Array, noise_kw: Array) -> tuple[Array, Columns]:
         """The correction for each second, and any alarms, with the row that raised each."""
         self._table.reserve(frame.slot.max(initial=-1) + 1)
         states, moving = self._table.rows, frame["moving"] > 0
         error_kw = np.where(frame["on_charge"] > 0, np.nan, frame["power_kw"] - predicted_kw)
         summaries, turns = np.empty(len(frame), _SUMMARY), np.empty(len(frame), np.int64)
+        minutes = np.floor(frame.time / 60 + phase)
         count = _summarise(
-            states, frame.slot, frame.time, frame.dt, frame.late, moving, error_kw, noise_kw, summaries, turns
+            states, frame.slot, minutes, frame.dt, frame.late, moving, error_kw, noise_kw, summaries, turns
         )
 
         rows = summaries["row"][:count]
@@ -75,7 +76,7 @@ class Adapter:
 def _summarise(
     states: Array,
     slots: Array,
-    time: Array,
+    minutes: Array,
     dt: Array,
     late: Array,
     moving: Array,
@@ -90,7 +91,7 @@ def _summarise(
         state, turns[row] = states[slots[row]], _SAME_MINUTE
         if late[row]:
             continue
-        if time[row] // 60 != state.minute:
+        if minutes[row] != state.minute:
             turns[row] = _NOTHING_LEARNT
             if state.seconds >= _MIN_SECONDS:
                 summaries[count].row, minute = row, summaries[count].minute
@@ -101,7 +102,7 @@ def _summarise(
                 )
                 turns[row] = count
                 count += 1
-            state.minute = time[row] // 60
+            state.minute = minutes[row]
             state.seconds = state.error = state.noise = state.standing_s = state.standing_error = 0.0
         if not np.isnan(error_kw[row]):
             state.seconds += dt[row]

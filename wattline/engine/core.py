@@ -109,10 +109,11 @@ class Engine:
         prediction, grade = self.lineup.predict(frame, vehicles)
         # Rounded to the watt before they are summed, so that a reader's sum of the rows gives the totals.
         kw = {name: values.round(3) for name, values in prediction.kw.items()}
-        correction_kw, alarms = self._adapter.adapt(frame, kw["predicted"], prediction.noise_kw)
+        phase = self.roster.phases[frame.slot]
+        correction_kw, alarms = self._adapter.adapt(frame, phase, kw["predicted"], prediction.noise_kw)
         kw |= {"adapted": (kw["predicted"] + correction_kw).round(3), "measured": frame["power_kw"].round(6)}
         flags = prediction.flags | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
-        readings, news = self._book.assign(frame, kw, flags)
+        readings, news = self._book.assign(frame, phase, kw, flags)
 
         models = self.lineup.model_ids(vehicles)
         mode = np.where(frame["on_charge"] > 0, CHARGING, prediction.mode)

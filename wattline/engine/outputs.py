@@ -137,11 +137,11 @@ def as_times(seconds: Array) -> Array:
 def _as_list(column: Array) -> list[Any]:
     if column.dtype.kind != "M":
         return column.tolist()
-    distinct, which = np.unique(column.view(np.int64), return_inverse=True)
-    times = distinct.view("M8[s]")
-    texts = np.datetime_as_string(times, timezone="UTC").astype(object)
-    texts[np.isnat(times)] = None
-    return texts[which].tolist()
+    seconds = column.view(np.int64).tolist()
+    distinct = list(set(seconds))
+    texts = np.datetime_as_string(np.array(distinct).view("M8[s]"), timezone="UTC").tolist()
+    text_of = {second: None if text == "NaT" else text for second, text in zip(distinct, texts, strict=True)}
+    return list(map(text_of.__getitem__, seconds))
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:

@@ -33,7 +33,7 @@ _TRACTION, _REGENERATION, _STANDSTILL, _CHARGED = range(6, _COUNT)
 
 READING = np.dtype(
     [(name, "i8") for name in ("slot", "flags", "kind")]
-    + [(name, "f8") for name in ("start", "end", "route", "soc", "speed_ms", "opened")]
+    + [(name, "f8") for name in ("start", "end", "route", "soc", "speed_ms", "opened", "period")]
     + [(name, "f8") for name in ("measured", "predicted", "physics", "adapted")]
     + [(name, "?") for name in ("late", "moving", "on_charge")],
     align=True,
@@ -53,6 +53,7 @@ LEDGER = blank_row(
         ("segments", "i8", 2),
         *((name, "i8") for name in ("slot", "current", "serial", "revision")),
         *((name, "f8") for name in ("unreported_s", "gap_end", "as_of", "soc", "soc_as_of", "used_kwh", "charged_at")),
+        ("period", "f8"),  # totals are reported when live data enters a new one
         ("on_charge", "?"),
     ],
     soc=np.nan,
@@ -226,7 +227,8 @@ def assign(ledgers: Array, segments: Array, reports: Array, statuses: Array, run
         segment = segments[node]
         if not reading.late:
             is_news |= segment.closed  # The vehicle had only fallen silent.
-            ledger.current, segment.closed = node, False
+            is_news |= reading.period != ledger.period
+            ledger.current, ledger.period, segment.closed = node, reading.period, False
             _note_present(ledger, reading)
         _add(ledger, segment, reading)
         while reading.late and segment.next and _joins(segment, segments[segment.next], run):
@@ -234,7 +236,7 @@ def assign(ledgers: Array, segments: Array, reports: Array, statuses: Array, run
             is_news = True
 
         reading.kind, reading.opened = segment.kind, segment.opened
-        if is_news or ledger.unreported_s >= run.report_every_s:
+        if is_news or (reading.late and ledger.unreported_s >= run.report_every_s):
             _report(ledger, segments, reports, statuses, run)
 
 

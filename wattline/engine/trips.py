@@ -32,13 +32,14 @@ class TripBook:
         self._segments = Pool(segmenting.SEGMENT)
         self.state: State = {"ledgers": self._ledgers, "segments": self._segments}
 
-    def assign(self, frame: Frame, kw: dict[str, Array], flags: Array) -> tuple[Array, News]:
+    def assign(self, frame: Frame, phase: Array, kw: dict[str, Array], flags: Array) -> tuple[Array, News]:
         """The readings, which now name their segments, and whatever is due to be reported."""
         readings = np.empty(len(frame), segmenting.READING)
         columns = {
             "slot": frame.slot,
             "late": frame.late,
             "flags": flags,
+            "period": np.floor(frame.time / self._rules["report_every_s"] + phase),
             "start": frame.time + 1 - frame.dt,
             "end": frame.time + 1,
             "route": frame["route_id"],

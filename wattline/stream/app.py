@@ -9,8 +9,7 @@ import faust
 from wattline.config import Kafka, Settings
 from wattline.topics import client_options
 
-# While one partition is idle, its fetch holds up the others on that broker for this long. Faust's is 1.5 s.
-_FETCH_WAIT_MS = 40
+_FETCH_BYTES = 2 << 20
 
 
 class WholeFetches:
@@ -43,6 +42,7 @@ def build_app(
         broker_rebalance_timeout=3 * session_s,
         broker_request_timeout=4 * session_s,
         ConsumerScheduler=WholeFetches,
+        consumer_max_fetch_size=_FETCH_BYTES,
         datadir=scratch,
         stream_buffer_maxsize=2,
         stream_recovery_delay=0,
@@ -68,14 +68,17 @@ def build_app(
     return app
 
 
-async def start(app: Any) -> None:
-    """Start the app, with two consumer options that Faust has no setting for."""
+async def start(app: Any, settings: Settings) -> None:
+    """Start the app, with the consumer options that Faust has no setting for."""
     thread = app.consumer._thread
     create = thread._create_worker_consumer
 
     def create_adjusted(transport: Any) -> Any:
         consumer = create(transport)
-        consumer._fetch_max_wait_ms, consumer._isolation_level = _FETCH_WAIT_MS, "read_committed"
+        consumer._isolation_level = "read_committed"
+        # A step and its transaction cost much the same for one record as for hundreds, so the broker gathers them.
+        consumer._fetch_max_wait_ms = int(1000 * settings.worker.commit_every_s)
+        consumer._fetch_min_bytes = _FETCH_BYTES // 2
         return consumer
 
     thread._create_worker_consumer = create_adjusted

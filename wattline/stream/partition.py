@@ -5,7 +5,6 @@ import logging
 import time
 from bisect import bisect_left
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -26,7 +25,7 @@ from wattline.topics import Topic
 log = logging.getLogger(__name__)
 
 _FULL_BYTES = 2 << 20
-"""A backlog of this size is worked on at once, and holds back further fetches."""
+"""A backlog of this size holds back further fetches."""
 _REREAD_OFFSETS = 5000
 _CHECKPOINT_BYTES = 64 << 20
 """Input after which a checkpoint is due however little time has passed, so that recovery stays short."""
@@ -59,7 +58,7 @@ class Partition:
         self._backlog: deque[list[Any]] = deque()
         self._backlog_bytes = self._delivered = self._unsaved_bytes = 0
         self._has_unsaved_records = self._is_leaving = False
-        self._has_work, self._is_full, self._has_room = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._has_work, self._has_room = asyncio.Event(), asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
     async def offer(self, messages: list[Any]) -> None:
@@ -71,8 +70,6 @@ class Partition:
         self._backlog_bytes += sum(map(_size, messages))
         self._delivered = max(self._delivered, messages[-1].offset + 1)
         self._has_work.set()
-        if self._backlog_bytes >= _FULL_BYTES:
-            self._is_full.set()
 
     def leave(self) -> None:
         """Write a last checkpoint, and end."""
@@ -110,13 +107,9 @@ class Partition:
                 self._has_work.clear()
                 await self._has_work.wait()
                 continue
-            began = time.monotonic()
             await self._advance(journal, translator)
             self.progressed_at, self.vehicles = time.monotonic(), len(engine.roster.slot_of)
-            # A transaction costs the same for one record as for thousands, so let some gather.
-            with suppress(TimeoutError):
-                rest_s = began + context.settings.worker.commit_every_s - time.monotonic()
-                await asyncio.wait_for(self._is_full.wait(), max(rest_s, 0))
+            await asyncio.sleep(0)  # A recovery awaits nothing else, and must not starve the other partitions.
         if self.applied > journal.progress.checkpointed and self.applied >= journal.progress.published:
             await journal.commit([], self.applied, snapshot.save(engine))
 
@@ -161,7 +154,6 @@ class Partition:
             messages += fetch[bisect_left(fetch, reached, key=_offset) :]
             reached = max(reached, fetch[-1].offset + 1)
         if self._backlog_bytes < _FULL_BYTES:
-            self._is_full.clear()
             self._has_room.set()
         return messages, reached
 
@@ -181,4 +173,7 @@ class Partition:
         every_s = self._context.settings.worker.checkpoint_every_s
         if not self._has_unsaved_records:
             every_s *= _IDLE_CHECKPOINTS
-        return self._unsaved_bytes >= _CHECKPOINT_BYTES or time.monotonic() - self.checkpointed_at >= every_s
+        # Partitions take turns, so that their pauses do not add up.
+        turn = self.number / self._context.topics["telemetry"].partitions
+        is_time = int(time.monotonic() / every_s + turn) > int(self.checkpointed_at / every_s + turn)
+        return is_time or self._unsaved_bytes >= _CHECKPOINT_BYTES

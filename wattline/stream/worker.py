@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -46,7 +48,18 @@ def run(model: Path, settings: Settings) -> None:
     )
     _warm_up(lineup, settings)
     gc.freeze()  # A full collection of the libraries' objects would stall every partition.
-    asyncio.run(_Worker(Context(settings, topics, lineup, monitoring.Metrics()), source).serve())
+    worker, status = _Worker(Context(settings, topics, lineup, monitoring.Metrics()), source), 1
+    try:
+        asyncio.new_event_loop().run_until_complete(worker.serve())
+        status = 0
+    except WattlineError:
+        status = 2
+        raise
+    finally:
+        # While the broker is away, Faust's tasks and its consumer's thread never end.
+        last_resort = threading.Timer(2, os._exit, [status])
+        last_resort.daemon = True
+        last_resort.start()
 
 
 def _warm_up(lineup: Lineup, settings: Settings) -> None:
@@ -128,7 +141,7 @@ class _Worker:
             self._end(task.exception())
 
     async def _run_faust(self) -> None:
-        await start(self._app)
+        await start(self._app, self._settings)
         while not (self._app.crashed or self._app.should_stop):
             await asyncio.sleep(_WATCH_EVERY_S)
         raise RuntimeError("Faust has stopped; the log above says why")

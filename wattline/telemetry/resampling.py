@@ -1,5 +1,6 @@
 """Records in, at any rate and in rough order; clean seconds out, each with the time that it covers."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import repeat
@@ -14,6 +15,10 @@ from wattline.telemetry.cleaning import Quality, clean, refuse
 from wattline.telemetry.records import Labels, Records, Rejection
 
 
+def _phase(vehicle: str) -> float:
+    return zlib.crc32(vehicle.encode()) / 2**32
+
+
 class Roster:
     """Gives each vehicle a slot: its row in every table of state."""
 
@@ -23,6 +28,8 @@ class Roster:
 
     def restore(self, ids: list[str | None]) -> None:
         self.ids = np.array(ids, dtype=object)
+        self.phases = np.array([_phase(vehicle or "") for vehicle in ids])
+        """From 0 to 1, fixed by the id. It spreads the fleet's once-a-minute work over the minute."""
         self.slot_of = {vehicle: slot for slot, vehicle in enumerate(ids) if vehicle is not None}
 
     def slots(self, vehicles: Array) -> Array:
@@ -34,7 +41,8 @@ class Roster:
             shortage = len(self.slot_of) + len(newcomers) - len(self.ids)
             self.ids = np.concatenate([self.ids, np.full(max(shortage, 0), None)])
             free = np.flatnonzero(np.equal(self.ids, np.array(None)))[: len(newcomers)]
-            self.ids[free] = newcomers
+            self.phases = np.resize(self.phases, len(self.ids))
+            self.ids[free], self.phases[free] = newcomers, list(map(_phase, newcomers))
             self.slot_of.update(zip(newcomers, free.tolist(), strict=True))
             slots[unknown] = list(map(self.slot_of.get, vehicles[unknown], repeat(-1)))
         return slots
