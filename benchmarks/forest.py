@@ -78,6 +78,4 @@ def main():
                     agreeing = np.isclose(scores, ours, rtol=0, atol=2e-3).mean()
                     # The library is the reference. A compiler may move a few rows across a threshold.
                     assert agreeing >= (1 if name == "native" else 0.9), (name, agreeing)
-                    print(
-                        f"  {name:12} {1e6 * seconds / ROWS:6.2f}  {seconds / ours_s:5.1f}x  {agreeing:.1%} of rows agree"
-                    )
+                    print(f"  {name:12} {1e6 * seconds / ROWS:6.2f} {seconds / ours_s:5.1f}x  {agreeing:.1%} agree")
