@@ -226,3 +226,9 @@ def test_json_lines_may_hold_nan_and_mixed_spellings(tmp_path):
 )
 def test_dataframes_of_any_shape_are_read(frame):
     assert replay(frame).power.equals(replay(FRAME).power)
+
+
+def test_results_kept_beside_the_recordings_are_not_read_as_telemetry(tmp_path):
+    FRAME.to_csv(tmp_path / "bus.csv", index=False)
+    first, second = (replay(tmp_path, out=tmp_path / "results") for _ in range(2))
+    assert second.summary == first.summary

@@ -106,7 +106,6 @@ def test_a_new_bundle_is_taken_up_and_a_damaged_one_is_not(site, model, bundle, 
     shutil.rmtree(folder)
     wattline.Bundle.untrained().save(folder)
     worker.wait_for("Now scoring with untrained")
-    time.sleep(1.5)
     site.send(leg(100, 100))
     closed_trip(site, 2)
     assert [row["model"] for row in site.values("power")] == [bundle.id] * 100 + ["untrained"] * 100

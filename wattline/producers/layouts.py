@@ -96,6 +96,8 @@ def map_columns(table: Table, configured: Layout) -> Mapping:
         hint = did_you_mean(column, table.header)
         return WattlineError(f"{table.name}: no column {column!r} among {found or 'none'}.{hint} {cure}")
 
+    if {"tripid", "predictedkw"} <= names:
+        raise WattlineError(f"{table.name}: this is a replay's output, not a recording.")
     layout = configured
     if plain_name(configured.time) not in names:
         known = _recognised(names)

@@ -122,6 +122,10 @@ class Partition:
 
         repeated = bisect_left(messages, journal.progress.published, key=_offset)
         deque(translator.apply(messages[:repeated]), maxlen=0)
+        # A new bundle is checkpointed with its first outputs, so that no recovery scores older input with it.
+        is_new_model = engine.lineup is not self._context.lineup and reached >= journal.progress.published
+        if is_new_model:
+            engine.use(self._context.lineup)
         used, duplicates = engine.quality.used, engine.quality.duplicates
         outputs += translator.apply(messages[repeated:])
         self.applied = reached
@@ -130,10 +134,6 @@ class Partition:
         if reached < journal.progress.published:
             return
 
-        # A new bundle is checkpointed at once, so that no recovery scores old input with it.
-        is_new_model = engine.lineup is not self._context.lineup
-        if is_new_model:
-            engine.use(self._context.lineup)
         checkpoint = snapshot.save(engine) if is_new_model or self._checkpoint_is_due() else None
         outgoing = as_messages(outputs)
         if outgoing or checkpoint:
