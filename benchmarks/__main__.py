@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-NAMES = ("forest", "replay", "throughput", "live", "accuracy")
+NAMES = ("forest", "replay", "throughput", "live", "accuracy", "drift")
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -1,28 +1,66 @@
 """The default recipe and the paper's on later, unseen, real recordings."""
 
-import os
-from pathlib import Path
+import numpy as np
 
 import wattline
+from benchmarks import recordings
+
+BLANK_S, BLANK_EVERY_S = 300, 600
+
+
+def rmse(power, column):
+    return np.sqrt(((column - power.measured_kw) ** 2).mean())
+
+
+def carried_forward(power):
+    """The prediction plus the last residual that is a minute old."""
+    residual = power.measured_kw - power.predicted_kw
+    return power.predicted_kw + residual.groupby(power.vehicle_id).shift(61).fillna(0)
+
+
+def blank_error_kwh(bundle, records, truth, column):
+    """The mean error in energy, over five blank minutes after every five measured ones."""
+
+    def blanks(frame, seconds):
+        elapsed = seconds - seconds.groupby(frame.vehicle_id).transform("min")
+        return (elapsed // BLANK_EVERY_S).where(elapsed % BLANK_EVERY_S >= BLANK_EVERY_S - BLANK_S)
+
+    blanked = records.assign(power_kw=records.power_kw.where(blanks(records, records.time).isna()))
+    power = wattline.replay(blanked, bundle).power.drop(columns="measured_kw")
+    power = power.merge(truth[["vehicle_id", "time", "measured_kw"]])
+    seconds = (power.time - power.time.min()).dt.total_seconds()
+    errors = (power[column] - power.measured_kw).groupby([power.vehicle_id, blanks(power, seconds)])
+    return (errors.sum()[errors.size() == BLANK_S] / 3600).abs().mean()
 
 
 def main():
-    if not (data := os.environ.get("WATTLINE_TEST_DATA")):
-        print("Skipped: WATTLINE_TEST_DATA does not name the folder of reference recordings.")
-        return
-    july, october = sorted(Path(data, "ztbus").glob("B183_*.csv"))
-    trips = sorted(Path(data, "i3").glob("Trip*"))
-    earlier = [path for path in trips if path.name[4:7] <= ("A16" if path.name[4] == "A" else "B22")]
-    dem, blind = {"dem": Path(data, "dem", "N47E008.hgt")}, {"without": ["traction_force_n"]}
+    (july, october), (earlier, later) = recordings.missions(), recordings.i3_split()
+    dem, blind = {"dem": recordings.dem()}, {"without": ["traction_force_n"]}
+    summer = recordings.i3(("A01", "A22"))
     tasks = {
         "ZTBus": (july, october, dem),
         "ZTBus, no force, elevation tile": (july, october, dem | blind),
-        "ZTBus, no force, GNSS altitude": (july, october, blind),
-        "i3": (earlier, [path for path in trips if path not in earlier], {}),
+        "ZTBus, no force, no tile": (july, october, blind),
+        "i3": (earlier, later, {}),
+        "i3, with heating power": (earlier, later, {"also": ["heating_kw"]}),
+        "i3, summer to winter": (summer, recordings.i3(("B02", "B28")), {}),
+        "i3, summer to B23-B28": (summer, recordings.i3(("B23", "B28")), {}),
     }
     for task, (train, test, options) in tasks.items():
-        for recipe in ("default", "paper"):
-            scores = wattline.evaluate(wattline.train(train, recipe=recipe, **options), test)
-            errors = ", ".join(f"{model} {rmse:.2f}" for model, rmse in scores.rmse_kw.items())
-            held, trip_error = scores.attrs["interval_coverage"], scores.attrs["trips"]["predicted_error_pct"]
-            print(f"{task}, {recipe}: RMSE {errors} kW; interval {held:.1%}; trips {trip_error:.1f}%")
+        print(task)
+        records = recordings.as_frame(test)
+        for recipe, bridge in {"paper": "predicted_kw", "default": "adapted_kw"}.items():
+            bundle = wattline.train(train, recipe=recipe, **options)
+            result = wattline.replay(test, bundle)
+            power, accuracy = result.power, result.summary["accuracy"]
+            columns = {name: power[f"{name}_kw"] for name in ("predicted", "physics", "adapted")}
+            errors = ", ".join(
+                f"{name} {rmse(power, column):.3f}"
+                for name, column in (columns | {"carried forward": carried_forward(power)}).items()
+            )
+            held = "/".join(f"{100 * mode['interval_coverage']:.1f}" for mode in accuracy["by_mode"].values())
+            print(
+                f"  {recipe:8} RMSE {errors} kW; trips {accuracy['trips']['predicted_error_pct']:.2f}%; "
+                f"blanks {blank_error_kwh(bundle, records, power, bridge):.4f} kWh; interval {held}%",
+                flush=True,
+            )

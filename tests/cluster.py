@@ -18,7 +18,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from wattline.config import Kafka
 from wattline.stream.broker import free_port, prepare
-from wattline.topics import OUTPUTS, client_options, ensure_topics
+from wattline.topics import WRITTEN, client_options, ensure_topics
 
 # Shorter than the defaults, so that failures play out in seconds.
 HURRIED = {
@@ -127,7 +127,7 @@ class Site(ExitStack):
         return self.run("worker", "--model", model, **environment)
 
     def create_topics(self):
-        return ensure_topics(self.kafka, [*OUTPUTS, "state"])
+        return ensure_topics(self.kafka, WRITTEN)
 
     def producer(self, **options):
         self.create_topics()

@@ -67,6 +67,11 @@ def model(fleet, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def unseen(fleet):
+    return fleet[fleet.vehicle_id == "bus-03"]
+
+
+@pytest.fixture(scope="session")
 def bundle(model):
     return wattline.Bundle.load(model)
 

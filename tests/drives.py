@@ -49,6 +49,11 @@ def replay(records, model=None, **options):
     )
 
 
+def rmse(power, column="predicted_kw"):
+    driven = power[power["mode"] != "charging"]
+    return float(np.sqrt(((driven[column] - driven.measured_kw) ** 2).mean()))
+
+
 class Run:
     """An engine that is given records in the order written, as from Kafka, and all that it gives out."""
 

@@ -63,6 +63,8 @@ def test_simulate_train_and_evaluate_work_together(tmp_path):
         ("replay bus.csv --out out --config typo.toml", "trips.standstil_s: no such setting"),
         ("train bus.csv --out model --without torque_nm", "Did you mean 'motor_torque_nm'"),
         ("train bus.csv --out model", "training needs"),
+        ("train bus.csv --out model --learner catbost", "Did you mean 'catboost'"),
+        ("evaluate model bus.csv --tune -1", "0 to 1000"),
         ("simulate --out x.csv --fault gremlins", "stuck_heater"),
         ("produce bus.csv --speed fast", "number or max"),
         ("produce bus.csv --broker nonsense", "HOST:PORT"),

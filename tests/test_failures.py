@@ -26,7 +26,8 @@ def long(request):
 @pytest.fixture(scope="module")
 def day(long):
     """1 Hz records of a fleet, in time order."""
-    records = wattline.simulate(buses=16 if long else 6, hours=3 if long else 1.1, seed=5)
+    faults = [wattline.Fault("current_bias", bus=2)]
+    records = wattline.simulate(buses=16 if long else 6, hours=3 if long else 1.1, seed=5, faults=faults)
     return records[::5].sort_values("time", kind="stable")
 
 
@@ -37,13 +38,13 @@ def expected(day, model):
 
 @contextmanager
 def feeding(site, day, per_s=700):
-    """Send the day steadily while the block runs, and what is left of it afterwards."""
+    """Send the day while the block runs, ever more slowly so that it never runs out, and the rest afterwards."""
     records, producer, hurry = as_dicts(day), site.producer(), threading.Event()
 
     def feed():
         for start in range(0, len(records), per_s // 10):
             site.send(records[start : start + per_s // 10], producer)
-            hurry.wait(0.1)
+            hurry.wait(0.1 * max(len(records) / 2 / (len(records) - start), 1))
 
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(feed)
@@ -67,9 +68,14 @@ def assert_exact(site, expected):
     )
     assert published == replayed
 
+    def meter_alarms():
+        return [(alarm["vehicle_id"], alarm["event"]) for alarm in site.values("drift") if alarm["kind"] == "gain"]
+
+    assert wait_until(meter_alarms, "the alarm") == [("bus-02", "raised")]
+
 
 def working(worker):
-    wait_until(lambda: worker.metric("wattline_published_total"), "the worker to publish")
+    wait_until(lambda: worker.metric('wattline_published_total{topic="power"}'), "the worker to publish")
     return worker
 
 

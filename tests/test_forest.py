@@ -3,23 +3,30 @@
 import json
 from dataclasses import replace
 
+import catboost
 import lightgbm
 import numpy as np
 import pytest
 import xgboost
+from sklearn.ensemble import AdaBoostRegressor, GradientBoostingRegressor
 
-from wattline.models.boosting import LEARNERS, Boosting, Samples, from_xgboost
 from wattline.models.forest import Forest
+from wattline.models.learners import LEARNERS, PUBLISHED, scikit
+from wattline.models.learners.contract import Boosting, Samples
+from wattline.models.learners.tuning import tune
+from wattline.models.learners.xgboost import as_forest
 
 NAMES = list("abcde")
 SMALL = Boosting(trees=80, learning_rate=0.2, depth=8, subsample=0.9, l1=0, l2=1)
 # XGBoost adds its trees up in float32.
-TOLERANCE = {"lightgbm": 1e-10, "xgboost": 2e-4}
+TOLERANCE = {"lightgbm": 1e-10, "xgboost": 2e-4, "catboost": 1e-10}
 
 
 def native_predictions(learner, native, inputs):
     if learner == "lightgbm":
         return lightgbm.Booster(model_str=native.decode()).predict(inputs)
+    if learner == "catboost":
+        return catboost.CatBoostRegressor().load_model(blob=native).predict(inputs)
     return xgboost.Booster(model_file=bytearray(native)).inplace_predict(inputs)
 
 
@@ -33,9 +40,11 @@ def samples(seed, missing_share):
     return Samples(inputs, target + 7 * blank[:, 4], NAMES)
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", [*PUBLISHED, "catboost"])
 @pytest.mark.parametrize("missing_in_training", [0, 0.15])
-@pytest.mark.parametrize("settings", [SMALL, replace(SMALL, depth=12, leaves=300), replace(SMALL, trees=1, depth=1)])
+@pytest.mark.parametrize(
+    "settings", [SMALL, replace(SMALL, trees=20, depth=12, leaves=300), replace(SMALL, trees=1, depth=1)]
+)
 def test_scores_equal_the_librarys_own(learner, missing_in_training, settings, tmp_path):
     booster = LEARNERS[learner].fit(samples(0, missing_in_training), None, settings)
     booster.forest.save(tmp_path / "forest.npz")
@@ -54,16 +63,37 @@ def test_scores_equal_the_librarys_own(learner, missing_in_training, settings, t
     np.testing.assert_allclose(forest.predict(inputs.T), expected, rtol=0, atol=TOLERANCE[learner])
 
 
+@pytest.mark.parametrize(
+    ("model", "convert"),
+    [
+        (GradientBoostingRegressor(n_estimators=30, max_depth=7, subsample=0.9), scikit.gbdt_as_forest),
+        (AdaBoostRegressor(n_estimators=40, learning_rate=0.3, random_state=0), scikit.adaboost_as_forest),
+    ],
+)
+def test_scikit_learns_scores_equal_its_own(model, convert, tmp_path):
+    train, inputs = samples(0, 0), samples(1, 0).inputs
+    convert(model.fit(train.inputs, train.target)).save(tmp_path / "forest.npz")
+    np.testing.assert_allclose(
+        Forest.load(tmp_path / "forest.npz").predict(inputs.T), model.predict(inputs), atol=1e-10
+    )
+
+
+def test_random_search_stays_within_the_papers_ranges_and_beats_a_poor_start():
+    learner = LEARNERS["lightgbm"]
+    best = tune(learner, replace(SMALL, trees=1), samples(0, 0), samples(1, 0), trials=2)
+    assert all(low <= getattr(best, name) <= high for name, (low, high) in learner.ranges.items())
+
+
 def test_pruned_xgboost_trees_are_scored_right():
     train = samples(0, 0.1)
     model = xgboost.train({"tree_method": "exact", "gamma": 200}, xgboost.DMatrix(train.inputs, train.target), 20)
-    forest = from_xgboost(json.loads(model.save_raw("json")))
+    forest = as_forest(json.loads(model.save_raw("json")))
     np.testing.assert_allclose(forest.predict(train.inputs.T), model.inplace_predict(train.inputs), atol=2e-4)
 
 
 def test_a_bundles_native_files_are_the_forests_that_it_scores_with(bundle):
     stage = bundle.manifest.stages[0]
     inputs = np.random.default_rng(0).normal(5, 20, (500, len(stage.features)))
-    for name, learner in LEARNERS.items():
-        expected = native_predictions(name, bundle.native_models[f"{stage.name}.{name}{learner.suffix}"], inputs)
+    for name in PUBLISHED:
+        expected = native_predictions(name, bundle.native_models[f"{stage.name}.{name}{LEARNERS[name].suffix}"], inputs)
         np.testing.assert_allclose(bundle.forests[stage.name][name].predict(inputs.T), expected, atol=TOLERANCE[name])

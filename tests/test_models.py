@@ -1,4 +1,4 @@
-"""Training, bundles, missing signals, and what River adds."""
+"""Training, bundles and missing signals."""
 
 import json
 import shutil
@@ -6,21 +6,13 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from drives import Run, as_dicts, leg, replay, run
+from drives import Run, as_dicts, leg, replay, rmse
 from pytest import approx
 
 import wattline
-from wattline import Bundle, Fault, WattlineError
-
-
-@pytest.fixture(scope="module")
-def unseen(fleet):
-    return fleet[fleet.vehicle_id == "bus-03"]
-
-
-def rmse(power, column="predicted_kw"):
-    driven = power[power["mode"] != "charging"]
-    return float(np.sqrt(((driven[column] - driven.measured_kw) ** 2).mean()))
+from wattline import Bundle, WattlineError
+from wattline.features.rows import FEATURES
+from wattline.producers.simulator import height_m
 
 
 def test_physics_recovers_a_known_drivetrain():
@@ -33,7 +25,7 @@ def test_physics_recovers_a_known_drivetrain():
     wheel_kw = frame.traction_force_n * frame.speed_kmh / 3600
     frame["power_kw"] = np.where(wheel_kw > 0, wheel_kw / 0.9, wheel_kw * 0.7) + 5
     fitted = wattline.train(frame).manifest.stages[0].coefficients
-    assert (fitted["driving"], fitted["braking"], fitted["base"]) == approx((1 / 0.9, 0.7, 5), abs=1e-3)
+    assert (fitted["wheels"], fitted["driving_loss"], fitted["base"]) == approx((0.7, 1 / 0.9 - 0.7, 5), abs=1e-3)
 
 
 def test_all_three_models_score_every_second_of_an_unseen_bus(unseen, bundle):
@@ -154,27 +146,45 @@ def test_a_new_bundle_takes_over_in_mid_trip(unseen, bundle):
     assert trip["measured_kwh"] == Run().feed(records).finish().trips[0]["measured_kwh"]
 
 
-def test_the_correction_uses_only_measurements_a_minute_old():
-    def adapted(onset):
-        return [
-            row["adapted_kw"] for row in run(leg(0, 400, power_kw=lambda time: 36 + 9 * (time >= onset))).rows("power")
-        ]
+@pytest.mark.parametrize("seed", range(3))
+def test_beyond_its_training_a_model_stays_physical(bundle, seed):
+    """Each column of a sweep is one situation, and each row a step further along one input."""
+    random, steps, count = np.random.default_rng(seed), 41, 200
+    ranges = {"speed_ms": (0, 35), "accel_ms2": (-3, 3), "ambient_temp_c": (-40, 45), "cabin_temp_c": (-20, 45)}
+    situations = {name: random.uniform(*ranges[name], count) for name in ranges}
 
-    steady = np.array(adapted(400))
-    delays = [np.argmax(steady != adapted(onset)) - onset for onset in range(100, 160)]
-    assert sorted(delays) == list(range(61, 121))
+    def sweep(name, low, high, **fixed):
+        rows = dict.fromkeys(FEATURES, np.full(steps * count, np.nan))
+        rows |= {column: np.tile(values, steps) for column, values in (situations | fixed).items()}
+        rows[name] = np.linspace(low, high, steps).repeat(count)
+        return bundle.predictor.predict(rows)["predicted_kw"].reshape(steps, count)
+
+    assert np.diff(sweep("motor_torque_nm", -9000, 9000), axis=0).min() >= -1e-9
+    by_grade = sweep("grade", -0.25, 0.25)
+    assert np.diff(by_grade, axis=0).min() >= -1e-9
+    assert (by_grade + by_grade[::-1] - 2 * by_grade[steps // 2]).min() >= -1e-9
+    assert np.diff(sweep("ambient_temp_c", -50, -15, motor_torque_nm=np.full(count, 300.0)), axis=0).max() < 0
 
 
-def test_a_stuck_heater_is_followed_raised_once_and_cleared(bundle):
-    fault = Fault("stuck_heater", bus=3, after_s=1800, lasting_s=3000)
-    records = wattline.simulate(buses=4, hours=2.5, faults=[fault])
-    result = replay(records, bundle)
-    assert result.drift[["vehicle_id", "kind"]].to_numpy().tolist() == [
-        ["bus-03", "power_high"],
-        ["bus-03", "cleared"],
-    ]
-    alarm = result.drift.iloc[0]
-    power = result.power[result.power.vehicle_id == "bus-03"]
-    assert 1800 < (alarm.time - power.time.iloc[0]).total_seconds() < 2700
-    assert "auxiliary" in alarm.likely_cause
-    assert rmse(power[3000:4800], "adapted_kw") < 0.5 * rmse(power[3000:4800])
+def test_power_mends_the_grade_of_a_fleet_with_no_altitude(fleet, unseen):
+    bundle = wattline.train(fleet[fleet.vehicle_id != "bus-03"].drop(columns=["altitude_m", "motor_torque_nm"]))
+    power = replay(unseen.drop(columns="altitude_m"), bundle).power[:1800]
+    along_m = (power.speed_kmh / 3.6).cumsum()
+    error = (power.grade - (height_m(along_m + 0.5) - height_m(along_m - 0.5)))[power.speed_kmh > 10].dropna()
+    assert len(error) > 700
+    assert error.std() < 0.004 < power.grade.std() / 3
+
+
+@pytest.mark.parametrize("learner", ["catboost", "gbdt", "adaboost"])
+def test_any_learner_can_be_the_bundle(fleet, unseen, learner, tmp_path):
+    wattline.train(fleet[:4000], tmp_path / "model", learner=learner, without="motor_torque_nm")
+    power = replay(unseen[:5000], tmp_path / "model").power
+    assert rmse(power) < 0.3 * power.measured_kw.std()
+    assert (power.predicted_kw != power.physics_kw).mean() > 0.9 < (power.predicted_kw != power.lightgbm_kw).mean()
+
+
+def test_heating_power_is_an_input_only_when_asked_for(fleet, unseen):
+    plain, told = (wattline.train(fleet[:20_000], also=also) for also in ((), "heating_kw"))
+    assert (
+        wattline.evaluate(told, unseen).rmse_kw["physics"] < 0.7 * wattline.evaluate(plain, unseen).rmse_kw["physics"]
+    )

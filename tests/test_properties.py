@@ -14,9 +14,10 @@ from pytest import approx
 
 from wattline.engine import snapshot
 from wattline.engine.core import Engine
+from wattline.engine.fleet import Backlog
 from wattline.errors import WattlineError
 
-TABLES = ("power", "trips", "stops", "drift", "charging")
+TABLES = ("power", "trips", "stops", "charging")
 QUICK_TRIPS = {"trips": {"standstill_s": 20, "gap_s": 60}}
 seeds = st.integers(0, 2**32)
 
@@ -66,9 +67,11 @@ def batches(records, dice):
 
 def by_vehicle(result):
     assert result.rows("power") and "malformed" not in result.reasons
-    return {name: sorted(result.rows(name), key=lambda row: row["vehicle_id"]) for name in TABLES}, sorted(
-        result.reasons
-    )
+    tables = {name: sorted(result.rows(name), key=lambda row: row["vehicle_id"]) for name in TABLES}
+    backlog = Backlog()
+    for output in result.outputs:
+        backlog.add(output)
+    return tables, list(backlog.in_time_order()), sorted(result.reasons)
 
 
 @given(seeds)

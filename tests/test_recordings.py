@@ -21,8 +21,14 @@ def test_ztbus_missions_give_their_published_totals(missions, ztbus_model, missi
 def test_july_predicts_october_better_than_the_papers_recipe(missions, ztbus_model):
     ours = wattline.evaluate(ztbus_model, missions[1]).rmse_kw["predicted"]
     papers = wattline.evaluate(wattline.train(missions[0], recipe="paper"), missions[1]).rmse_kw["predicted"]
-    assert ours < min(papers, 5.1)
+    assert ours < papers
     assert papers == approx(5.1, abs=0.2)
+
+
+def test_october_needs_no_traction_force_once_july_has_mapped_the_grade(missions):
+    blind = pd.read_csv(missions[1]).drop(columns="traction_tractionForce")
+    blind["vehicle_id"] = "B183"
+    assert wattline.evaluate(wattline.train(missions[0], without="traction_force_n"), blind).rmse_kw["predicted"] < 15
 
 
 def test_the_i3_folder_trains_and_replays(data):

@@ -6,6 +6,8 @@ import pytest
 from drives import leg, replay
 from playwright.sync_api import sync_playwright
 
+import wattline
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -16,12 +18,12 @@ def browser():
         yield playwright.chromium.launch(executable_path=path)
 
 
-def open_report(browser, folder):
+def open_report(browser, folder, name="report", plot="trace"):
     page, trouble = browser.new_page(offline=True), []
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
-    page.goto((folder / "report.html").as_uri())
-    page.wait_for_selector("#trace .scatterlayer path", state="attached")
+    page.goto((folder / f"{name}.html").as_uri())
+    page.wait_for_selector(f"#{plot} .scatterlayer path", state="attached")
     assert trouble == []
     return page
 
@@ -39,6 +41,18 @@ def test_the_report_draws_offline_and_shows_the_replays_numbers(browser, fleet, 
     page.click("#trace .updatemenu-header")
     page.click("#trace .updatemenu-dropdown-button >> text=bus-02")
     page.wait_for_function("document.getElementById('trace').data[3].visible")
+
+
+def test_the_study_and_the_explanation_draw_offline(browser, fleet, bundle, tmp_path):
+    scores = wattline.evaluate(bundle, fleet, tmp_path)
+    page = open_report(browser, tmp_path, "evaluation", "agreement")
+    assert page.locator(".js-plotly-plot").count() == page.locator(".plot").count() >= 6
+    assert f"{scores.r2['physics']:.4f}" in page.inner_text("main")
+
+    trips = wattline.explain(bundle, fleet[:10_000], tmp_path)
+    page = open_report(browser, tmp_path, "explanation", "beeswarm")
+    assert page.locator(".js-plotly-plot").count() == page.locator(".plot").count() >= 10
+    assert trips.trip_id[0] in page.inner_text("table")
 
 
 def test_a_vehicle_id_stays_text(browser, tmp_path):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from wattline.errors import WattlineError
 
 if TYPE_CHECKING:
-    from wattline.api import Replay, demo, evaluate, replay, simulate, train
+    from wattline.api import Replay, demo, evaluate, explain, replay, simulate, train
     from wattline.config import Settings
     from wattline.models.bundle import Bundle
     from wattline.producers.simulator import Fault
@@ -25,6 +25,7 @@ __all__ = [
     "WattlineError",
     "demo",
     "evaluate",
+    "explain",
     "replay",
     "simulate",
     "train",

@@ -10,9 +10,9 @@ import msgspec
 import pandas as pd
 import pyarrow as pa
 
-from wattline import jobs
 from wattline.config import Settings, load_settings
 from wattline.engine.outputs import Charge, Drift, Output, Segment
+from wattline.jobs import running
 from wattline.models.bundle import Bundle
 from wattline.models.training import Options
 from wattline.producers.files import Recordings
@@ -52,12 +52,15 @@ def train(
     dem: PathLike | None = None,
     recipe: str = "default",
     without: Collection[str] = (),
+    also: Collection[str] = (),
+    learner: str | None = None,
+    tune: int = 0,
     config: Config = None,
 ) -> Bundle:
     """Fit a model bundle, and save it if `out` names a folder."""
     settings = _settings(config)
-    options = Options(recipe, [without] if isinstance(without, str) else without, _path(dem))
-    bundle = jobs.train(Recordings(recordings, settings), settings, options)
+    options = Options(recipe, _names(without), _path(dem), _names(also), learner, tune)
+    bundle = running.train(Recordings(recordings, settings), settings, options)
     if out is not None:
         bundle.save(Path(out))
     return bundle
@@ -75,15 +78,57 @@ def replay(
     batches = Recordings(recordings, settings)
     bundle = Options() if model is None else _bundle(model)
     collector = _Collector()
-    return collector.result(*jobs.replay(batches, bundle, settings, _path(out), batches.title, on_output=collector.add))
+    return collector.result(
+        *running.replay(batches, bundle, settings, _path(out), batches.title, on_output=collector.add)
+    )
 
 
-def evaluate(model: Bundle | PathLike, recordings: Source | Sequence[Source], *, config: Config = None) -> pd.DataFrame:
-    """Each model's error on the recordings, a row for each. `attrs` holds the rest of the accuracy summary."""
+def evaluate(
+    model: Bundle | PathLike,
+    recordings: Source | Sequence[Source],
+    out: PathLike | None = None,
+    *,
+    study: bool = False,
+    learners: Collection[str] = (),
+    tune: int = 0,
+    config: Config = None,
+) -> pd.DataFrame:
+    """Each model's error on the recordings, a row for each. `attrs` holds the rest, with the findings in `study`.
+
+    With `study`, `learners` or `tune`, the paper's models are trained and judged too.
+    """
+    from wattline.jobs import studies
+
     settings = _settings(config)
-    accuracy = jobs.evaluate(Recordings(recordings, settings), _bundle(model), settings)["accuracy"]
-    table = pd.DataFrame.from_dict(accuracy.pop("models"), orient="index").rename_axis("model")
-    table.attrs = accuracy
+    entries = studies.entries(study, _names(learners), tune)
+    result = studies.evaluate(Recordings(recordings, settings), _bundle(model), settings, entries, _path(out))
+    table = pd.DataFrame.from_dict(result["study"]["test"]["models"], orient="index").rename_axis("model")
+    table = table.rename(columns={"rmse": "rmse_kw", "mae": "mae_kw"})
+    table.attrs = result["accuracy"] | {"study": result["study"]}
+    return table
+
+
+def explain(
+    model: Bundle | PathLike,
+    recordings: Source | Sequence[Source],
+    out: PathLike | None = None,
+    *,
+    trips: Collection[str] = (),
+    at: str | None = None,
+    vehicle: str | None = None,
+    config: Config = None,
+) -> pd.DataFrame:
+    """Why trips used more than usual, in kWh, a row for each. `attrs` holds the SHAP values of single seconds."""
+    from wattline.jobs import studies
+
+    settings = _settings(config)
+    batches = Recordings(recordings, settings)
+    result = studies.explain(
+        batches, _bundle(model), settings, trips=_names(trips), at=at, vehicle=vehicle, out=_path(out)
+    )
+    table = pd.DataFrame([trip | trip["reasons_kwh"] for trip in result.pop("trips")])
+    table = table.drop(columns="reasons_kwh", errors="ignore")
+    table.attrs = result
     return table
 
 
@@ -98,7 +143,7 @@ def simulate(
 def demo(out: PathLike) -> Replay:
     """Simulate a fleet, train on a week of it, and replay a later morning into `out`."""
     collector = _Collector()
-    return collector.result(*jobs.demo(Path(out), load_settings(), on_output=collector.add))
+    return collector.result(*running.demo(Path(out), load_settings(), on_output=collector.add))
 
 
 class _Collector:
@@ -126,6 +171,10 @@ class _Collector:
 def _frame(row_type: type[msgspec.Struct], rows: Iterable[msgspec.Struct]) -> pd.DataFrame:
     frame = pd.DataFrame(map(msgspec.structs.astuple, rows), columns=list(row_type.__struct_fields__))
     return frame.assign(**{name: pd.to_datetime(frame[name], utc=True) for name in _TIME_COLUMNS if name in frame})
+
+
+def _names(names: Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -123,7 +123,9 @@ class Topics(Section):
     drift: str | None = None
     charging: str | None = None
     rejected: str | None = None
+    summaries: str | None = None
     state: str | None = None
+    fleet_state: str | None = None
 
 
 class Kafka(Section):

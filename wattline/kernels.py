@@ -29,7 +29,7 @@ def kernel(function: Function) -> Function:
 @cache
 def _sources_digest(module: str) -> int:
     source = inspect.getsource(sys.modules[module])
-    imported = re.findall(r"^from (wattline\.\S+) import", source, re.MULTILINE)
+    imported = [name for name in re.findall(r"^from (wattline\.\S+) import", source, re.MULTILINE) if name != module]
     return zlib.crc32(f"{source}{list(map(_sources_digest, imported))}".encode())
 
 

@@ -14,14 +14,19 @@ from wattline.config import Kafka
 from wattline.errors import WattlineError
 
 OUTPUTS = ("power", "trips", "stops", "drift", "charging", "rejected")
+STATE_OF = {"telemetry": "state", "summaries": "fleet_state"}
+"""Each topic that workers read, with the one that holds what they made of it."""
+WRITTEN = (*OUTPUTS, "summaries", *STATE_OF.values())
 
 _COMPACTED = {"cleanup.policy": "compact"}
 _CONFIGS = {
     "trips": _COMPACTED,
     "stops": _COMPACTED,
     "charging": _COMPACTED,
-    "state": _COMPACTED | {"segment.bytes": str(64 << 20), "segment.ms": "3600000"},
+    **dict.fromkeys(STATE_OF.values(), _COMPACTED | {"segment.bytes": str(64 << 20), "segment.ms": "3600000"}),
 }
+_SINGLE = frozenset({"summaries", "fleet_state"})
+"""The fleet stage must see every vehicle, so these have one partition."""
 _TIMEOUT_S = 5
 
 
@@ -108,8 +113,15 @@ def _ensure(admin: Any, kafka: Kafka, roles: list[str], partitions: int, replica
             return {role: found[kafka.topic(role)] for role in roles}
         if time.monotonic() > deadline:
             raise WattlineError(f"The topic {kafka.topic(missing[0])} does not appear on {kafka.broker}.")
-        shape = {"num_partitions": partitions, "replication_factor": replication}
+        wanted = {
+            kafka.topic(role): {
+                "num_partitions": 1 if role in _SINGLE else partitions,
+                "replication_factor": replication,
+                "configs": _CONFIGS.get(role, {}),
+            }
+            for role in missing
+        }
         try:
-            admin.create_topics({kafka.topic(role): shape | {"configs": _CONFIGS.get(role, {})} for role in missing})
+            admin.create_topics(wanted)
         except TopicAlreadyExistsError:
             time.sleep(0.1)  # Another process is creating them too.

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from wattline.cli import offline, streaming
+from wattline.cli import offline, streaming, studies
 from wattline.errors import WattlineError
 
 app = typer.Typer(
@@ -21,7 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(offline.demo, offline.train, offline.evaluate, offline.replay, offline.simulate),
+    *(offline.demo, offline.train, offline.replay, offline.simulate),
+    *(studies.evaluate, studies.explain),
     *(streaming.broker, streaming.produce, streaming.worker),
 ):
     app.command()(command)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wattline.cli.options import Config, Dem, Files, Json
+from wattline.cli.options import Config, Dem, Files, Json, Tune, listed
 from wattline.errors import WattlineError
 
 
@@ -15,13 +15,13 @@ def demo(
     json: Json = False,
 ) -> None:
     """Simulate a fleet, train, replay, and write a report."""
-    from wattline import jobs
     from wattline.cli import terminal
     from wattline.config import load_settings
+    from wattline.jobs import running
 
     settings = load_settings(config)
     with terminal.Bars() as progress:
-        digest, summary = jobs.demo(out, settings, progress)
+        digest, summary = running.demo(out, settings, progress)
     terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, "Simulated data"))
 
 
@@ -33,46 +33,32 @@ def train(
     without: Annotated[
         list[str] | None, typer.Option(metavar="SIGNAL", help="An input to leave out; repeatable.")
     ] = None,
+    also: Annotated[
+        list[str] | None, typer.Option("--with", metavar="SIGNAL", help="An optional input to use: heating_kw.")
+    ] = None,
+    learner: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Predict with lightgbm, xgboost, catboost, gbdt or adaboost.")
+    ] = None,
+    tune: Tune = 0,
     config: Config = None,
     json: Json = False,
 ) -> None:
     """Fit a model bundle to recordings."""
-    from wattline import jobs
     from wattline.cli import terminal
     from wattline.config import load_settings
+    from wattline.jobs import running
     from wattline.models.bundle import check_replaceable
     from wattline.models.training import Options
     from wattline.producers.files import Recordings
 
     settings = load_settings(config)
-    options = Options(recipe, [name for names in without or () for name in names.split(",")], dem)
+    options = Options(recipe, listed(without), dem, listed(also), learner, tune)
     recordings = Recordings(files, settings)
     check_replaceable(out)
     with terminal.Bars(recordings.share_read) as progress:
-        bundle = jobs.train(recordings, settings, options, progress)
+        bundle = running.train(recordings, settings, options, progress)
     bundle.save(out)
     terminal.show(bundle.manifest, json, lambda: terminal.trained(bundle, out))
-
-
-def evaluate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A bundle's folder.")],
-    files: Files,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the outputs and a report.")] = None,
-    config: Config = None,
-    json: Json = False,
-) -> None:
-    """Measure a bundle's accuracy on recordings."""
-    from wattline import jobs
-    from wattline.cli import terminal
-    from wattline.config import load_settings
-    from wattline.models.bundle import Bundle
-    from wattline.producers.files import Recordings
-
-    settings = load_settings(config)
-    recordings = Recordings(files, settings)
-    with terminal.Bars(recordings.share_read) as progress:
-        summary = jobs.evaluate(recordings, Bundle.load(model), settings, out, progress)
-    terminal.show(summary, json, lambda: terminal.accuracy(summary))
 
 
 def replay(
@@ -92,9 +78,9 @@ def replay(
     json: Json = False,
 ) -> None:
     """Run recordings through the engine, with no broker."""
-    from wattline import jobs
     from wattline.cli import terminal
     from wattline.config import load_settings
+    from wattline.jobs import running
     from wattline.models.bundle import Bundle
     from wattline.models.training import Options
     from wattline.producers.files import Recordings
@@ -105,7 +91,7 @@ def replay(
     recordings = Recordings(files, settings)
     with terminal.Bars(recordings.share_read) as progress:
         bundle = Bundle.load(model) if model else Options(dem=dem)
-        digest, summary = jobs.replay(recordings, bundle, settings, out, recordings.title, progress)
+        digest, summary = running.replay(recordings, bundle, settings, out, recordings.title, progress)
     terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, recordings.title))
 
 

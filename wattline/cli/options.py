@@ -16,3 +16,10 @@ Broker = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", envvar="WATTLINE_BROKER", help="Kafka.  [default: 127.0.0.1:9092]"),
 ]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A bundle's folder.")]
+Tune = Annotated[int, typer.Option(metavar="N", help="Trials of random search over the paper's ranges.")]
+
+
+def listed(options: list[str] | None) -> list[str]:
+    """From an option that may be repeated, or hold several names joined by commas."""
+    return [name.strip() for names in options or () for name in names.split(",")]

@@ -71,8 +71,14 @@ def produce(
 
 def worker(
     model: Annotated[
-        Path, typer.Option("--model", metavar="MODEL", envvar="WATTLINE_MODEL", help="A bundle's folder.")
-    ],
+        Path | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            envvar="WATTLINE_MODEL",
+            help="Without one, it starts on a typical bus's physics.",
+        ),
+    ] = None,
     broker: Broker = None,
     config: Config = None,
 ) -> None:

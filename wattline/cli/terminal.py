@@ -11,9 +11,9 @@ from rich import progress as bars
 from rich.console import Console, RenderableType
 from rich.table import Table
 
-from wattline.jobs import Progress
+from wattline.jobs.progress import Progress
 from wattline.models.bundle import Bundle
-from wattline.report.wording import MODEL_TITLES, local_time, number
+from wattline.report.wording import INPUT_TITLES, MODEL_TITLES, REASON_TITLES, STUDY_TITLES, local_time, number
 
 if TYPE_CHECKING:
     from wattline.report.digest import Digest
@@ -85,7 +85,7 @@ def trained(bundle: Bundle, out: Path) -> Iterator[RenderableType]:
     manifest = bundle.manifest
     titles = {name: title for name, title in MODEL_TITLES.items() if name != "adapted"}
     rows = ([stage, *(number(scores[name], 2) for name in titles)] for stage, scores in manifest.validation.items())
-    yield _table("Validation RMSE, kW (the latest fifth)", ["Driven by", *titles.values()], rows)
+    yield _table("Validation RMSE, kW", ["Driven by", *titles.values()], rows)
     yield f"Trained on {manifest.rows:,} readings. Saved bundle {bundle.id} to {out}"
 
 
@@ -103,6 +103,41 @@ def accuracy(summary: dict[str, Any]) -> Iterator[RenderableType]:
     if scores["trips"]["count"]:
         trips = scores["trips"]
         yield f"Trip energy is off by {trips['predicted_error_pct']:.1f}% on average, over {trips['count']} trip(s)."
+
+
+def evaluated(result: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    study, digits = result["study"], {"rmse": 2, "mae": 2, "mape_pct": 0, "r2": 4}
+    rows = (
+        [
+            STUDY_TITLES[name],
+            *(number(scores[score], places) for score, places in digits.items()),
+            number(study["trip_error_pct"].get(name), 1),
+        ]
+        for name, scores in study["test"]["models"].items()
+    )
+    title = f"Power on {study['test']['readings']:,} test readings"
+    yield _table(title, ["Model", "RMSE kW", "MAE kW", "MAPE %", "R2", "Trips %"], rows)
+    if result["accuracy"]["data"] != "unseen":
+        yield "The bundle was TRAINED ON THIS DATA, so its figures flatter it."
+    yield f"The 95% interval held {result['accuracy']['interval_coverage']:.1%} of readings."
+    if out:
+        yield f"Report: {out / 'evaluation.html'}"
+
+
+def explained(result: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    second = result["second"]
+    rows = (
+        [INPUT_TITLES[name], number(kw, 2), number(second["shap_kw"][name], 2)]
+        for name, kw in result["importance_kw"].items()
+    )
+    yield _table("SHAP values, kW", ["Input", "Mean size", f"{second['vehicle_id']} at {second['time']}"], rows)
+    for trip in result["trips"]:
+        largest = sorted(trip["reasons_kwh"].items(), key=lambda reason: -abs(reason[1]))[:3]
+        reasons = ", ".join(f"{REASON_TITLES[name].lower()} {kwh:+.2f}" for name, kwh in largest)
+        name = "".join(filter(str.isprintable, trip["trip_id"]))
+        yield f"{name}: {trip['measured_kwh']:.2f} kWh against a usual {trip['usual_kwh']:.2f}; {reasons}"
+    if out:
+        yield f"Report: {out / 'explanation.html'}"
 
 
 def account(records: dict[str, Any]) -> str:

@@ -1,25 +1,50 @@
-"""Summing errors into minutes for River, and applying what it learnt once that is a minute old."""
+"""The online correction and the interval, from measurements that are at least a minute old.
+
+The correction has three parts: the vehicle's lasting error, a share of how far its latest error strays
+from that, and a gain on the prediction. River learns the share and the gain.
+"""
+
+import math
 
 import numpy as np
 
-from wattline.engine.online import Belief, Minute, OnlineLearner
-from wattline.engine.outputs import Columns, as_times
+from wattline.engine.online import Minute, OnlineLearner, Weights
 from wattline.features.frame import Frame
-from wattline.kernels import Array, State, VehicleTable, blank_row, kernel
+from wattline.kernels import Array, Row, State, VehicleTable, blank_row, helper, kernel
+from wattline.models.predictor import Prediction
 
+_BLOCK_S = 10
+_RIPE_BLOCKS = 7
+"""The newest second of a block that is this many back is over a minute old."""
+_LATEST_S, _LASTING_S, _FADE_S = 20.0, 900.0, 120.0
+_DOUBT_S = 250.0
+"""The lasting error starts as if this much driving had shown none."""
+_OUTLIER_NOISES = 6.0
+_LET_GO_NOISES = 1.0
+_IGNORED_NOISES, _IGNORED_GAIN = 1.0, 0.02
+_MISS_RATE, _WIDENING = 0.05, 0.01
 _MIN_SECONDS = 20
 _SAME_MINUTE, _NOTHING_LEARNT = -1, -2
+_MODES = 3
 
+_SUMS = ("seconds", "noise", "swing", "surprise", "x", "y", "xx", "xy")
+_SECONDS, _NOISE, _SWING, _SURPRISE, _X, _Y, _XX, _XY = range(len(_SUMS))
+_SUM_COUNT = len(_SUMS)
 _STATE = blank_row(
     [
-        *((name, "f8") for name in ("minute", "seconds", "error", "noise", "standing_s", "standing_error")),
-        ("applied", "f8", 2),
-        ("ripening", "f8", 2),  # learnt from the minute before this one, so not yet old enough
-        ("belief", "f8", len(Belief._fields)),
+        *((name, "f8") for name in ("block", "learnt_s", "learnt_block", "lasting", "latest", "usual", "minute")),
+        ("blocks", "f4", (_RIPE_BLOCKS, 3)),  # seconds, and sums of the error and the prediction
+        ("sums", "f8", _SUM_COUNT),
+        ("weights", "f8", len(Weights._fields)),
+        # Each is gathered in one minute, ripens during the next, and is applied from the one after.
+        *((name, "f4", 2) for name in ("ripening", "applied")),
+        *((name, "f4", _MODES) for name in ("misses", "ripening_misses", "log_width")),
     ]
 )
-_STATE["belief"] = Belief()
+_STATE["weights"] = Weights()
+_STATE["ripening"] = _STATE["applied"] = Weights()[:2]
 _SUMMARY = np.dtype([("row", "i8"), ("minute", "f8", len(Minute._fields))])
+_KNOWN = np.dtype([("turn", "i8"), *((name, "f8") for name in ("lasting", "swing", "effort", "lower", "upper"))])
 
 
 class Adapter:
@@ -29,98 +54,143 @@ class Adapter:
         self.state: State = {"adaptation": self._table}
 
     def restart(self, slots: Array) -> None:
-        """Forget the errors of a model that has been replaced, but not an alarm that is in force."""
-        slots = slots[slots < len(self._table.rows)]
-        alarm = Belief._fields.index("alarm_kw")
-        in_force = self._table.rows["belief"][slots, alarm]
+        """Forget the errors of a model that has been replaced."""
         self._table.reset(slots)
-        self._table.rows["belief"][slots, alarm] = in_force
 
-    def adapt(self, frame: Frame, phase: Array, predicted_kw: Array, noise_kw: Array) -> tuple[Array, Columns]:
-        """The correction for each second, and any alarms, with the row that raised each."""
+    def adapt(self, frame: Frame, phase: Array, predicted_kw: Array, prediction: Prediction) -> dict[str, Array]:
+        """`adapted`, `lower` and `upper`, in kW."""
         self._table.reserve(frame.slot.max(initial=-1) + 1)
-        states, moving = self._table.rows, frame["moving"] > 0
+        states = self._table.rows
         error_kw = np.where(frame["on_charge"] > 0, np.nan, frame["power_kw"] - predicted_kw)
-        summaries, turns = np.empty(len(frame), _SUMMARY), np.empty(len(frame), np.int64)
-        minutes = np.floor(frame.time / 60 + phase)
-        count = _summarise(
-            states, frame.slot, minutes, frame.dt, frame.late, moving, error_kw, noise_kw, summaries, turns
-        )
+        summaries, known = np.empty(len(frame), _SUMMARY), np.empty(len(frame), _KNOWN)
+        rows = (frame.slot, frame.time, np.floor(frame.time / 60 + phase), frame.dt, frame.late, prediction["mode"])
+        kw = (predicted_kw, error_kw, prediction["noise_kw"], prediction["below_kw"], prediction["above_kw"])
+        summaries = summaries[: _follow(states, *rows, *kw, summaries, known)]
 
-        rows = summaries["row"][:count]
-        slots = frame.slot[rows]
-        beliefs = dict(zip(slots.tolist(), map(Belief._make, states["belief"][slots].tolist()), strict=True))
-        learnt, alarms = [], []
-        for row, slot, minute in zip(rows.tolist(), slots.tolist(), summaries["minute"][:count].tolist(), strict=True):
-            beliefs[slot], alarm = self._learner.learn(beliefs[slot], Minute._make(minute))
-            learnt.append(beliefs[slot][:2])
-            if alarm:
-                alarms.append((row, *alarm))
-        if beliefs:
-            states["belief"][list(beliefs)] = list(beliefs.values())
+        slots = frame.slot[summaries["row"]]
+        weights = dict(zip(slots.tolist(), map(Weights._make, states["weights"][slots].tolist()), strict=True))
+        learnt = []
+        for slot, minute in zip(slots.tolist(), summaries["minute"].tolist(), strict=True):
+            weights[slot] = self._learner.learn(weights[slot], Minute._make(minute))
+            learnt.append(weights[slot])
+        if weights:
+            states["weights"][list(weights)] = list(weights.values())
 
-        correction_kw = np.empty(len(frame))
-        _apply(states, frame.slot, moving, turns, np.array(learnt, float).reshape(-1, 2), correction_kw)
-        table = np.array(alarms, object).reshape(-1, 4)
-        raised_at = table[:, 0].astype(np.int64)
-        return correction_kw, {
-            "row": raised_at,
-            "time": as_times(frame.time[raised_at]),
-            "kind": table[:, 1],
-            "size_kw": table[:, 2].astype(float).round(3),
-            "likely_cause": table[:, 3],
-        }
+        adapted_kw = predicted_kw.copy()
+        _correct(states, frame.slot, known, np.array(learnt, float).reshape(-1, len(Weights._fields)), adapted_kw)
+        return {"adapted": adapted_kw, "lower": predicted_kw + known["lower"], "upper": predicted_kw + known["upper"]}
+
+
+@helper
+def _beyond(value: float, ignored: float) -> float:
+    """Nearly all of a large value, and nearly none of one that noise could explain."""
+    return value**5 / (value**4 + ignored**4)
+
+
+@helper
+def _ripen(state: Row, block: float, noise_kw: float) -> None:
+    """Learn from the blocks that have become old enough."""
+    for age in range(int(min(block - state.block, _RIPE_BLOCKS))):
+        ripe = state.block + 1 + age - _RIPE_BLOCKS
+        sums = state.blocks[int(ripe % _RIPE_BLOCKS)]
+        seconds = float(sums[0])
+        if seconds:
+            error, most = sums[1] / seconds, _OUTLIER_NOISES * noise_kw
+            state.learnt_s = min(state.learnt_s + seconds, _LASTING_S)
+            error = min(max(error, state.lasting - most), state.lasting + most)
+            state.lasting += seconds / (state.learnt_s + _DOUBT_S) * (error - state.lasting)
+            state.usual += seconds / state.learnt_s * (sums[2] / seconds - state.usual)
+            since_s = (ripe - state.learnt_block) * _BLOCK_S
+            state.latest += (1 - math.exp(-since_s / _LATEST_S)) * (error - state.latest)
+            # An error that has plainly ended, such as a cold start's, is let go at once.
+            slack = _LET_GO_NOISES * noise_kw
+            state.lasting = min(max(state.lasting, min(state.latest, 0) - slack), max(state.latest, 0) + slack)
+            state.learnt_block = ripe
+        sums[0] = sums[1] = sums[2] = 0
+    state.block = block
+
+
+@helper
+def _summarise(sums: Array, minute: Array) -> None:
+    seconds, noise = sums[_SECONDS], sums[_NOISE]
+    x, y = sums[_X] / seconds, sums[_Y] / seconds
+    spread = math.sqrt(max(sums[_XX] / seconds - x * x, 1e-9))
+    minute[0], minute[1] = sums[_SWING] / noise, sums[_SURPRISE] / noise
+    minute[2], minute[3] = spread * seconds / noise, (sums[_XY] / seconds - x * y) / spread * seconds / noise
+
+
+@helper
+def _begin_minute(state: Row, minute: float) -> None:
+    state.minute = minute
+    for index in range(_SUM_COUNT):
+        state.sums[index] = 0
+    # An interval that misses more than one time in twenty widens, and one that misses less narrows.
+    for mode in range(_MODES):
+        state.log_width[mode] = min(max(state.log_width[mode] + _WIDENING * state.ripening_misses[mode], -5), 3)
+        state.ripening_misses[mode], state.misses[mode] = state.misses[mode], 0
 
 
 @kernel
-def _summarise(
+def _follow(
     states: Array,
     slots: Array,
+    time: Array,
     minutes: Array,
     dt: Array,
     late: Array,
-    moving: Array,
+    modes: Array,
+    predicted_kw: Array,
     error_kw: Array,
     noise_kw: Array,
+    below_kw: Array,
+    above_kw: Array,
     summaries: Array,
-    turns: Array,
+    known: Array,
 ) -> int:
-    """`turns` says for each row whether a minute ended before it, and if so which summary is that minute's."""
+    """A row's `turn` says whether a minute ended before it, and if so which summary is that minute's."""
     count = 0
     for row in range(len(slots)):
-        state, turns[row] = states[slots[row]], _SAME_MINUTE
-        if late[row]:
+        state, now = states[slots[row]], known[row]
+        now.turn = _SAME_MINUTE
+        if not late[row]:
+            _ripen(state, time[row] // _BLOCK_S, noise_kw[row])
+            if minutes[row] != state.minute:
+                now.turn = _NOTHING_LEARNT
+                if state.sums[_SECONDS] >= _MIN_SECONDS:
+                    summaries[count].row, now.turn = row, count
+                    _summarise(state.sums, summaries[count].minute)
+                    count += 1
+                _begin_minute(state, minutes[row])
+
+        stale_s = (state.block - _RIPE_BLOCKS - state.learnt_block) * _BLOCK_S
+        now.lasting = _beyond(state.lasting, _IGNORED_NOISES * noise_kw[row])
+        swing = _beyond(state.latest - state.lasting, _IGNORED_NOISES * noise_kw[row])
+        now.swing = 0 if late[row] else swing * math.exp(-stale_s / _FADE_S)
+        now.effort = predicted_kw[row] - state.usual
+        width = math.exp(state.log_width[modes[row]])
+        now.lower = min(now.lasting + width * below_kw[row], 0)
+        now.upper = max(now.lasting + width * above_kw[row], 0)
+
+        error, x, step = error_kw[row], predicted_kw[row], dt[row]
+        if late[row] or np.isnan(error):
             continue
-        if minutes[row] != state.minute:
-            turns[row] = _NOTHING_LEARNT
-            if state.seconds >= _MIN_SECONDS:
-                summaries[count].row, minute = row, summaries[count].minute
-                minute[0], minute[1] = state.error / state.seconds, state.noise / state.seconds
-                minute[2], minute[3] = (
-                    1 - state.standing_s / state.seconds,
-                    state.standing_error / state.standing_s,
-                )
-                turns[row] = count
-                count += 1
-            state.minute = minutes[row]
-            state.seconds = state.error = state.noise = state.standing_s = state.standing_error = 0.0
-        if not np.isnan(error_kw[row]):
-            state.seconds += dt[row]
-            state.error += error_kw[row] * dt[row]
-            state.noise += noise_kw[row] * dt[row]
-            if not moving[row]:
-                state.standing_s += dt[row]
-                state.standing_error += error_kw[row] * dt[row]
+        block, sums = state.blocks[int(state.block % _RIPE_BLOCKS)], state.sums
+        for index, value in enumerate((1.0, error, x)):
+            block[index] += value * step
+        for index, value in enumerate((1.0, noise_kw[row], now.swing, error - now.lasting, x, error, x * x, x * error)):
+            sums[index] += value * step
+        state.misses[modes[row]] += ((error < now.lower or error > now.upper) - _MISS_RATE) * min(step, 5)
     return count
 
 
 @kernel
-def _apply(states: Array, slots: Array, moving: Array, turns: Array, learnt: Array, correction_kw: Array) -> None:
+def _correct(states: Array, slots: Array, known: Array, learnt: Array, adapted_kw: Array) -> None:
     for row in range(len(slots)):
-        state, turn = states[slots[row]], turns[row]
-        if turn != _SAME_MINUTE:
+        state, now = states[slots[row]], known[row]
+        if now.turn != _SAME_MINUTE:
             for index in range(2):
                 state.applied[index] = state.ripening[index]
-                if turn != _NOTHING_LEARNT:
-                    state.ripening[index] = learnt[turn, index]
-        correction_kw[row] = state.applied[0] + state.applied[1] * moving[row]
+                if now.turn != _NOTHING_LEARNT:
+                    state.ripening[index] = learnt[now.turn, index]
+        gain = _beyond(state.applied[1], _IGNORED_GAIN)
+        adapted_kw[row] += now.lasting + state.applied[0] * now.swing + gain * now.effort

@@ -5,13 +5,16 @@ import numpy as np
 from wattline.config import Settings
 from wattline.engine.adaptation import Adapter
 from wattline.engine.lineup import Lineup
-from wattline.engine.outputs import Output, as_times
+from wattline.engine.outputs import Columns, Output, as_times, known
 from wattline.engine.segmenting import TRIP
 from wattline.engine.trips import IdCache, News, TripBook, charge_columns, segment_columns
 from wattline.features.alignment import Aligner
+from wattline.features.frame import Frame
 from wattline.features.rows import CHARGING, MODES
 from wattline.flags import Flag, flag_names
 from wattline.kernels import Array, State, VehicleTable, blank_row
+from wattline.models.predictor import MODELS, Prediction
+from wattline.models.symptoms import SYMPTOMS, Examiner, as_shares
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
 
@@ -33,6 +36,7 @@ class Engine:
         self._resampler = Resampler(settings)
         self._aligner = Aligner(settings.alignment.max_step_s)
         self._adapter = Adapter()
+        self._examiner = Examiner()
         self._book = TripBook(settings)
         self._presence = VehicleTable(_PRESENCE)
         self._ids = IdCache()
@@ -45,6 +49,7 @@ class Engine:
             **self._resampler.state,
             **self._aligner.state,
             **self._adapter.state,
+            **self._examiner.state,
             **self._book.state,
             "presence": self._presence,
         }
@@ -86,7 +91,9 @@ class Engine:
         return self.lineup.model_ids(self.roster.ids)
 
     def note_models(self, before: Array) -> None:
-        self._adapter.restart(np.flatnonzero(before != self.model_ids()))
+        changed = np.flatnonzero(before != self.model_ids())
+        self._adapter.restart(changed)
+        self._examiner.restart(changed)
 
     def _close(self, slots: Array, final: bool) -> Output:
         seconds = self._resampler.flush(slots, final=final)
@@ -106,17 +113,17 @@ class Engine:
             return []
         frame = self._aligner.align(seconds.rows)
         vehicles = self.roster.ids[frame.slot]
-        prediction, grade = self.lineup.predict(frame, vehicles)
+        prediction = self.lineup.predict(frame, vehicles)
         # Rounded to the watt before they are summed, so that a reader's sum of the rows gives the totals.
-        kw = {name: values.round(3) for name, values in prediction.kw.items()}
+        kw = {name: prediction[f"{name}_kw"].round(3) for name in MODELS}
         phase = self.roster.phases[frame.slot]
-        correction_kw, alarms = self._adapter.adapt(frame, phase, kw["predicted"], prediction.noise_kw)
-        kw |= {"adapted": (kw["predicted"] + correction_kw).round(3), "measured": frame["power_kw"].round(6)}
-        flags = prediction.flags | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
+        adapted = self._adapter.adapt(frame, phase, kw["predicted"], prediction)
+        kw |= {name: values.round(3) for name, values in adapted.items()} | {"measured": frame["power_kw"].round(6)}
+        flags = prediction["flags"] | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
         readings, news = self._book.assign(frame, phase, kw, flags)
 
         models = self.lineup.model_ids(vehicles)
-        mode = np.where(frame["on_charge"] > 0, CHARGING, prediction.mode)
+        mode = np.where(frame["on_charge"] > 0, CHARGING, prediction["mode"])
         power = {
             "vehicle_id": vehicles,
             "time": as_times(frame.time),
@@ -124,7 +131,7 @@ class Engine:
             "trip_id": self._ids.ids(readings, self.roster.ids),
             "mode": _MODES[mode],
             **{f"{name}_kw": values for name, values in kw.items()},
-            "grade": grade.round(4),
+            "grade": prediction["grade"].round(4),
             "speed_kmh": (frame["speed_ms"] * 3.6).round(2),
             "flags": _flag_texts(flags),
             "model": models,
@@ -136,8 +143,28 @@ class Engine:
             "longitude": frame["longitude"],
         }
         output.add("power", power)
-        output.add("drift", alarms | {"vehicle_id": vehicles[alarms["row"]], "model": models[alarms["row"]]})
+        output.features = prediction.columns
+        self._examine(frame, prediction, power, output)
         return [news]
+
+    def _examine(self, frame: Frame, prediction: Prediction, power: Columns, output: Output) -> None:
+        stretches = self._examiner.examine(frame, prediction.columns | power | {"speed_ms": frame["speed_ms"]})
+        if not len(rows := stretches["row"]):
+            return
+        calibrated = self.lineup.calibrations[prediction["stage"][rows]]
+        usual_kw = calibrated["usual_kw"]
+        shares = as_shares(stretches, usual_kw).round(5)
+        output.summaries["stretches"] = {
+            "time": frame.time[rows],
+            **{name: power[name][rows] for name in ("vehicle_id", "model")},
+            **{name: known(shares[:, index]) for index, name in enumerate(SYMPTOMS)},
+            **{f"{name}_noise": calibrated["symptom_noise"][:, index].round(5) for index, name in enumerate(SYMPTOMS)},
+            "standing_load": known(
+                np.where(np.isnan(prediction["pull"][rows]), stretches["standing_kw"] / usual_kw, np.nan)
+            ),
+            "frozen": stretches["frozen"],
+            "usual_kw": usual_kw.round(3),
+        }
 
     def _report(self, news: list[News], output: Output) -> None:
         if not any(len(part.ledgers) for part in news):

@@ -4,6 +4,7 @@ from itertools import repeat
 from typing import Self
 
 import numpy as np
+from msgspec.structs import astuple
 
 from wattline.config import Fleet
 from wattline.features.calendar import Calendar, Weather, read_weather
@@ -13,6 +14,10 @@ from wattline.flags import Flag
 from wattline.kernels import Array
 from wattline.models.bundle import Bundle
 from wattline.models.predictor import Prediction
+
+_CALIBRATION = np.dtype(
+    [("margins_kw", "f8", (3, 2)), ("usual_kw", "f8"), ("minute_noise_kw", "f8"), ("symptom_noise", "f8", 3)]
+)
 
 
 class Lineup:
@@ -38,6 +43,10 @@ class Lineup:
             )
             for bundle in self.bundles
         ]
+        stages = [bundle.manifest.stages for bundle in self.bundles]
+        self._first_stage = np.cumsum([0, *map(len, stages)])
+        self.calibrations = np.array([astuple(stage.calibration) for own in stages for stage in own], _CALIBRATION)
+        """By a prediction's `stage`."""
         self._training_sets = [_TrainingSet(bundle.manifest.trained_on) for bundle in self.bundles]
 
     @classmethod
@@ -49,31 +58,32 @@ class Lineup:
     def model_ids(self, vehicles: Array) -> Array:
         return self._ids[self._indices(vehicles)]
 
-    def predict(self, frame: Frame, vehicles: Array) -> tuple[Prediction, Array]:
-        """The prediction and the grade for each row. `vehicles` holds each row's id."""
+    def predict(self, frame: Frame, vehicles: Array) -> Prediction:
+        """With each row's features and its interval's margins. `vehicles` holds each row's id."""
         if not self._index_of:
             return self._predict(0, frame, vehicles)
-        prediction, grade = Prediction.empty(len(frame)), np.empty(len(frame))
         indices = self._indices(vehicles)
-        for index in np.unique(indices).tolist():
-            rows = np.flatnonzero(indices == index)
-            part, grade[rows] = self._predict(index, frame.take(rows), vehicles[rows])
-            prediction.put(rows, part)
-        return prediction, grade
+        shares = [(index, np.flatnonzero(indices == index)) for index in np.unique(indices).tolist()]
+        return Prediction.merged(
+            [(rows, self._predict(index, frame.take(rows), vehicles[rows])) for index, rows in shares]
+        )
 
     def _indices(self, vehicles: Array) -> Array:
         if not self._index_of:
             return np.zeros(len(vehicles), np.int64)
         return np.fromiter(map(self._index_of.get, vehicles, repeat(0)), np.int64, len(vehicles))
 
-    def _predict(self, index: int, frame: Frame, vehicles: Array) -> tuple[Prediction, Array]:
+    def _predict(self, index: int, frame: Frame, vehicles: Array) -> Prediction:
         bundle = self.bundles[index]
         rows = feature_rows(frame, bundle.grid, self._calendars[index], bundle.manifest.without)
-        prediction = bundle.predictor.predict(rows)
+        columns = rows | bundle.predictor.predict(rows).columns
         if not bundle.manifest.rows:
-            prediction.flags |= Flag.untrained.value
-        prediction.flags |= self._training_sets[index].holds(vehicles, frame.time) * Flag.seen_in_training.value
-        return prediction, rows["grade"]
+            columns["flags"] |= Flag.untrained.value
+        columns["flags"] |= self._training_sets[index].holds(vehicles, frame.time) * Flag.seen_in_training.value
+        columns["stage"] += self._first_stage[index]
+        margins_kw = self.calibrations["margins_kw"][columns["stage"], columns["mode"]]
+        columns["below_kw"], columns["above_kw"] = margins_kw.T.copy()
+        return Prediction(columns | {"noise_kw": self.calibrations["minute_noise_kw"][columns["stage"]]})
 
 
 class _TrainingSet:

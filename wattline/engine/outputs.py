@@ -1,6 +1,7 @@
 """What the engine gives out. Files and topics have the same fields, which are declared here."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -17,6 +18,10 @@ Columns = dict[str, Array]
 
 def _about(description: str) -> Meta:
     return Meta(description=description)
+
+
+def _one_of(*choices: str) -> Meta:
+    return Meta(extra_json_schema={"enum": list(choices)})
 
 
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
@@ -38,7 +43,7 @@ class Power(msgspec.Struct, gc=False):
     physics_kw: float
     lightgbm_kw: float
     xgboost_kw: float
-    lower_kw: Annotated[float, _about("With upper_kw, the range that held 95% of the validation data")]
+    lower_kw: Annotated[float, _about("With upper_kw, the range that holds 95% of measurements")]
     upper_kw: float
     adapted_kw: Annotated[float, _about("predicted_kw, corrected by measurements at least 60 s old")]
     grade: Annotated[float | None, _about("Rise over run in the direction of travel")]
@@ -77,12 +82,15 @@ class Segment(msgspec.Struct, gc=False):
 
 
 class Drift(msgspec.Struct, gc=False):
-    """A vehicle has begun, or has ceased, to use other than what is predicted."""
+    """A vehicle, or the whole fleet, has begun or ceased to use other than what is predicted."""
 
-    vehicle_id: str
+    vehicle_id: Annotated[str | None, _about("Null for the fleet")]
     time: Time
-    kind: Literal["power_high", "power_low", "cleared"]
-    size_kw: Annotated[float, _about("Recent error less the vehicle's own usual error")]
+    scope: Annotated[str, _one_of("vehicle", "fleet")]
+    kind: Annotated[str, _one_of("load", "gain", "drag", "frozen")]
+    event: Annotated[str, _one_of("raised", "cleared")]
+    size_kw: Annotated[float | None, _about("What it adds to the mean power in service")]
+    size_pct: Annotated[float | None, _about("Of the mean power in service")]
     likely_cause: str | None
     model: Model
 
@@ -104,7 +112,6 @@ ROW_TYPES: dict[str, Any] = {
     "power": Power,
     "trips": Segment,
     "stops": Segment,
-    "drift": Drift,
     "charging": Charge,
 }
 
@@ -113,6 +120,11 @@ ROW_TYPES: dict[str, Any] = {
 class Output:
     tables: dict[str, Columns] = field(default_factory=dict)
     """By the names in `ROW_TYPES`; one with no rows is left out. They may hold further columns."""
+    features: Columns = field(default_factory=dict)
+    """What each row of power was predicted from."""
+    summaries: dict[str, Columns] = field(default_factory=dict)
+    """For the fleet stage, by the names in `SUMMARY_TYPES`."""
+    drift: list[Drift] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
 
     def add(self, name: str, columns: Columns) -> None:
@@ -127,7 +139,20 @@ class Output:
         if last_by:
             last = list({key: row for row, key in enumerate(columns[last_by].tolist())}.values())
             columns = {column: values[last] for column, values in columns.items()}
-        return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__struct_fields__)))
+        return as_rows(row_type, columns)
+
+
+def as_rows(row_type: Any, columns: Columns) -> list[Any]:
+    return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__struct_fields__)))
+
+
+def known(values: Array) -> Array:
+    """With None for NaN, which is what a reader of the JSON will see."""
+    return np.where(np.isfinite(values), values.astype(object), np.array(None))
+
+
+def as_stamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def as_times(seconds: Array) -> Array:
@@ -145,4 +170,5 @@ def _as_list(column: Array) -> list[Any]:
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:
-    return {name: msgspec.json.schema(row_type) for name, row_type in {**ROW_TYPES, "rejected": Rejection}.items()}
+    row_types = {**ROW_TYPES, "drift": Drift, "rejected": Rejection}
+    return {name: msgspec.json.schema(row_type) for name, row_type in row_types.items()}

@@ -36,17 +36,20 @@ def restore(engine: Engine, saved: bytes) -> None:
     """Put saved state into a new engine."""
     with np.load(io.BytesIO(bytes(cramjam.zstd.decompress(saved)))) as archive:
         text = archive["names"].tobytes()
-        version = msgspec.json.decode(text, type=_Version).format
-        if version > FORMAT:
-            raise WattlineError(
-                f"The saved state has format {version}, and this Wattline reads up to {FORMAT}. Upgrade it."
-            )
+        check_format(msgspec.json.decode(text, type=_Version).format, FORMAT)
         names = msgspec.json.decode(text, type=_Names)
         for name, table in engine.state.items():
             table.rows = archive[name].astype(table.rows.dtype)
     engine.roster.restore(names.vehicles)
     engine.labels.update(names.labels)
     engine.note_models(np.array(names.models, object))
+
+
+def check_format(version: int, newest: int) -> None:
+    if version > newest:
+        raise WattlineError(
+            f"The saved state has format {version}, and this Wattline reads up to {newest}. Upgrade it."
+        )
 
 
 def _forget_unused_labels(engine: Engine) -> None:

@@ -28,11 +28,20 @@ _SPEED, _SPEED_KMH, _ODOMETER, _COUNTER = (
 _ALTITUDE, _HEADING, _GRADE, _MOVING = (
     INDEX[name] for name in ("altitude_m", "heading_deg", "trailing_grade", "moving")
 )
-_DIFFERENCED = tuple(INDEX[name] for name in ("speed_ms", "motor_torque_nm", "traction_force_n", "motor_speed_rpm"))
-_CHANGES = tuple(INDEX[name] for name in ("speed_change_ms2", "torque_change_nm", "force_change_n", "rpm_change"))
+_CHANGE_OF = {
+    "speed_ms": "speed_change_ms2",
+    "speed_change_ms2": "jerk_ms3",
+    "motor_torque_nm": "torque_change_nm",
+    "traction_force_n": "force_change_n",
+    "motor_speed_rpm": "rpm_change",
+}
+_DIFFERENCED, _CHANGES = (tuple(INDEX[name] for name in names) for names in (_CHANGE_OF, _CHANGE_OF.values()))
+_RUNNING = INDEX["running_s"]
 
 _GRADE_MEMORY_M = 40.0
 _HEADING_BASE_M = 10.0
+_WARM_S = 1800.0
+"""A vehicle is warm after running for this long, and cold after as long a silence."""
 
 _TRACK = blank_row(
     [
@@ -42,7 +51,7 @@ _TRACK = blank_row(
         ("previous", "f8", len(_DIFFERENCED)),
         ("energy_counter", "f8", len(counters.BLANK)),
         ("distance_counter", "f8", len(counters.BLANK)),
-        *((name, "f8") for name in ("time", "fix_speed_ms", "heading", "altitude", "climb_m", "run_m")),
+        *((name, "f8") for name in ("time", "woke_at", "fix_speed_ms", "heading", "altitude", "climb_m", "run_m")),
         ("anchor", "f8", 2),  # where the heading was last measured from
         ("parked", "f8", 2),
         *motion.FIELDS,
@@ -75,7 +84,10 @@ def _align(live: Array, late: Array, seconds: Array, max_step_s: float, matrix: 
         second, out = seconds[row], matrix[row]
         track = late[second.slot] if second.late else live[second.slot]
         unbroken = track.time == second.time - second.dt
+        if second.time - track.time > _WARM_S:
+            track.woke_at = second.time
         track.time = second.time
+        out[_RUNNING] = _WARM_S if second.late else min(second.time - track.woke_at, _WARM_S)
 
         speed_age_s = second.time - track.read_at[_SPEED_KMH]
         _time_fix(track, second, max_step_s)

@@ -15,6 +15,7 @@ PERIODS = ("early", "morning peak", "off-peak", "evening peak", "late")
 _PERIOD_STARTS_S = 60 * np.array([6 * 60 + 20, 8 * 60 + 20, 16 * 60, 18 * 60])
 _WEATHER_LIMITS = {"temp_c": (-60, 65), "precipitation_mm": (0, 2000), "wind_ms": (0, 120)}
 WEATHER_FEATURES = tuple(f"day_{name}" for name in _WEATHER_LIMITS)
+CALENDAR_FEATURES = ("period", "rest_day", *WEATHER_FEATURES)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from wattline.telemetry.signals import NAMES
 _DERIVED = (
     "speed_ms",  # measured, or else from position or the odometer
     "speed_change_ms2",
+    "jerk_ms3",
     "torque_change_nm",
     "force_change_n",
     "rpm_change",
@@ -18,6 +19,7 @@ _DERIVED = (
     "moving",
     "on_charge",
     "standing_s",
+    "running_s",  # since the vehicle was switched on, up to half an hour
 )
 INDEX = {name: index for index, name in enumerate((*NAMES, *_DERIVED))}
 

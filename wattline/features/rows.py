@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from wattline.features.calendar import Calendar
+from wattline.features.calendar import CALENDAR_FEATURES, Calendar
 from wattline.features.frame import Frame
 from wattline.features.motion import MOVING_MS
 from wattline.features.slope import SlopeGrid
@@ -19,7 +19,7 @@ GRAVITY = 9.81
 
 # Each signal that feeds a feature, with the columns that go when `--without` names it.
 INPUT_SIGNALS = {
-    "speed_kmh": ("speed_ms", "speed_change_ms2", "standing_s"),
+    "speed_kmh": ("speed_ms", "speed_change_ms2", "jerk_ms3", "standing_s"),
     "accel_ms2": ("accel_ms2",),
     "motor_torque_nm": ("motor_torque_nm", "torque_change_nm"),
     "motor_speed_rpm": ("motor_speed_rpm", "rpm_change"),
@@ -27,16 +27,30 @@ INPUT_SIGNALS = {
     "cabin_temp_c": ("cabin_temp_c",),
     "ambient_temp_c": ("ambient_temp_c",),
     "passengers": ("passengers",),
-    "altitude_m": ("altitude_m", "trailing_grade"),
+    "altitude_m": ("trailing_grade",),
     "latitude": ("latitude",),
     "longitude": ("longitude",),
-    "heading_deg": (),
+    "heading_deg": (),  # The track of the positions stands in.
+    "heating_kw": ("heating_kw",),
 }
-_COLUMNS = [column for columns in INPUT_SIGNALS.values() for column in columns]
+OPTIONAL_SIGNALS = ("heating_kw",)
+"""Left out unless asked for. A model that is told what the heater draws cannot see that it is stuck."""
+_COLUMNS = ["heading_deg", "running_s", *(column for columns in INPUT_SIGNALS.values() for column in columns)]
+FEATURES = (*_COLUMNS, *CALENDAR_FEATURES, "grade")
 
 
 def otherwise(values: Array, fallback: Array | float) -> Array:
     return np.where(np.isnan(values), fallback, values)
+
+
+def take(rows: Features, chosen: Array | slice) -> Features:
+    return {name: values[chosen] for name, values in rows.items()}
+
+
+def grade_of(rows: Features, grid: SlopeGrid | None) -> Array:
+    if grid is None:
+        return rows["trailing_grade"]
+    return otherwise(grid.grade(rows["latitude"], rows["longitude"], rows["heading_deg"]), rows["trailing_grade"])
 
 
 def feature_rows(frame: Frame, grid: SlopeGrid | None, calendar: Calendar, without: Collection[str]) -> Features:
@@ -45,10 +59,7 @@ def feature_rows(frame: Frame, grid: SlopeGrid | None, calendar: Calendar, witho
         for name in INPUT_SIGNALS.get(signal, ()):
             rows[name][:] = np.nan
 
-    rows["grade"] = rows["trailing_grade"]
-    if grid:
-        mapped = grid.grade(rows["latitude"], rows["longitude"], frame["heading_deg"])
-        rows["grade"] = otherwise(mapped, rows["trailing_grade"])
+    rows["grade"] = grade_of(rows, grid)
     rows["accel_ms2"] = otherwise(rows["accel_ms2"], np.clip(rows["speed_change_ms2"], -12, 12))
     rows["ambient_temp_c"] = otherwise(rows["ambient_temp_c"], rows["day_temp_c"])
     return rows

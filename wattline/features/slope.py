@@ -53,6 +53,10 @@ class SlopeGrid:
     """Each tile's index in `tiles`. Tile 0 is all unknown."""
     tiles: Array
 
+    @property
+    def is_mapped(self) -> bool:
+        return bool((self.tiles != UNKNOWN).any())
+
     def cells(self, east: Array, north: Array) -> tuple[Array, Array, Array]:
         """The index in `tiles` of each place: its tile, and its cell within that."""
         tile_x, x = np.divmod(np.floor(east / CELL_M).astype(np.int64), TILE)

@@ -39,10 +39,11 @@ _FARTHEST_M = 1_000_000.0
 _TERRAIN_MARGIN_TILES = 4
 
 
-def survey(frame: Frame, dem: Path | None) -> SlopeGrid | None:
-    """The grid, or None when there is neither an elevation file nor altitude along a known path."""
+def survey(frame: Frame, dem: Path | None, by_altitude: bool) -> SlopeGrid | None:
+    """The grid, or None when there is no known path. With no heights to go by, its grades are all unknown."""
     located = np.isfinite(frame["latitude"] + frame["longitude"]) & (frame["moving"] > 0)
-    if dem is None:
+    by_altitude = by_altitude and dem is None and np.isfinite(frame["altitude_m"][located]).any()
+    if by_altitude:
         located &= np.isfinite(frame["altitude_m"])
     roads = frame.take(np.flatnonzero(located)[np.lexsort((frame.time[located], frame.slot[located]))])
     plane = Plane(*(float(np.median(roads[name])) if len(roads) else 0.0 for name in ("latitude", "longitude")))
@@ -66,7 +67,8 @@ def survey(frame: Frame, dem: Path | None) -> SlopeGrid | None:
                     f"longitude {plane.longitude:.2f}."
                 )
             _paint_terrain(grid, elevation)
-    _paint_roads(grid, np.concatenate([_graded(path) for path in paths], axis=1))
+    if dem or by_altitude:
+        paint_roads(grid, np.concatenate([_graded(path) for path in paths], axis=1))
     return grid
 
 
@@ -126,8 +128,8 @@ def _paint_terrain(grid: SlopeGrid, elevation: "Elevation") -> None:
         grid.tiles[grid.directory[tuple(place)]] = _as_steps(eastward * np.sin(bearings) + northward * np.cos(bearings))
 
 
-def _paint_roads(grid: SlopeGrid, points: Array) -> None:
-    """Average the passes. Each also counts, faintly, next door, where the next pass may be placed."""
+def paint_roads(grid: SlopeGrid, points: Array, trust: Array | float = 1.0) -> None:
+    """Average rows of east, north, heading and grade. Each also counts, faintly, where the next pass may be."""
     east, north, heading, grade = points
     total, weight = np.zeros(grid.tiles.size), np.zeros(grid.tiles.size)
     for shift_x, shift_y in product((-1, 0, 1), repeat=2):
@@ -135,7 +137,7 @@ def _paint_roads(grid: SlopeGrid, points: Array) -> None:
         first_sector = np.ravel_multi_index((*cells, 0), grid.tiles.shape)
         for turn, sign in product((-1, 0, 1), (1, -1)):
             sector = (sector_of(heading) + turn + (sign < 0) * SECTORS // 2) % SECTORS
-            share = 0.3 ** (abs(shift_x) + abs(shift_y) + abs(turn))
+            share = trust * 0.2 ** (abs(shift_x) + abs(shift_y)) * 0.5 ** (abs(turn) + (sign < 0))
             np.add.at(total, first_sector + sector, share * sign * grade)
             np.add.at(weight, first_sector + sector, share)
     driven = np.flatnonzero(weight)

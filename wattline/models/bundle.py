@@ -14,13 +14,14 @@ import msgspec
 
 from wattline.errors import WattlineError
 from wattline.features.slope import SlopeGrid
-from wattline.models.boosting import LEARNERS
 from wattline.models.forest import Forest
-from wattline.models.physics import TYPICAL_BUS
+from wattline.models.learners import PUBLISHED
+from wattline.models.physics import EFFORTS, TYPICAL_BUS
 from wattline.models.predictor import Inputs, Predictor, Stage
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+UNTRAINED = "untrained"
 _GRID = "slope.npz"
 
 
@@ -38,7 +39,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     """For each vehicle, the first and last second of each stretch of training data."""
     rows: int = 0
     validation: dict[str, dict[str, float]] = {}
-    """RMSE in kW by stage and model, on the latest fifth of the data, before that joined the fit."""
+    """RMSE in kW by stage and model, on data that was held out of a trial fit."""
     files: dict[str, str] = {}
     """The SHA-256 of every other file."""
 
@@ -68,9 +69,9 @@ class Bundle:
 
     @classmethod
     def untrained(cls) -> Self:
-        """The road load of a typical 12 m bus, for recordings that are too short or unmetered to learn from."""
-        stage = Stage(None, "drivetrain", TYPICAL_BUS, [], True, [(-60, 60), (-60, 60), (-15, 15)], 15.0)
-        return cls(Manifest(id="untrained", recipe="default", inputs=Inputs(), stages=[stage], blend={"physics": 1}))
+        """The physics of a typical 12 m bus, for a fleet that has no measured power to learn from yet."""
+        stages = [Stage(effort, "drivetrain", TYPICAL_BUS) for effort in (*EFFORTS, None)]
+        return cls(Manifest(id=UNTRAINED, recipe="default", inputs=Inputs(), stages=stages, blend={"physics": 1}))
 
     def save(self, folder: Path) -> None:
         """Write the bundle beside the folder and then swap it in, so that no reader sees half of one."""
@@ -108,8 +109,9 @@ class Bundle:
                     raise ValueError(f"{name} is not the file that the manifest lists")
                 if not name.endswith(".npz"):
                     native_models[Path(name).name] = content
+            learners = dict.fromkeys((*PUBLISHED, *manifest.blend))
             forests = {
-                stage.name: {learner: Forest.load(folder / f"{stage.name}.{learner}.npz") for learner in LEARNERS}
+                stage.name: {name: Forest.load(folder / f"{stage.name}.{name}.npz") for name in learners}
                 for stage in manifest.stages
                 if stage.features
             }

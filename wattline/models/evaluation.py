@@ -61,11 +61,14 @@ class Scorecard:
         return {"readings": int(count), "interval_coverage": inside / count, "models": models}
 
 
+def is_scorable(trip: Any) -> bool:
+    """Measured throughout, and at least a kilometre long."""
+    return trip.coverage >= 0.99 and trip.distance_km >= 1 and abs(trip.measured_kwh) > 0.01
+
+
 def trip_errors(trips: Iterable[Any]) -> dict[str, Any]:
-    """Mean absolute error in trip energy, over the fully measured trips of at least a kilometre."""
-    scored = [
-        trip for trip in trips if trip.coverage >= 0.99 and trip.distance_km >= 1 and abs(trip.measured_kwh) > 0.01
-    ]
+    """Mean absolute error in trip energy."""
+    scored = list(filter(is_scorable, trips))
     errors = {
         f"{model}_error_pct": float(
             np.mean([100 * abs(getattr(trip, f"{model}_kwh") / trip.measured_kwh - 1) for trip in scored])

@@ -6,7 +6,7 @@ set of their own, and eight such sets spell a byte for each row that names its l
 into pieces of eight levels, each of which adds to what the piece above it gave.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -54,11 +54,15 @@ class Forest:
     base: float = 0.0
     single_precision: bool = False
     """The library rounds its inputs to float32 before it compares them."""
+    votes: Array = field(default_factory=lambda: np.empty(0))
+    """If there are any, the score is the median of the trees by these weights, and not their sum."""
 
     def predict(self, columns: Array) -> Array:
         """Score a matrix that has a row for each feature and a column for each sample."""
         if len(columns) != self.features:
             raise ValueError(f"the forest takes {self.features} features, and got {len(columns)}")
+        if len(self.votes):
+            return self._median(columns)
         if self.single_precision:
             with np.errstate(over="ignore"):
                 columns = columns.astype(np.float32)
@@ -69,6 +73,23 @@ class Forest:
         scores = np.full(columns.shape[1], self.base)
         _score(*plan, *scratch, np.ascontiguousarray(columns, float), scores)
         return scores
+
+    def _median(self, columns: Array) -> Array:
+        scores = np.array([tree.predict(columns) for tree in self._trees])
+        order = np.argsort(scores, axis=0)
+        running = self.votes[order].cumsum(axis=0)
+        samples = np.arange(columns.shape[1])
+        return scores[order[(running >= running[-1] / 2).argmax(axis=0), samples], samples]
+
+    @cached_property
+    def _trees(self) -> list[Self]:
+        """Each as a forest of its own. Voting trees lie one after another, root first."""
+        trees = []
+        for root, nodes in zip(self.roots, np.split(self.nodes.copy(), self.roots[1:]), strict=True):
+            nodes["left"] -= root
+            nodes["right"] -= root
+            trees.append(replace(self, nodes=nodes, roots=self.roots[:1], votes=self.votes[:0]))
+        return trees
 
     @cached_property
     def _plan(self) -> tuple[_Plan, int]:
@@ -105,7 +126,7 @@ class Forest:
     def load(cls, path: Path) -> Self:
         with np.load(path) as stored:
             scalars = {name: stored[name].item() for name in ("features", "base", "single_precision")}
-            return cls(stored["nodes"].astype(NODE), stored["roots"], **scalars)
+            return cls(stored["nodes"].astype(NODE), stored["roots"], **scalars, votes=stored["votes"])
 
 
 def _levels(nodes: Array, roots: Array) -> list[Array]:

@@ -1,68 +1,88 @@
-"""Physical models of pack power. Each is a sum of named terms, whose coefficients are fitted."""
+"""Physical models of pack power. Each is a sum of named terms, whose coefficients are fitted.
 
-from collections.abc import Callable
+The drivetrain form rises with the force at the wheels, and is convex in it, whatever the coefficients. So
+more torque never costs less, and a climb and its descent never cost less than level road.
+"""
+
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import numpy as np
 
-from wattline.features.rows import GRAVITY, Features
+from wattline.features.rows import Features, take
 from wattline.kernels import Array
+from wattline.models.roadload import RoadLoad
 
 Effort = Literal["traction_force_n", "motor_torque_nm"] | None
 """The signal that says how hard the motor works, if there is one."""
+EFFORTS: tuple[Effort, ...] = ("traction_force_n", "motor_torque_nm")
 Form = Literal["drivetrain", "paper"]
 
-# A half-loaded 12 m bus. They set the shape of the road load; its size is fitted.
-_MASS_KG = 15_000.0
-_ROLLING = 0.009
-_DRAG_N_PER_MS2 = 3.4
+_HEATING_BELOW_C, _COOLING_ABOVE_C, _CABIN_COLD_C, _CABIN_HOT_C = 16.0, 22.0, 21.0, 24.0
+_COLD_START_S, _WARM_UP_S = 100.0, 300.0
+_FULL_HEAT_K = 6.0
+"""This much too cold, and a heater runs flat out."""
 
-_HEATING_BELOW_C, _COOLING_ABOVE_C, _COMFORT_C = 16.0, 22.0, 21.0
-
-TYPICAL_BUS = {"driving": 1 / 0.85, "braking": 0.6, "base": 4.0, "heating": 0.6, "cooling": 0.7}
+TYPICAL_BUS = {"wheels": 0.9, "driving_loss": 1 / 0.9 - 0.9, "base": 4.0, "heating": 0.5, "cooling": 0.5}
 """Coefficients for a fleet that has not been measured yet."""
 
-# These may take either sign. Every other term is a loss or a load, and can only cost energy.
-_SIGNED = frozenset({"lag", "base"})
-# A few hours see few temperatures, so these need evidence before they may move from zero.
-_SHRUNK = frozenset({"heating", "cooling", "warming_up"})
-_SHRINKAGE = 0.5
+# A few hours see few temperatures, so these start from a guess and need evidence to leave it. Each has the
+# signal that it needs, and kW per kelvin for each kW of spread in power, which stands for the vehicle's size.
+_GUESSES = {
+    "heating": ("ambient_temp_c", 0.01),
+    "cooling": ("ambient_temp_c", 0.01),
+    "cold_cabin": ("cabin_temp_c", 0.01),
+    "hot_cabin": ("cabin_temp_c", 0.0),
+    "cold_start": ("ambient_temp_c", 0.0),
+    "warming_up": ("cabin_temp_c", 0.01),
+    "cooling_down": ("ambient_temp_c", 0.0),
+}
+_GUESS_WORTH_K = 0.7
+"""A guess weighs as much as data that spreads over this many kelvin."""
+_WILD_SHARE = 0.01
+_BRAKING_LIMIT = "braking_limit"
+"""Among the coefficients: the most wheel power that the battery takes. Resistors burn the rest."""
 
 
-def add_drive(rows: Features, effort: Effort, knows_rpm: bool) -> None:
-    """Add `pull`, its change, the speed that it acts at, and `wheel_kw`, their product."""
+def add_drive(rows: Features, effort: Effort, road: RoadLoad, by_rpm: bool) -> None:
+    """Add `pull`, its change, and the speed that it acts at."""
     speed = rows["speed_ms"]
     if effort == "traction_force_n":
         pull, change = rows[effort] / 1000, rows["force_change_n"] / 1000
     elif effort == "motor_torque_nm":
         pull, change = rows[effort] / 1000, rows["torque_change_nm"] / 1000
-        if knows_rpm:
+        if by_rpm:
             speed = np.abs(rows["motor_speed_rpm"]) * (np.pi / 30)
     else:
-        per_kg = rows["accel_ms2"] + GRAVITY * (rows["grade"] + _ROLLING)
-        pull, change = (_MASS_KG * per_kg + _DRAG_N_PER_MS2 * speed**2) / 1000, np.zeros(len(speed))
-    rows.update(pull=pull, pull_change=change, shaft_speed=speed, wheel_kw=pull * speed)
+        pull, change = road.motor_kn(rows), np.zeros(len(speed))
+    rows.update(pull=pull, pull_change=change, shaft_speed=speed)
 
 
-def _drivetrain(rows: Features, effort: Effort) -> Features:
-    speed, wheel_kw, ambient = rows["speed_ms"], rows["wheel_kw"], rows["ambient_temp_c"]
-    terms = {
-        "driving": np.maximum(wheel_kw, 0),
-        "braking": np.minimum(wheel_kw, 0),
+def _drivetrain(rows: Features) -> Features:
+    speed, ambient, cabin = rows["speed_ms"], rows["ambient_temp_c"], rows["cabin_temp_c"]
+    wheel_kw = rows["pull"] * rows["shaft_speed"]
+    chill, heat = np.maximum(_HEATING_BELOW_C - ambient, 0), np.maximum(ambient - _COOLING_ABOVE_C, 0)
+    cabin_chill, fresh = np.clip(_CABIN_COLD_C - cabin, 0, _FULL_HEAT_K), np.exp(rows["running_s"] / -_WARM_UP_S)
+    return {
+        "wheels": wheel_kw,
+        "driving_loss": np.maximum(wheel_kw, 0),
+        "windings": rows["pull"] ** 2,
+        "lag": rows["pull_change"] * rows["shaft_speed"],  # The meter is never quite in step with the motor.
         "friction": speed,
         "windage": speed**2,
         "base": np.ones(len(speed)),
-        "heating": np.maximum(_HEATING_BELOW_C - ambient, 0),
-        "cooling": np.maximum(ambient - _COOLING_ABOVE_C, 0),
-        "warming_up": np.maximum(_COMFORT_C - rows["cabin_temp_c"], 0),
+        "heating": chill,
+        "cooling": heat,
+        "cold_cabin": cabin_chill,
+        "hot_cabin": np.maximum(cabin - _CABIN_HOT_C, 0),
+        "cold_start": np.minimum(chill, _FULL_HEAT_K) * np.exp(rows["running_s"] / -_COLD_START_S),
+        "warming_up": cabin_chill * fresh,
+        "cooling_down": heat * fresh,
+        "heater": rows["heating_kw"],
     }
-    if effort:
-        # Windings lose with the square of the torque, and the meter is never quite in step with the motor.
-        terms |= {"windings": rows["pull"] ** 2, "lag": rows["pull_change"] * rows["shaft_speed"]}
-    return terms
 
 
-def _paper(rows: Features, effort: Effort) -> Features:
+def _paper(rows: Features) -> Features:
     """Eq. 14 as written. The gearing is part of the coefficients, and the two constants are one."""
     traction, accel = rows["pull"] * rows["speed_ms"], rows["accel_ms2"]
     return {
@@ -74,24 +94,60 @@ def _paper(rows: Features, effort: Effort) -> Features:
     }
 
 
-_FORMS: dict[Form, Callable[[Features, Effort], Features]] = {"drivetrain": _drivetrain, "paper": _paper}
+_FORMS: dict[Form, Callable[[Features], Features]] = {"drivetrain": _drivetrain, "paper": _paper}
 
 
-def power_kw(form: Form, effort: Effort, coefficients: dict[str, float], rows: Features) -> Array:
-    terms = _FORMS[form](rows, effort)
+def power_kw(form: Form, coefficients: dict[str, float], rows: Features) -> Array:
+    coefficients = dict(coefficients)
+    if limit := coefficients.pop(_BRAKING_LIMIT, None):
+        rows = rows | {"pull": np.maximum(rows["pull"], -limit / np.maximum(rows["shaft_speed"], 1e-9))}
+    if coefficients.get("windings"):
+        # No controller regenerates harder than pays.
+        best_pull = rows["shaft_speed"] * (-coefficients.get("wheels", 0) / (2 * coefficients["windings"]))
+        rows = rows | {"pull": np.maximum(rows["pull"], best_pull)}
+    terms = _FORMS[form](rows)
     # Term by term: a matrix product would round differently for different batch sizes.
-    return sum((value * terms[name] for name, value in coefficients.items()), np.zeros(len(rows["speed_ms"])))
+    return sum((value * terms[name] for name, value in coefficients.items() if value), np.zeros(len(rows["pull"])))
 
 
-def fit(form: Form, effort: Effort, rows: Features, measured_kw: Array) -> dict[str, float]:
-    """Least squares, within the signs that physics allows."""
+def fit(form: Form, rows: Features, measured_kw: Array, signals: Collection[str]) -> dict[str, float]:
+    """Least squares. `signals` are the inputs that the fleet has."""
+    guesses = {name: share * measured_kw.std() for name, (signal, share) in _GUESSES.items() if signal in signals}
+    terms = {name: term for name, term in _FORMS[form](rows).items() if name in ("base", *guesses) or np.ptp(term) > 0}
+    matrix = np.column_stack(list(terms.values()))
+    if form == "paper":
+        return dict(zip(terms, np.linalg.lstsq(matrix, measured_kw)[0].tolist(), strict=True))
+
     from scipy.optimize import lsq_linear
 
-    terms = {name: term for name, term in _FORMS[form](rows, effort).items() if name == "base" or np.ptp(term) > 0}
-    matrix = np.column_stack(list(terms.values()))
-    scale = np.sqrt((matrix**2).mean(axis=0))
-    shrinkage = np.diag([np.sqrt(_SHRINKAGE * len(matrix)) * (name in _SHRUNK) for name in terms])
-    lowest = [-np.inf if form == "paper" or name in _SIGNED else 0 for name in terms]
-    target = np.append(measured_kw, np.zeros(len(terms)))
-    solution = lsq_linear(np.vstack([matrix, shrinkage]) / scale, target, (lowest, np.inf), method="bvls").x
-    return dict(zip(terms, (solution / scale).tolist(), strict=True))
+    belief = np.diag([_GUESS_WORTH_K * np.sqrt(len(matrix)) * (name in guesses) for name in terms])
+    believed = np.column_stack([belief, belief @ [guesses.get(name, 0) for name in terms]])
+    lowest = [-np.inf if name == "lag" else 0 for name in terms]
+    weight = np.ones(len(matrix))
+    for _ in range(3):
+        weighted = np.column_stack([matrix, measured_kw]) * weight[:, None]
+        system = np.asarray(np.linalg.qr(np.vstack([weighted, believed]), "r"))
+        scale = np.linalg.norm(system[:, :-1], axis=0)
+        solution = lsq_linear(system[:, :-1] / scale, system[:, -1], (lowest, np.inf), method="bvls").x / scale
+        # A glitch in a sensor, or one strange morning, must not set a coefficient.
+        error = np.abs(measured_kw - matrix @ solution) + 1e-9
+        weight = np.minimum(np.quantile(error, 1 - _WILD_SHARE) / error, 1)
+    coefficients = dict(zip(terms, solution.tolist(), strict=True))
+    return coefficients | _braking_limit(coefficients, rows, measured_kw)
+
+
+def _braking_limit(coefficients: dict[str, float], rows: Features, measured_kw: Array) -> dict[str, float]:
+    """The limit that best explains the hardest braking, if any explains it much better than none."""
+    wheel_kw = rows["pull"] * rows["shaft_speed"]
+    hardest = np.flatnonzero(wheel_kw < min(np.quantile(wheel_kw, 0.02), 0))
+    if len(hardest) < 50:
+        return {}
+    part = take(rows, hardest)
+    errors = {
+        limit: np.mean(
+            (power_kw("drivetrain", coefficients | {_BRAKING_LIMIT: limit}, part) - measured_kw[hardest]) ** 2
+        )
+        for limit in (0.0, *np.quantile(-wheel_kw[hardest], np.linspace(0, 0.96, 25)).tolist())
+    }
+    best = min(errors, key=errors.__getitem__)
+    return {_BRAKING_LIMIT: best} if errors[best] < 0.8 * errors[0.0] else {}

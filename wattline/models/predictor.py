@@ -1,6 +1,7 @@
 """Scoring seconds with whichever signals they have."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -9,10 +10,11 @@ from wattline.features.rows import Features, operating_mode, otherwise
 from wattline.flags import Flag
 from wattline.kernels import Array
 from wattline.models import physics
-from wattline.models.boosting import LEARNERS
 from wattline.models.forest import Forest
+from wattline.models.learners import PUBLISHED
+from wattline.models.roadload import RoadLoad
 
-MODELS = ("predicted", "physics", *LEARNERS)
+MODELS = ("predicted", "physics", *PUBLISHED)
 
 # What a missing input is taken to be in a fleet that never had it.
 NEUTRAL = {"speed_ms": 5.0, "cabin_temp_c": 21.0, "ambient_temp_c": 19.0}
@@ -25,6 +27,8 @@ FLAG_FOR_MISSING = {
     "ambient_temp_c": Flag.no_ambient_temp,
     "grade": Flag.no_grade,
 }
+_ELECTRIC_BRAKING_MS2 = 0.4
+_ROLLING_MS = 2.0
 
 
 class Inputs(msgspec.Struct):
@@ -33,6 +37,16 @@ class Inputs(msgspec.Struct):
     typical: dict[str, float] = {}
     """For each input that the fleet has."""
     rpm_per_ms: float | None = None
+    by_rpm: bool = True
+    """Torque acts at the motor's own speed. A fleet that lacks it has its gearing in the coefficients."""
+    road: RoadLoad = RoadLoad()
+
+    def suffice(self, rows: Features, effort: physics.Effort) -> Array:
+        """Which rows the stage that is driven by this effort can score."""
+        if effort is None:
+            return np.ones(len(rows["speed_ms"]), bool)
+        needs_rpm = effort == "motor_torque_nm" and self.by_rpm and not self.rpm_per_ms
+        return np.isfinite(rows[effort] + rows["motor_speed_rpm"] if needs_rpm else rows[effort])
 
     def filled(self, rows: Features, effort: physics.Effort) -> Features:
         rows = dict(rows)
@@ -42,9 +56,28 @@ class Inputs(msgspec.Struct):
         rows = {
             name: otherwise(values, self.typical.get(name, NEUTRAL.get(name, 0.0))) for name, values in rows.items()
         }
-        physics.add_drive(rows, effort, "motor_speed_rpm" in self.typical)
+        physics.add_drive(rows, effort, self.road, self.by_rpm)
         rows["mode"] = operating_mode(rows["speed_ms"], rows["pull"])
         return rows
+
+    def road_kn(self, filled: Features) -> Array:
+        """The force that the motion calls for, where the motor alone must supply it; elsewhere NaN."""
+        needed_ms2 = self.road.needed_ms2(filled)
+        by_motor = (needed_ms2 > -_ELECTRIC_BRAKING_MS2) & (filled["speed_ms"] > _ROLLING_MS)
+        return np.where(by_motor, self.road.loaded_tonnes(filled) * needed_ms2, np.nan)
+
+
+class Calibration(msgspec.Struct):
+    """How large a model's errors were in validation. The defaults are for one that was never fitted."""
+
+    margins_kw: list[tuple[float, float]] = msgspec.field(default_factory=lambda: [(-60, 60), (-60, 60), (-15, 15)])
+    """By operating mode: the 2.5th and 97.5th percentiles of the error."""
+    usual_kw: float = 25.0
+    """The mean power in service, which a fault's size is a percentage of."""
+    minute_noise_kw: float = 3.0
+    """The spread of a minute's mean error."""
+    symptom_noise: tuple[float, float, float] = (0.3, 0.2, 0.3)
+    """The spread of each symptom, as a share."""
 
 
 class Stage(msgspec.Struct):
@@ -53,12 +86,11 @@ class Stage(msgspec.Struct):
     effort: physics.Effort
     form: physics.Form
     coefficients: dict[str, float]
-    features: list[str]
-    on_physics: bool
-    margins_kw: list[tuple[float, float]]
-    """By operating mode: the 2.5th and 97.5th percentiles of the error in validation."""
-    minute_noise_kw: float
-    """The spread of a minute's mean error in validation, which drift is judged against."""
+    features: list[str] = []
+    on_physics: bool = True
+    gearing: float | None = None
+    """Road load in kN for each thousand of the effort signal."""
+    calibration: Calibration = msgspec.field(default_factory=Calibration)
 
     @property
     def name(self) -> str:
@@ -67,35 +99,39 @@ class Stage(msgspec.Struct):
 
 @dataclass
 class Prediction:
-    kw: dict[str, Array]
-    """For each of `MODELS`, and `lower` and `upper`."""
-    mode: Array
-    noise_kw: Array
-    flags: Array
+    """`prediction["physics_kw"]` is a column."""
+
+    columns: dict[str, Array]
+
+    def __getitem__(self, name: str) -> Array:
+        return self.columns[name]
 
     @classmethod
-    def empty(cls, count: int) -> "Prediction":
-        kw = {name: np.empty(count) for name in (*MODELS, "lower", "upper")}
-        return cls(kw, np.empty(count, np.int64), np.empty(count), np.zeros(count, np.int64))
-
-    def put(self, rows: Array, part: "Prediction") -> None:
-        for name, values in part.kw.items():
-            self.kw[name][rows] = values
-        self.mode[rows], self.noise_kw[rows], self.flags[rows] = part.mode, part.noise_kw, part.flags
+    def merged(cls, parts: list[tuple[Array, Self]]) -> Self:
+        """From predictions that share the rows out between them, each with the rows that it is for."""
+        if len(parts) == 1:
+            return parts[0][1]
+        order = np.argsort(np.concatenate([rows for rows, _ in parts]))
+        return cls({name: np.concatenate([part[name] for _, part in parts])[order] for name in parts[0][1].columns})
 
 
-def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float], rows: Features) -> Prediction:
-    """Score rows that `Inputs.filled` has prepared for this stage."""
-    physics_kw = physics.power_kw(stage.form, stage.effort, stage.coefficients, rows)
+def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float], rows: Features) -> dict[str, Array]:
+    """Each of `MODELS` in kW, for rows that `Inputs.filled` has prepared for this stage."""
+    physics_kw = physics.power_kw(stage.form, stage.coefficients, rows)
     columns = np.array([rows[name] for name in stage.features])
-    kw = {"physics": physics_kw}
-    for name in LEARNERS:
-        kw[name] = forests[name].predict(columns) + physics_kw * stage.on_physics if forests else physics_kw
+    kw = dict.fromkeys((*MODELS, *blend), physics_kw)
+    kw |= {name: forest.predict(columns) + physics_kw * stage.on_physics for name, forest in forests.items()}
     kw["predicted"] = sum((share * kw[name] for name, share in blend.items()), np.zeros(len(physics_kw)))
-    below, above = np.array(stage.margins_kw)[rows["mode"]].T
-    kw["lower"], kw["upper"] = kw["predicted"] + below, kw["predicted"] + above
-    count = len(physics_kw)
-    return Prediction(kw, rows["mode"], np.full(count, stage.minute_noise_kw), np.zeros(count, np.int64))
+    return {name: kw[name] for name in MODELS}
+
+
+def forces(inputs: Inputs, stage: Stage, filled: Features) -> dict[str, Array]:
+    """The columns that a vehicle's symptoms need besides power and speed."""
+    if stage.gearing is None:
+        unknown = np.full(len(filled["pull"]), np.nan)
+        return {"pull": filled["pull"] if stage.effort else unknown, "motor_kn": unknown, "excess_kn": unknown}
+    motor_kn = stage.gearing * filled["pull"]
+    return {"pull": filled["pull"], "motor_kn": motor_kn, "excess_kn": motor_kn - inputs.road_kn(filled)}
 
 
 @dataclass
@@ -113,22 +149,28 @@ class Predictor:
             for forest in forests.values():
                 forest.predict(np.zeros((forest.features, 1)))
 
+    def score(self, stage: Stage, filled: Features) -> dict[str, Array]:
+        return score_stage(stage, self.forests.get(stage.name, {}), self.blend, filled)
+
     def predict(self, rows: Features) -> Prediction:
-        count = len(rows["speed_ms"])
-        prediction, waiting = Prediction.empty(count), np.ones(count, bool)
-        for stage in self.stages:
-            mine = waiting & np.isfinite(rows[stage.effort]) if stage.effort else waiting
+        """Power by each model, `mode`, `flags`, `stage` (an index), and the columns of `forces`."""
+        parts, waiting = [], np.ones(len(rows["speed_ms"]), bool)
+        for index, stage in enumerate(self.stages):
+            mine = waiting & self.inputs.suffice(rows, stage.effort)
             waiting = waiting & ~mine
             if not mine.any():
                 continue
-            whole = mine.all()
-            filled = self.inputs.filled(rows if whole else {name: rows[name][mine] for name in rows}, stage.effort)
-            part = score_stage(stage, self.forests.get(stage.name, {}), self.blend, filled)
-            if whole:
-                prediction = part
-            else:
-                prediction.put(mine, part)
+            filled = self.inputs.filled(rows if mine.all() else {name: rows[name][mine] for name in rows}, stage.effort)
+            columns = {f"{name}_kw": values for name, values in self.score(stage, filled).items()}
+            columns |= forces(self.inputs, stage, filled)
+            columns |= {"mode": filled["mode"], "stage": np.full(len(filled["mode"]), index)}
+            parts.append((np.flatnonzero(mine), Prediction(columns)))
+        prediction = Prediction.merged(parts)
+        flags = np.zeros(len(waiting), np.int64)
         for name, flag in FLAG_FOR_MISSING.items():
             if name in self.inputs.typical:
-                prediction.flags |= np.isnan(rows[name]) * flag.value
+                flags |= np.isnan(rows[name]) * flag.value
+        prediction.columns["flags"] = flags
+        if "grade" in self.inputs.typical:
+            prediction["excess_kn"][np.isnan(rows["grade"])] = np.nan
         return prediction

@@ -2,52 +2,56 @@
 
 from dataclasses import dataclass
 
-from wattline.features.calendar import WEATHER_FEATURES
-from wattline.models.boosting import Boosting
+from wattline.features.calendar import CALENDAR_FEATURES
+from wattline.models.learners import LEARNERS
+from wattline.models.learners.contract import Boosting
 from wattline.models.physics import Form
 
-CALENDAR_FEATURES = ("period", "rest_day", *WEATHER_FEATURES)
+EFFORT = "effort"
+"""Among a recipe's features: torque or traction force, whichever the model is driven by."""
 
 
 @dataclass(frozen=True)
 class Recipe:
     physics: Form
     features: tuple[str, ...]
-    """Besides the effort signal. Those that a fleet lacks are left out."""
+    """For the trees. Those that a fleet lacks are left out."""
     on_physics: bool
     """The trees learn what physics leaves over, and not power itself."""
-    boosting: Boosting
-    stops_early: bool
+    boosting: Boosting | None
+    """Validation decides how many of these trees are kept. None is the paper's settings, with every tree."""
     blend: dict[str, float]
     """Each booster's share of `predicted_kw`."""
     max_rows: int | None = None
     """For the trees. Neighbouring seconds are so alike that more rows add only time."""
 
+    def settings(self, learner: str) -> Boosting:
+        return self.boosting or LEARNERS[learner].paper
 
-_PAPER_FEATURES = ("speed_ms", "accel_ms2", "motor_speed_rpm", "cabin_temp_c", "ambient_temp_c")
+
+_MOTION_AND_AIR = ("speed_ms", "accel_ms2", "motor_speed_rpm", "cabin_temp_c", "ambient_temp_c")
 
 RECIPES = {
     "default": Recipe(
         physics="drivetrain",
+        # Effort and grade reach the prediction through physics alone, which is what keeps it physical.
         features=(
-            *_PAPER_FEATURES,
-            *("grade", "mode", "passengers", "wheel_kw", "pull_change", "speed_change_ms2", "standing_s"),
+            *_MOTION_AND_AIR,
+            *("speed_change_ms2", "jerk_ms3", "standing_s", "running_s", "passengers", "heating_kw"),
             *CALENDAR_FEATURES,
         ),
         on_physics=True,
         boosting=Boosting(
-            trees=400, learning_rate=0.08, depth=8, subsample=0.8, l1=0, l2=10, leaves=31, min_leaf_rows=40
+            trees=400, learning_rate=0.08, depth=8, subsample=0.8, l2=10, leaves=15, min_leaf_rows=100, column_share=0.5
         ),
-        stops_early=True,
         blend={"lightgbm": 0.5, "xgboost": 0.5},
         max_rows=400_000,
     ),
     "paper": Recipe(
         physics="paper",
-        features=_PAPER_FEATURES,
+        features=(EFFORT, *_MOTION_AND_AIR),
         on_physics=False,
-        boosting=Boosting(trees=646, learning_rate=0.122, depth=8, subsample=0.885, l1=4.722, l2=1.196),
-        stops_early=False,
+        boosting=None,
         blend={"lightgbm": 1.0},
     ),
 }

@@ -1,8 +1,4 @@
-"""Fitting a bundle to aligned seconds.
-
-The earliest four fifths fit a first model. The latest fifth decides how many trees help, and measures the
-error that intervals and drift alarms are scaled by. Then the model is fitted again on everything.
-"""
+"""Fitting a bundle to aligned seconds: the slope grid, the road load, and a stage for each effort signal."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -12,25 +8,26 @@ import numpy as np
 
 from wattline.config import Fleet
 from wattline.errors import WattlineError, did_you_mean
-from wattline.features.calendar import Calendar, read_weather
+from wattline.features.calendar import CALENDAR_FEATURES, Calendar, read_weather
 from wattline.features.frame import Frame
-from wattline.features.rows import INPUT_SIGNALS, STANDING, Features, feature_rows
+from wattline.features.rows import INPUT_SIGNALS, OPTIONAL_SIGNALS, Features, feature_rows, grade_of, take
+from wattline.features.slope import SlopeGrid
 from wattline.kernels import Array
-from wattline.models import physics
-from wattline.models.boosting import LEARNERS, Booster, Samples
+from wattline.models import physics, roadload
 from wattline.models.bundle import Bundle, Manifest
-from wattline.models.predictor import MODELS, Inputs, Stage, score_stage
-from wattline.models.recipes import CALENDAR_FEATURES, RECIPES, Recipe
+from wattline.models.fitting import BLOCKS, StageFitter
+from wattline.models.learners import LEARNERS, check_usable
+from wattline.models.learners.tuning import check_trials
+from wattline.models.predictor import Inputs
+from wattline.models.recipes import RECIPES
 from wattline.telemetry.signals import NAMES
 from wattline.times import DAY_S
 
 MIN_ROWS = 120
-_FITTING_SHARE = 0.8
 _MIN_DAYS_FOR_CALENDAR = 7
 _FALLBACK_ROWS = 100_000
-_EFFORTS: tuple[physics.Effort, ...] = ("traction_force_n", "motor_torque_nm")
 _ZERO_WHEN_MISSING = frozenset(
-    {"accel_ms2", "grade", "speed_change_ms2", "torque_change_nm", "force_change_n", "rpm_change"}
+    {"accel_ms2", "grade", "speed_change_ms2", "jerk_ms3", "torque_change_nm", "force_change_n", "rpm_change"}
 )
 
 
@@ -43,6 +40,16 @@ class Options:
     recipe: str = "default"
     without: Collection[str] = ()
     dem: Path | None = None
+    also: Collection[str] = ()
+    """Optional inputs to use."""
+    learner: str | None = None
+    """The one that makes `predicted_kw`, in place of the recipe's choice."""
+    trials: int = 0
+    """Of random search."""
+
+    @property
+    def left_out(self) -> list[str]:
+        return sorted({*self.without, *(set(OPTIONAL_SIGNALS) - set(self.also))})
 
     def __post_init__(self) -> None:
         if self.recipe not in RECIPES:
@@ -53,6 +60,11 @@ class Options:
                 raise WattlineError(
                     f"--without: {signal!r} is not a signal.{hint} Models use {', '.join(INPUT_SIGNALS)}."
                 )
+        for signal in set(self.also) - set(OPTIONAL_SIGNALS):
+            raise WattlineError(f"--with: {signal!r} is not an optional input. There is {', '.join(OPTIONAL_SIGNALS)}.")
+        if self.learner is not None:
+            check_usable(self.learner)
+        check_trials(self.trials)
         if self.dem and not self.dem.is_file():
             raise WattlineError(f"{self.dem}: no such file.")
 
@@ -70,22 +82,28 @@ def fit_bundle(
     from wattline.features.survey import survey  # SciPy is slow to import, and replays do without it.
 
     announce("Mapping slopes")
-    mappable = options.dem or "altitude_m" not in options.without
-    grid = survey(frame, options.dem) if mappable and not {"latitude", "longitude"} & set(options.without) else None
+    is_located = not {"latitude", "longitude"} & set(options.without)
+    grid = survey(frame, options.dem, "altitude_m" not in options.without) if is_located else None
 
     frame = frame.take(usable[np.lexsort((frame.slot[usable], frame.time[usable]))])
     calendar = Calendar(fleet.timezone or "UTC", fleet.holidays, read_weather(fleet.weather))
-    rows = feature_rows(frame, grid, calendar, options.without)
+    rows = feature_rows(frame, grid, calendar, options.left_out)
     _check_sign(frame)
-    inputs = _describe(rows)
+    grid, trial_grade = _mend_grid(grid, rows, frame)
+    rows["grade"] = grade_of(rows, grid)
+    inputs = describe(rows)
+    inputs.road = roadload.fit(inputs.filled(rows, None), frame["power_kw"])
+
     recipe = RECIPES[options.recipe]
+    if options.learner:
+        recipe = replace(recipe, blend={options.learner: 1.0})
     if len(np.unique(frame.time // DAY_S)) < _MIN_DAYS_FOR_CALENDAR:
         # Within a few days the calendar only tells trees which hour of the recording they are in.
         recipe = replace(recipe, features=tuple(name for name in recipe.features if name not in CALENDAR_FEATURES))
 
     manifest = Manifest(
         recipe=options.recipe,
-        without=sorted(options.without),
+        without=options.left_out,
         timezone=calendar.zone,
         holidays=list(fleet.holidays),
         inputs=inputs,
@@ -95,22 +113,52 @@ def fit_bundle(
         rows=len(frame),
     )
     forests, native_models = {}, {}
-    for effort in (*(effort for effort in _EFFORTS if effort in inputs.typical), None):
+    for effort in (*efforts(inputs), None):
         announce(f"Fitting the model {'with ' + effort if effort else 'of road load'}")
-        mine = np.flatnonzero(np.isfinite(rows[effort])) if effort else np.arange(len(frame))
+        known = np.isfinite(rows[effort]) if effort else np.ones(len(frame), bool)
+        mine = slice(None) if known.all() else np.flatnonzero(known)
+        filled = inputs.filled(take(rows, mine), effort)
+        trial = filled | {"grade": np.nan_to_num(trial_grade[mine])}
+        trial = trial if effort else inputs.filled(trial, None)
         # A fallback for lost signals need not cost as much to train as the model that it backs up.
-        limit = _FALLBACK_ROWS if manifest.stages and not effort else recipe.max_rows
-        filled = inputs.filled({name: values[mine] for name, values in rows.items()}, effort)
-        minutes = frame.slot[mine] * 10**9 + frame.time[mine].astype(np.int64) // 60
-        fitter = _StageFitter(replace(recipe, max_rows=limit), effort, filled, frame["power_kw"][mine])
-        stage, boosters, scores = fitter.fit(minutes)
+        is_fallback = bool(manifest.stages) and not effort
+        limited = replace(recipe, max_rows=_FALLBACK_ROWS) if is_fallback else recipe
+        trials = 0 if is_fallback else options.trials
+        fitted = StageFitter(limited, effort, inputs, frame.take(mine), filled, trial, trials).fit()
+        stage = fitted.stage
         manifest.stages.append(stage)
-        manifest.validation[stage.name] = scores
-        if boosters:
-            forests[stage.name] = {name: booster.forest for name, booster in boosters.items()}
-        for name, booster in boosters.items():
-            native_models[f"{stage.name}.{name}{LEARNERS[name].suffix}"] = booster.native
-    return Bundle(manifest, forests, grid, native_models)
+        manifest.validation[stage.name] = fitted.rmse_kw
+        if fitted.boosters:
+            forests[stage.name] = {name: booster.forest for name, booster in fitted.boosters.items()}
+        for name, booster in fitted.boosters.items():
+            if booster.native:
+                native_models[f"{stage.name}.{name}{LEARNERS[name].suffix}"] = booster.native
+    return Bundle(manifest, forests, grid if grid and grid.is_mapped else None, native_models)
+
+
+def efforts(inputs: Inputs) -> list[physics.Effort]:
+    """The effort signals that a fleet has, best first."""
+    return [effort for effort in physics.EFFORTS if effort in inputs.typical]
+
+
+def _mend_grid(grid: SlopeGrid | None, rows: Features, frame: Frame) -> tuple[SlopeGrid | None, Array]:
+    """Take the grade that power implies, if a grid mended without the last block then explains that better.
+
+    Also returns each row's grade by that trial grid, for validation.
+    """
+    filled, measured_kw = describe(rows).filled(rows, None), frame["power_kw"]
+    cut = len(frame) - len(frame) // BLOCKS
+    if grid is None or not roadload.can_weigh(take(filled, slice(cut))):
+        return grid, rows["grade"]
+    trial = roadload.mended(grid, take(filled, slice(cut)), take(rows, slice(cut)), measured_kw[:cut])
+    trial_grade = grade_of(rows, trial)
+    before, after = (
+        roadload.error_kw(filled | {"grade": np.nan_to_num(grade)}, measured_kw, cut)
+        for grade in (rows["grade"], trial_grade)
+    )
+    if after > 0.9 * before:
+        return grid, rows["grade"]
+    return roadload.mended(grid, filled, rows, measured_kw), trial_grade
 
 
 def _check_sign(frame: Frame) -> None:
@@ -125,21 +173,21 @@ def _check_sign(frame: Frame) -> None:
         )
 
 
-def _describe(rows: Features) -> Inputs:
+def describe(rows: Features) -> Inputs:
     typical = {
         name: 0.0 if name in _ZERO_WHEN_MISSING else float(np.nanmedian(values))
         for name, values in rows.items()
-        if np.isfinite(values).sum() >= MIN_ROWS and name not in ("latitude", "longitude", "altitude_m")
+        if np.isfinite(values).sum() >= MIN_ROWS and name not in ("latitude", "longitude", "heading_deg")
     }
     rolling = rows["speed_ms"] > 2
     if "speed_ms" in typical and rolling.any():
         typical["speed_ms"] = float(rows["speed_ms"][rolling].mean())
-    for effort in _EFFORTS:
+    for effort in physics.EFFORTS:
         if effort and effort in typical and np.nanstd(rows[effort]) == 0:
             del typical[effort]  # A sensor that is not wired up.
     geared = rolling & np.isfinite(rows["motor_speed_rpm"])
     ratios = np.abs(rows["motor_speed_rpm"][geared]) / rows["speed_ms"][geared]
-    return Inputs(typical, float(np.median(ratios)) if len(ratios) else None)
+    return Inputs(typical, float(np.median(ratios)) if len(ratios) else None, by_rpm="motor_speed_rpm" in typical)
 
 
 def _stretches(frame: Frame, vehicles: Array) -> dict[str, list[tuple[float, float]]]:
@@ -150,66 +198,3 @@ def _stretches(frame: Frame, vehicles: Array) -> dict[str, list[tuple[float, flo
     for first, last in zip(starts, np.append(starts[1:], len(time)) - 1, strict=True):
         stretches.setdefault(vehicles[slot[first]], []).append((float(time[first]), float(time[last])))
     return stretches
-
-
-@dataclass
-class _StageFitter:
-    recipe: Recipe
-    effort: physics.Effort
-    rows: Features
-    measured_kw: Array
-
-    def fit(self, minutes: Array) -> tuple[Stage, dict[str, Booster], dict[str, float]]:
-        cut = int(_FITTING_SHARE * len(self.measured_kw))
-        early, late = slice(0, cut), slice(cut, None)
-        trees = dict.fromkeys(LEARNERS, self.recipe.boosting.trees)
-        trial, boosters = self._fit_on(early, trees, late if self.recipe.stops_early else None)
-        forests = {name: booster.forest for name, booster in boosters.items()}
-        predicted = score_stage(trial, forests, self.recipe.blend, self._part(late))
-        errors = {name: self.measured_kw[late] - predicted.kw[name] for name in MODELS}
-
-        stage, boosters = self._fit_on(slice(None), {name: len(forests[name].roots) for name in forests}, None)
-        error = errors["predicted"]
-        for mode in range(STANDING + 1):
-            in_mode = error[predicted.mode == mode]
-            low, high = np.percentile(in_mode if len(in_mode) >= 40 else error, [2.5, 97.5])
-            stage.margins_kw[mode] = (min(float(low), 0.0), max(float(high), 0.0))
-        _, minute = np.unique(minutes[late], return_inverse=True)
-        by_minute = np.bincount(minute, error) / np.bincount(minute)
-        in_service = np.bincount(minute, predicted.mode != STANDING) > 0
-        # Never below 2% of the usual load: no meter is better, and simulated data can be.
-        floor_kw = max(0.02 * float(np.abs(self.measured_kw).mean()), 0.01)
-        stage.minute_noise_kw = max(_rms(by_minute[in_service] if in_service.any() else by_minute), floor_kw)
-        return stage, boosters, {name: _rms(values) for name, values in errors.items()}
-
-    def _part(self, rows: slice) -> Features:
-        return {name: values[rows] for name, values in self.rows.items()}
-
-    def _fit_on(
-        self, fitting: slice, trees: dict[str, int], watching: slice | None
-    ) -> tuple[Stage, dict[str, Booster]]:
-        recipe = self.recipe
-        form = recipe.physics if self.effort else "drivetrain"
-        coefficients = physics.fit(form, self.effort, self._part(fitting), self.measured_kw[fitting])
-        names = [name for name in (self.effort, *recipe.features) if name and np.ptp(self.rows[name]) > 0]
-        stage = Stage(self.effort, form, coefficients, names, recipe.on_physics, [(0, 0)] * (STANDING + 1), 0)
-        if not names:
-            return stage, {}
-        target = self.measured_kw - physics.power_kw(form, self.effort, coefficients, self.rows) * recipe.on_physics
-
-        def samples(part: slice, limit: int | None) -> Samples:
-            chosen = np.arange(len(target))[part]
-            if limit and len(chosen) > limit:
-                chosen = np.sort(np.random.default_rng(0).choice(chosen, limit, replace=False))
-            return Samples(np.column_stack([self.rows[name][chosen] for name in names]), target[chosen], names)
-
-        learnt = samples(fitting, recipe.max_rows)
-        watched = samples(watching, recipe.max_rows and recipe.max_rows // 4) if watching else None
-        return stage, {
-            name: learner.fit(learnt, watched, replace(recipe.boosting, trees=trees[name]))
-            for name, learner in LEARNERS.items()
-        }
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(values**2)))

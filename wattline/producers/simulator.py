@@ -26,7 +26,9 @@ MAX_BUSES = 30
 LENGTH_M = 13_500.0
 STOPS = 29
 
-FaultKind = Literal["dragging_brake", "stuck_heater", "current_bias", "frozen_torque", "power_blank", "outage"]
+FaultKind = Literal[
+    "dragging_brake", "stuck_heater", "current_bias", "frozen_torque", "power_blank", "outage", "cold_snap"
+]
 
 _DT = 1 / HZ
 _ORIGIN = (36.66, 116.95)
@@ -50,7 +52,13 @@ class Fault:
     """From the start of that day's service."""
     lasting_s: float = math.inf
     size: float = 1
-    """1 is 1.5 kN of drag, a 12 kW heater, or a current that reads 20% high."""
+    """1 is 1.5 kN of drag, a 12 kW heater, a current that reads 20% high, or 15 K of cold."""
+
+    def strikes(self, bus: int, day: int) -> bool:
+        """A cold snap takes every bus for whole days: its first, and as many more as it lasts."""
+        if self.kind == "cold_snap":
+            return 0 <= (day - self.day) * 86_400 < self.lasting_s
+        return (self.bus, self.day) == (bus, day)
 
     @classmethod
     def parse(cls, text: str) -> "Fault":
@@ -97,7 +105,7 @@ class Simulation:
         def fault(kind: FaultKind) -> Array:
             size = np.zeros(len(elapsed_s))
             for one in self.faults:
-                if (one.kind, one.bus, one.day) == (kind, bus, day):
+                if one.kind == kind and one.strikes(bus, day):
                     size[(elapsed_s >= one.after_s) & (elapsed_s < one.after_s + one.lasting_s)] = one.size
             return size
 
@@ -125,7 +133,8 @@ class Simulation:
         return records[fault("outage") == 0]
 
     def mean_temp_c(self, day: int) -> float:
-        return float(np.random.default_rng([self.seed, 0, day]).normal(2, 3))
+        snap_k = sum(15 * one.size for one in self.faults if one.kind == "cold_snap" and one.strikes(0, day))
+        return float(np.random.default_rng([self.seed, 0, day]).normal(2, 3)) - snap_k
 
 
 def _stops_m() -> Array:

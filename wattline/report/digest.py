@@ -39,7 +39,7 @@ class Digest:
         for name in ("trips", "stops"):
             self._segments.update((segment.trip_id, segment) for segment in output.rows(name, last_by="trip_id"))
         self.charge.update((charge.vehicle_id, charge) for charge in output.rows("charging", last_by="vehicle_id"))
-        self.drift += output.rows("drift")
+        self.drift += output.drift
         self.first_rejections += output.rejected[: _SHOWN_REJECTIONS - len(self.first_rejections)]
         if power := output.tables.get("power"):
             seen = power["flag_bits"] & Flag.seen_in_training.value > 0
@@ -80,7 +80,7 @@ class Digest:
                 "trips": trip_errors(trips),
             },
             "readings_seen_in_training": self.seen.readings,
-            "drift_alarms": sum(alarm.kind != "cleared" for alarm in self.drift),
+            "drift_alarms": sum(alarm.event == "raised" for alarm in self.drift),
             "records": quality.as_dict(),
         }
 

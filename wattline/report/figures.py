@@ -11,12 +11,10 @@ from wattline.features.rows import CHARGING, MODES, STANDING
 from wattline.flags import Flag
 from wattline.kernels import Array
 from wattline.report.digest import Digest
+from wattline.report.plotting import AMBER, GREY, INK, RED, TEAL, VIOLET, Figure, figure, rounded
 from wattline.report.wording import local_time
 from wattline.times import to_local
 
-Figure = dict[str, Any]
-
-INK, TEAL, AMBER, VIOLET = "#1d2b36", "#0b8a80", "#d98a1f", "#7a5bc7"
 _TRIPS_PLOTTED = 60
 _MINUTES_IN_VIEW = 12
 
@@ -31,31 +29,7 @@ def figures(digest: Digest, summary: dict[str, Any]) -> dict[str, Figure]:
         "map": _map(digest.sample),
         "agreement": _agreement(digest.sample, summary["accuracy"]["data"] == "unseen"),
     }
-    return {name: figure for name, figure in drawn.items() if figure}
-
-
-def _figure(
-    data: list[Figure],
-    x_title: str,
-    y_title: str,
-    x: Figure | None = None,
-    y: Figure | None = None,
-    **layout: Any,
-) -> Figure:
-    def axis(title: str, extra: Figure | None) -> Figure:
-        look = {"gridcolor": "#e9edf0", "zerolinecolor": "#c5ced5", "automargin": True}
-        return look | {"title": {"text": title, "standoff": 8}} | (extra or {})
-
-    look = {
-        "font": {"family": "system-ui, sans-serif", "color": INK, "size": 12},
-        "margin": {"l": 50, "r": 12, "t": 36, "b": 44},
-        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1.02, "yanchor": "bottom"},
-    }
-    return {"data": data, "layout": look | {"xaxis": axis(x_title, x), "yaxis": axis(y_title, y)} | layout}
-
-
-def _rounded(values: Array, digits: int = 1) -> list[float]:
-    return values.round(digits).tolist()
+    return {name: plot for name, plot in drawn.items() if plot}
 
 
 def _trace(digest: Digest) -> Figure | None:
@@ -74,7 +48,7 @@ def _trace(digest: Digest) -> Figure | None:
             "predicted_kw": {"name": "Predicted", "line": {"color": TEAL, "width": 1.3}},
         }
         for column, style in styles.items():
-            lines.append(common | style | {"y": _rounded(np.insert(trace[column][order], gaps, np.nan))})
+            lines.append(common | style | {"y": rounded(np.insert(trace[column][order], gaps, np.nan))})
         view = [str(time[0]), str(min(time[0] + np.timedelta64(_MINUTES_IN_VIEW, "m"), time[-1]))]
         shown = [index // len(styles) == number for index in range(len(styles) * len(digest.traces))]
         buttons.append(
@@ -88,7 +62,7 @@ def _trace(digest: Digest) -> Figure | None:
         return None
     menu = {"buttons": buttons, "x": 0, "xanchor": "left", "y": 1.02, "yanchor": "bottom"}
     x = {"range": buttons[0]["args"][1]["xaxis.range"], "rangeslider": {"thickness": 0.1}}
-    return _figure(lines, "", "kW", x, updatemenus=[menu], hovermode="x unified")
+    return figure(lines, "", "kW", x, updatemenus=[menu], hovermode="x unified")
 
 
 def _trips(trips: list[Segment], zone: str) -> Figure | None:
@@ -105,7 +79,7 @@ def _trips(trips: list[Segment], zone: str) -> Figure | None:
     ]
     spare = max(0.5, (6 - len(trips)) / 2)
     x = {"tickvals": places, "ticktext": labels, "range": [-spare, len(trips) - 1 + spare]}
-    return _figure(bars, "", "kWh", x, bargap=0.3) if trips else None
+    return figure(bars, "", "kWh", x, bargap=0.3) if trips else None
 
 
 def _map(sample: dict[str, Array]) -> Figure | None:
@@ -115,27 +89,27 @@ def _map(sample: dict[str, Array]) -> Figure | None:
     latitude, steepness = sample["latitude"][rows], np.abs(100 * sample["grade"][rows])
     marker = {
         "size": 6,
-        "color": _rounded(steepness),
-        "colorscale": [[0, "#bfe3df"], [0.35, TEAL], [0.7, AMBER], [1, "#b3261e"]],
+        "color": rounded(steepness),
+        "colorscale": [[0, "#bfe3df"], [0.35, TEAL], [0.7, AMBER], [1, RED]],
         "cmin": 0,
         "cmax": max(float(np.percentile(steepness, 99)), 2),
         "colorbar": {"title": {"text": "Grade, %"}, "thickness": 12, "outlinewidth": 0},
     }
     points = {
-        "x": _rounded(sample["longitude"][rows], 5),
-        "y": _rounded(latitude, 5),
+        "x": rounded(sample["longitude"][rows], 5),
+        "y": rounded(latitude, 5),
         "mode": "markers",
         "marker": marker,
     }
     hover = {
-        "customdata": _rounded(100 * sample["grade"][rows]),
+        "customdata": rounded(100 * sample["grade"][rows]),
         "hovertemplate": "%{customdata:+}%<extra></extra>",
     }
     true_shape = {
         "scaleanchor": "x",
         "scaleratio": 1 / max(math.cos(math.radians(np.median(latitude))), 0.01),
     }
-    return _figure([points | hover], "Longitude", "Latitude", y=true_shape)
+    return figure([points | hover], "Longitude", "Latitude", y=true_shape)
 
 
 def _agreement(sample: dict[str, Array], unseen_only: bool) -> Figure | None:
@@ -146,11 +120,11 @@ def _agreement(sample: dict[str, Array], unseen_only: bool) -> Figure | None:
         return None
     span = [float(sample["measured_kw"][usable].min()), float(sample["measured_kw"][usable].max())]
     data: list[Figure] = [
-        {"x": span, "y": span, "mode": "lines", "line": {"color": "#9aa7b1", "width": 1}, "showlegend": False}
+        {"x": span, "y": span, "mode": "lines", "line": {"color": GREY, "width": 1}, "showlegend": False}
     ]
     for mode, colour in enumerate((TEAL, VIOLET, AMBER)):
         rows = usable & (sample["mode_code"] == mode)
-        points = {"x": _rounded(sample["measured_kw"][rows]), "y": _rounded(sample["predicted_kw"][rows])}
+        points = {"x": rounded(sample["measured_kw"][rows]), "y": rounded(sample["predicted_kw"][rows])}
         marker = {"color": colour, "size": 4, "opacity": 0.5}
         data.append(points | {"name": MODES[mode].capitalize(), "mode": "markers", "marker": marker})
-    return _figure(data, "Measured, kW", "Predicted, kW")
+    return figure(data, "Measured, kW", "Predicted, kW")

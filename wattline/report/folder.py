@@ -84,11 +84,15 @@ class Folder:
         self._waiting = []
 
 
+def check_folder(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise WattlineError(f"{out}: is a file, and --out needs a folder.")
+
+
 @contextmanager
 def writing(out: Path) -> Iterator[Folder]:
     """Files take their places only once all are whole, so a failed replay leaves the last one's alone."""
-    if out.exists() and not out.is_dir():
-        raise WattlineError(f"{out}: is a file, and --out needs a folder.")
+    check_folder(out)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".writing-") as name:
         scratch = Path(name)

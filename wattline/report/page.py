@@ -1,4 +1,4 @@
-"""report.html: one page that needs no network."""
+"""Pages that need no network."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -10,12 +10,13 @@ from markupsafe import Markup
 
 from wattline.report.digest import Digest
 from wattline.report.figures import figures
+from wattline.report.plotting import Figure
 from wattline.report.wording import MODEL_TITLES, local_time, number
 
 _TABLE_ROWS = 200
 
 
-def write_page(path: Path, digest: Digest, summary: dict[str, Any], subject: str) -> None:
+def render(template: str, plots: dict[str, Figure], zone: str = "UTC", **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("wattline.report", "templates"),
         autoescape=True,
@@ -23,18 +24,26 @@ def write_page(path: Path, digest: Digest, summary: dict[str, Any], subject: str
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"number": number, "local": lambda time: local_time(time, digest.zone)}
-    plots = figures(digest, summary)
-    page = environment.get_template("report.html").render(
+    environment.filters |= {"number": number, "local": lambda time: local_time(time, zone)}
+    return environment.get_template(template).render(
+        plots=plots,
+        # With no "<" left in it, no vehicle's name can end the script.
+        plots_json=Markup(msgspec.json.encode(plots).decode().replace("<", "\\u003c")),
+        plotly=Markup((files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")),
+        **values,
+    )
+
+
+def write_page(path: Path, digest: Digest, summary: dict[str, Any], subject: str) -> None:
+    page = render(
+        "report.html",
+        figures(digest, summary),
+        digest.zone,
         subject=subject,
         summary=summary,
         digest=digest,
         trips=[trip for trip in digest.segments("trip") if not trip.superseded_by],
         titles=MODEL_TITLES,
         most_rows=_TABLE_ROWS,
-        plots=plots,
-        # With no "<" left in it, no vehicle's name can end the script.
-        plots_json=Markup(msgspec.json.encode(plots).decode().replace("<", "\\u003c")),
-        plotly=Markup((files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")),
     )
     path.write_text(page, encoding="utf-8")

@@ -21,7 +21,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from wattline.config import Kafka
 from wattline.errors import WattlineError
-from wattline.topics import Topic, client_options
+from wattline.topics import STATE_OF, Topic, client_options
 
 FORMAT = 1
 
@@ -40,7 +40,7 @@ class _Version(msgspec.Struct):
 
 class Progress(_Version):
     input: Topic | None = None
-    """The telemetry topic that these offsets are in."""
+    """The topic that these offsets are in."""
     published: int = 0
     """The offset of the first input message whose outputs are not published."""
     checkpointed: int = 0
@@ -50,16 +50,18 @@ class Progress(_Version):
 
 
 class Journal:
-    def __init__(self, kafka: Kafka, partition: int, topics: dict[str, Topic]) -> None:
+    def __init__(self, kafka: Kafka, role: str, partition: int, topics: dict[str, Topic]) -> None:
+        """`role` is that of the input topic."""
         self._kafka = kafka
         self._partition = partition
         self._topics = topics
-        self._input = TopicPartition(kafka.topic("telemetry"), partition)
-        self._state = TopicPartition(kafka.topic("state"), partition)
+        self._role, self._state_role = role, STATE_OF[role]
+        self._input = TopicPartition(kafka.topic(role), partition)
+        self._state = TopicPartition(kafka.topic(self._state_role), partition)
         options = client_options(kafka) | {"request_timeout_ms": _PATIENCE_S * 500}
         self._producer = AIOKafkaProducer(
             **options,
-            transactional_id=f"{kafka.prefix}-{partition}",
+            transactional_id=f"{kafka.prefix}-{role}-{partition}",
             max_batch_size=_BATCH_BYTES,
             max_request_size=2 * _BATCH_BYTES,
         )
@@ -70,7 +72,7 @@ class Journal:
             isolation_level="read_committed",
             fetch_max_wait_ms=10,
         )
-        self.progress = Progress(input=topics["telemetry"])
+        self.progress = Progress(input=topics[role])
 
     async def open(self) -> bytes | None:
         """Take the partition over, and return its checkpoint if it has one."""
@@ -80,7 +82,8 @@ class Journal:
             self._reader.assign([self._state, self._input])
             self._reader.pause(self._state, self._input)
             await self._load_progress()
-            check_unchanged(self._kafka, self._topics["telemetry"], self.progress.input or self._topics["telemetry"])
+            now = self._topics[self._role]
+            check_unchanged(self._kafka, now, self.progress.input or now, self._role)
             pieces = self.progress.pieces
             stored = await self._read(self._state, pieces[0], pieces[-1] + 1) if pieces else []
         if [message.offset for message in stored] != pieces:
@@ -93,6 +96,11 @@ class Journal:
     async def close(self) -> None:
         stopping = (asyncio.wait_for(client.stop(), 2) for client in (self._producer, self._reader))
         await asyncio.gather(*stopping, return_exceptions=True)
+
+    async def input_end(self) -> int:
+        """The offset after the last committed input."""
+        async with asyncio.timeout(_PATIENCE_S):
+            return (await self._reader.end_offsets([self._input]))[self._input]
 
     async def read_input(self, start: int, stop: int, most: int) -> tuple[int, list[Any], int]:
         """How many of these offsets Kafka has deleted, up to `most` of the others, and the offset reached."""
@@ -111,11 +119,11 @@ class Journal:
                 pieces = []
                 for start in range(0, len(checkpoint), _PIECE_BYTES):
                     key = b"checkpoint-%d" % (start // _PIECE_BYTES)
-                    pieces += await self._send("state", ([key], [checkpoint[start : start + _PIECE_BYTES]]))
+                    pieces += await self._send(self._state_role, ([key], [checkpoint[start : start + _PIECE_BYTES]]))
                 progress.checkpointed = offset
                 progress.pieces = [stored.offset for stored in await asyncio.gather(*pieces)]
                 await self._producer.send_offsets_to_transaction({self._input: offset}, self._kafka.prefix)
-            deliveries += await self._send("state", ([_PROGRESS_KEY], [msgspec.json.encode(progress)]))
+            deliveries += await self._send(self._state_role, ([_PROGRESS_KEY], [msgspec.json.encode(progress)]))
             await asyncio.gather(*deliveries)
             await self._producer.commit_transaction()
         self.progress = progress
@@ -172,15 +180,15 @@ class Journal:
         return f"{partition.topic}[{partition.partition}]"
 
 
-def check_unchanged(kafka: Kafka, now: Topic, before: Topic) -> None:
-    """Refuse a telemetry topic other than the one that the state was made from."""
-    telemetry, state = kafka.topic("telemetry"), kafka.topic("state")
+def check_unchanged(kafka: Kafka, now: Topic, before: Topic, role: str = "telemetry") -> None:
+    """Refuse an input topic other than the one that the state was made from."""
+    topic, state = kafka.topic(role), kafka.topic(STATE_OF[role])
     if now.partitions != before.partitions:
         raise WattlineError(
-            f"{telemetry} has {now.partitions} partitions, but {state} was made for {before.partitions}, so "
+            f"{topic} has {now.partitions} partitions, but {state} was made for {before.partitions}, so "
             "vehicles would be parted from their state. Move producers and workers to a new kafka.prefix."
         )
     if now.id != before.id:
         raise WattlineError(
-            f"{telemetry} was deleted and made again, so the offsets in {state} mean nothing. Delete that too."
+            f"{topic} was deleted and made again, so the offsets in {state} mean nothing. Delete that too."
         )

@@ -18,6 +18,7 @@ from prometheus_client import (
 from wattline.config import Worker
 from wattline.engine.outputs import Output
 from wattline.errors import WattlineError
+from wattline.stream.journal import Messages
 
 log = logging.getLogger(__name__)
 
@@ -65,12 +66,12 @@ class Metrics:
             }.items()
         ]
 
-    def count(self, used: int, duplicates: int, outputs: Sequence[Output]) -> None:
+    def count(self, used: int, duplicates: int, outputs: Sequence[Output], sent: dict[str, Messages]) -> None:
         self._records.labels("used").inc(used)
         self._records.labels("duplicate").inc(duplicates)
+        for role, (keys, _) in sent.items():
+            self._published.labels(role).inc(len(keys))
         for output in outputs:
-            for role, columns in output.tables.items():
-                self._published.labels(role).inc(len(columns["vehicle_id"]))
             for reason, count in Tally(rejection.reason for rejection in output.rejected).items():
                 self._records.labels("rejected").inc(count)
                 self._rejected.labels(reason).inc(count)

@@ -5,22 +5,17 @@ import logging
 import time
 from bisect import bisect_left
 from collections import deque
-from dataclasses import dataclass
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 from aiokafka.errors import KafkaError
 
-from wattline.config import Settings
-from wattline.engine import snapshot
-from wattline.engine.core import Engine
-from wattline.engine.lineup import Lineup
 from wattline.engine.outputs import Output
 from wattline.stream.journal import Journal
-from wattline.stream.monitoring import Metrics
-from wattline.stream.translation import Translator, as_messages
+from wattline.stream.outgoing import as_messages
+from wattline.stream.translation import Context, Translator
 from wattline.telemetry.records import Rejection
-from wattline.topics import Topic
 
 log = logging.getLogger(__name__)
 
@@ -35,21 +30,14 @@ _RETRY_S = 1.0
 _offset, _size = attrgetter("offset"), attrgetter("serialized_value_size")
 
 
-@dataclass
-class Context:
-    """What a worker's partitions share."""
-
-    settings: Settings
-    topics: dict[str, Topic]
-    lineup: Lineup
-    metrics: Metrics
-
-
 class Partition:
     """Kafka's failures all have one cure here: drop what is in memory, and open the journal again."""
 
-    def __init__(self, number: int, context: Context) -> None:
-        self.number = number
+    def __init__(self, kind: type[Translator], number: int, context: Context, poll_s: float | None = None) -> None:
+        """With `poll_s`, it looks for input itself that often. Otherwise it must be offered it."""
+        self.topic, self.number = context.settings.kafka.topic(kind.role), number
+        self.name = f"{self.topic}[{number}]"
+        self._kind, self._poll_s = kind, poll_s
         self.applied = 0
         """The offset of the first message that the engine has not seen."""
         self.vehicles = 0
@@ -80,11 +68,11 @@ class Partition:
         context = self._context
         try:
             while not self._is_leaving:
-                journal = Journal(context.settings.kafka, self.number, context.topics)
+                journal = Journal(context.settings.kafka, self._kind.role, self.number, context.topics)
                 try:
                     await self._serve(journal)
                 except (KafkaError, OSError) as error:
-                    log.warning("Partition %d starts again from its checkpoint, after %r", self.number, error)
+                    log.warning("%s starts again from its checkpoint, after %r", self.name, error)
                     context.metrics.recoveries.inc()
                     await asyncio.sleep(_RETRY_S)
                 finally:
@@ -93,40 +81,37 @@ class Partition:
             self._has_room.set()
 
     async def _serve(self, journal: Journal) -> None:
-        context = self._context
-        engine = Engine(context.lineup, context.settings)
-        if saved := await journal.open():
-            snapshot.restore(engine, saved)
-        del saved
-        translator = Translator(engine, context.settings, self.number, context.topics["telemetry"].partitions)
+        translator = self._kind(self._context, self.number, await journal.open())
         self.applied = journal.progress.checkpointed
-        log.info("Serving %s from offset %d", translator.source, journal.progress.published)
+        log.info("Serving %s from offset %d", self.name, journal.progress.published)
 
         while not self._is_leaving:
             if not self._backlog and self.applied >= self._delivered:
                 self._has_work.clear()
-                await self._has_work.wait()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_work.wait(), self._poll_s)
+                if self._poll_s and not self._is_leaving:
+                    self._delivered = await journal.input_end()
                 continue
             await self._advance(journal, translator)
-            self.progressed_at, self.vehicles = time.monotonic(), len(engine.roster.slot_of)
+            self.progressed_at, self.vehicles = time.monotonic(), translator.tally().vehicles
             await asyncio.sleep(0)  # A recovery awaits nothing else, and must not starve the other partitions.
         if self.applied > journal.progress.checkpointed and self.applied >= journal.progress.published:
-            await journal.commit([], self.applied, snapshot.save(engine))
+            await journal.commit([], self.applied, translator.save())
 
     async def _advance(self, journal: Journal, translator: Translator) -> None:
-        engine, metrics = translator.engine, self._context.metrics
+        metrics = self._context.metrics
         outputs: list[Output] = []
         messages, reached = self._take_backlog()
         if reached == self.applied < self._delivered:
-            messages, reached = await self._reread(journal, translator.source, outputs)
+            messages, reached = await self._reread(journal, outputs)
 
         repeated = bisect_left(messages, journal.progress.published, key=_offset)
         deque(translator.apply(messages[:repeated]), maxlen=0)
         # A new bundle is checkpointed with its first outputs, so that no recovery scores older input with it.
-        is_new_model = engine.lineup is not self._context.lineup and reached >= journal.progress.published
-        if is_new_model:
-            engine.use(self._context.lineup)
-        used, duplicates = engine.quality.used, engine.quality.duplicates
+        adopted = translator.adopt() if reached >= journal.progress.published else None
+        outputs += adopted or []
+        before = translator.tally()
         outputs += translator.apply(messages[repeated:])
         self.applied = reached
         self._unsaved_bytes += sum(map(_size, messages))
@@ -134,13 +119,14 @@ class Partition:
         if reached < journal.progress.published:
             return
 
-        checkpoint = snapshot.save(engine) if is_new_model or self._checkpoint_is_due() else None
+        checkpoint = translator.save() if adopted is not None or self._checkpoint_is_due() else None
         outgoing = as_messages(outputs)
         if outgoing or checkpoint:
             await journal.commit(outgoing.items(), reached, checkpoint)
         if checkpoint:
             self.checkpointed_at, self._unsaved_bytes, self._has_unsaved_records = time.monotonic(), 0, False
-        metrics.count(engine.quality.used - used, engine.quality.duplicates - duplicates, outputs)
+        after = translator.tally()
+        metrics.count(after.used - before.used, after.duplicates - before.duplicates, outputs, outgoing)
         if "power" in outgoing and repeated < len(messages):
             metrics.latency.observe(max(time.time() - messages[repeated].timestamp / 1000, 0))
 
@@ -157,15 +143,15 @@ class Partition:
             self._has_room.set()
         return messages, reached
 
-    async def _reread(self, journal: Journal, source: str, outputs: list[Output]) -> tuple[list[Any], int]:
+    async def _reread(self, journal: Journal, outputs: list[Output]) -> tuple[list[Any], int]:
         """Fetch what lies between the engine and the backlog: Faust drops fetches, and so does a recovery."""
         until = self._backlog[0][0].offset if self._backlog else self._delivered
         expired, messages, reached = await journal.read_input(self.applied, until, _REREAD_OFFSETS)
         if expired and self.applied:
             detail = f"Kafka's retention deleted {expired} offsets before they were read"
-            log.error("%s: %s", source, detail)
+            log.error("%s: %s", self.name, detail)
             outputs.append(
-                Output(rejected=[Rejection(reason="expired", detail=detail, source=source, position=self.applied)])
+                Output(rejected=[Rejection(reason="expired", detail=detail, source=self.name, position=self.applied)])
             )
         return messages, reached
 
@@ -174,6 +160,6 @@ class Partition:
         if not self._has_unsaved_records:
             every_s *= _IDLE_CHECKPOINTS
         # Partitions take turns, so that their pauses do not add up.
-        turn = self.number / self._context.topics["telemetry"].partitions
+        turn = self.number / self._context.topics[self._kind.role].partitions
         is_time = int(time.monotonic() / every_s + turn) > int(self.checkpointed_at / every_s + turn)
         return is_time or self._unsaved_bytes >= _CHECKPOINT_BYTES

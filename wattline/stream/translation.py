@@ -1,38 +1,63 @@
-"""Kafka messages into engine calls, and the engine's outputs into messages."""
+"""Kafka messages into calls on the engine, or on the fleet stage."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import compress, islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from aiokafka.partitioner import murmur2
 
 from wattline.config import Settings
+from wattline.engine import snapshot
 from wattline.engine.core import Engine
+from wattline.engine.fleet import FleetStage
+from wattline.engine.lineup import Lineup
 from wattline.engine.outputs import Output
-from wattline.stream.journal import Messages
+from wattline.engine.summaries import AnySummary
+from wattline.stream.monitoring import Metrics
 from wattline.telemetry.cleaning import refuse, refuse_future
 from wattline.telemetry.records import Records, Rejection, quoted
 from wattline.telemetry.wire import CONTROL_HEADER, Control, Decoder
+from wattline.topics import Topic
 
 log = logging.getLogger(__name__)
 
 _key, _offset, _timestamp, _headers = map(attrgetter, ("key", "offset", "timestamp", "headers"))
-_encode = msgspec.json.Encoder().encode
 _decode_control = msgspec.json.Decoder(Control).decode
-_KEYED_BY = {"trips": "trip_id", "stops": "trip_id"}
+_decode_summary = msgspec.json.Decoder(AnySummary).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
-class Translator:
-    def __init__(self, engine: Engine, settings: Settings, partition: int, partitions: int) -> None:
-        self.engine = engine
-        self.source = f"{settings.kafka.topic('telemetry')}[{partition}]"
-        self._partition, self._partitions = partition, partitions
-        self._decoder = Decoder(self.source, settings.fleet.timezone or "UTC", settings.worker.max_message_bytes)
-        self._has_warned = False
+class Tally(NamedTuple):
+    used: int = 0
+    duplicates: int = 0
+    vehicles: int = 0
+
+
+@dataclass
+class Context:
+    """What a worker's partitions share."""
+
+    settings: Settings
+    topics: dict[str, Topic]
+    lineup: Lineup
+    metrics: Metrics
+
+
+class Translator(ABC):
+    """One partition's state, behind the calls that keep it exact."""
+
+    role: str
+    """Of its input topic."""
+
+    def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
+        self.source = f"{context.settings.kafka.topic(self.role)}[{partition}]"
+        self._context, self._partition = context, partition
 
     def apply(self, messages: Sequence[Any]) -> Iterator[Output]:
         start = 0
@@ -40,10 +65,95 @@ class Translator:
             if any(name == CONTROL_HEADER for name, _ in messages[index].headers):
                 if start < index:
                     yield self._step(messages[start:index])
-                yield from self._obey(messages[index])
+                try:
+                    control = _decode_control(messages[index].value or b"")
+                except _UNREADABLE as error:
+                    yield Output(rejected=[self._malformed(messages[index], error)])
+                else:
+                    yield from self._obey(control)
                 start = index + 1
         if start < len(messages):
             yield self._step(messages[start:])
+
+    @abstractmethod
+    def save(self) -> bytes: ...
+
+    @abstractmethod
+    def adopt(self) -> list[Output] | None:
+        """Take up whatever the worker has loaded since. None says that there was nothing."""
+
+    @abstractmethod
+    def tally(self) -> Tally: ...
+
+    @abstractmethod
+    def _step(self, messages: Sequence[Any]) -> Output: ...
+
+    @abstractmethod
+    def _obey(self, control: Control) -> Iterator[Output]: ...
+
+    def _malformed(self, message: Any, error: Exception) -> Rejection:
+        record = quoted(message.value or b"")
+        return Rejection(
+            reason="malformed", detail=str(error), source=self.source, position=message.offset, record=record
+        )
+
+
+class SummaryTranslator(Translator):
+    role = "summaries"
+
+    def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
+        super().__init__(context, partition, saved)
+        self._stage = FleetStage(context.settings, saved)
+
+    def save(self) -> bytes:
+        return self._stage.save()
+
+    def adopt(self) -> list[Output] | None:
+        return None
+
+    def tally(self) -> Tally:
+        return Tally()
+
+    def _step(self, messages: Sequence[Any]) -> Output:
+        summaries, rejected = [], []
+        for message in messages:
+            try:
+                summaries.append(_decode_summary(message.value or b""))
+            except _UNREADABLE as error:
+                rejected.append(self._malformed(message, error))
+        output = self._stage.step(summaries)
+        output.rejected += rejected
+        return output
+
+    def _obey(self, control: Control) -> Iterator[Output]:
+        if control.tick is not None:
+            yield self._stage.tick(control.tick)
+
+
+class TelemetryTranslator(Translator):
+    role = "telemetry"
+
+    def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
+        super().__init__(context, partition, saved)
+        settings = context.settings
+        self.engine = Engine(context.lineup, settings)
+        if saved:
+            snapshot.restore(self.engine, saved)
+        self._partitions = context.topics[self.role].partitions
+        self._decoder = Decoder(self.source, settings.fleet.timezone or "UTC", settings.worker.max_message_bytes)
+        self._has_warned = False
+
+    def save(self) -> bytes:
+        return snapshot.save(self.engine)
+
+    def adopt(self) -> list[Output] | None:
+        if self.engine.lineup is self._context.lineup:
+            return None
+        self.engine.use(self._context.lineup)
+        return []
+
+    def tally(self) -> Tally:
+        return Tally(self.engine.quality.used, self.engine.quality.duplicates, len(self.engine.roster.slot_of))
 
     def _step(self, messages: Sequence[Any]) -> Output:
         known = len(self.engine.roster.slot_of)
@@ -65,20 +175,7 @@ class Translator:
             records, sent_s = refuse(records, unkeyed, "no_key", detail), sent_s[~unkeyed]
         return refuse_future(records, np.where(sent_s > 0, sent_s, np.inf))
 
-    def _obey(self, message: Any) -> Iterator[Output]:
-        try:
-            control = _decode_control(message.value or b"")
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            record = quoted(message.value or b"")
-            rejection = Rejection(
-                reason="malformed",
-                detail=str(error),
-                source=self.source,
-                position=message.offset,
-                record=record,
-            )
-            yield Output(rejected=[rejection])
-            return
+    def _obey(self, control: Control) -> Iterator[Output]:
         if control.tick is not None:
             yield from self.engine.tick(control.tick)
         if control.sign_off is not None:
@@ -95,18 +192,3 @@ class Translator:
                 )
                 self._has_warned = True
                 return
-
-
-def as_messages(outputs: Sequence[Output]) -> dict[str, Messages]:
-    """Keys and JSON values, by the role of their topic."""
-    messages: dict[str, tuple[list[bytes | None], list[bytes]]] = {}
-    for output in outputs:
-        for role, columns in output.tables.items():
-            keys, values = messages.setdefault(role, ([], []))
-            keys += map(str.encode, columns[_KEYED_BY.get(role, "vehicle_id")].tolist())
-            values += map(_encode, output.rows(role))
-        for rejection in output.rejected:
-            keys, values = messages.setdefault("rejected", ([], []))
-            keys.append(rejection.vehicle_id.encode() if rejection.vehicle_id else None)
-            values.append(_encode(rejection))
-    return dict(messages)

@@ -25,24 +25,26 @@ from wattline.models.bundle import MANIFEST, Bundle
 from wattline.stream import monitoring
 from wattline.stream.app import build_app, start
 from wattline.stream.journal import check_unchanged
-from wattline.stream.partition import Context, Partition
+from wattline.stream.partition import Partition
+from wattline.stream.translation import Context, SummaryTranslator, TelemetryTranslator
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import WIDTH
 from wattline.telemetry.wire import CONTROL_HEADER, Control
-from wattline.topics import OUTPUTS, ensure_topics
+from wattline.topics import WRITTEN, ensure_topics
 
 log = logging.getLogger(__name__)
 
 _WATCH_EVERY_S = 1.0
 _LEAVING_S = 5.0
 _MISSED_TICKS = 6
+_SUMMARIES_EVERY_S = 0.5
 
 
-def run(model: Path, settings: Settings) -> None:
+def run(model: Path | None, settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Any other ending raises, and writes no checkpoint."""
     source = _LineupSource(model, settings)
     lineup = source.load()
-    topics = ensure_topics(settings.kafka, [*OUTPUTS, "state"])
+    topics = ensure_topics(settings.kafka, WRITTEN)
     check_unchanged(
         settings.kafka, topics["telemetry"], topics["telemetry"]._replace(partitions=topics["state"].partitions)
     )
@@ -73,13 +75,13 @@ def _warm_up(lineup: Lineup, settings: Settings) -> None:
 class _LineupSource:
     """The files that the lineup comes from."""
 
-    def __init__(self, model: Path, settings: Settings) -> None:
+    def __init__(self, model: Path | None, settings: Settings) -> None:
         self._model, self._fleet = model, settings.fleet
         self._loaded: list[int] = []
 
     def load(self) -> Lineup:
         self._loaded = self._stamps()
-        lineup = Lineup.configured(Bundle.load(self._model), self._fleet)
+        lineup = Lineup.configured(Bundle.load(self._model) if self._model else Bundle.untrained(), self._fleet)
         for bundle in lineup.bundles:
             bundle.predictor.prepare()
         return lineup
@@ -88,7 +90,7 @@ class _LineupSource:
         return self._stamps() != self._loaded
 
     def _stamps(self) -> list[int]:
-        paths = [folder / MANIFEST for folder in (self._model, *self._fleet.models.values())]
+        paths = [folder / MANIFEST for folder in (self._model, *self._fleet.models.values()) if folder]
         try:
             return [path.stat().st_mtime_ns for path in (*paths, self._fleet.weather) if path]
         except OSError:
@@ -102,8 +104,18 @@ class _Worker:
         self._settings = context.settings
         self._topic = context.settings.kafka.topic("telemetry")
         self._partitions: dict[int, Partition] = {}
+        self._fleet_stage: Partition | None = None
+        """It runs wherever the first partition of the telemetry does."""
         self._has_joined = False
         self._app: Any = None
+
+    @property
+    def _running(self) -> list[Partition]:
+        return [*self._partitions.values(), *filter(None, [self._fleet_stage])]
+
+    def _start(self, partition: Partition) -> Partition:
+        partition.task.add_done_callback(self._end_if_failed)
+        return partition
 
     async def serve(self) -> None:
         loop = asyncio.get_running_loop()
@@ -123,7 +135,7 @@ class _Worker:
                 await self._ended
                 await self._checkpoint_all()
             finally:
-                for task in (*chores, *(partition.task for partition in self._partitions.values())):
+                for task in (*chores, *(partition.task for partition in self._running)):
                     task.cancel()
                 await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=_LEAVING_S)
                 await server.cleanup()
@@ -148,10 +160,10 @@ class _Worker:
 
     async def _checkpoint_all(self) -> None:
         log.info("Writing checkpoints and leaving")
-        for partition in self._partitions.values():
+        for partition in self._running:
             partition.leave()
         if self._partitions:
-            await asyncio.wait([partition.task for partition in self._partitions.values()], timeout=_LEAVING_S)
+            await asyncio.wait([partition.task for partition in self._running], timeout=_LEAVING_S)
 
     def _on_assigned(self, numbers: set[int]) -> None:
         """A partition that stays keeps its engine. Had another worker held it meanwhile, it would be fenced."""
@@ -163,8 +175,12 @@ class _Worker:
         for number in self._partitions.keys() - numbers:
             self._partitions.pop(number).task.cancel()
         for number in numbers - self._partitions.keys():
-            self._partitions[number] = Partition(number, self._context)
-            self._partitions[number].task.add_done_callback(self._end_if_failed)
+            self._partitions[number] = self._start(Partition(TelemetryTranslator, number, self._context))
+        if 0 in numbers and not self._fleet_stage:
+            self._fleet_stage = self._start(Partition(SummaryTranslator, 0, self._context, _SUMMARIES_EVERY_S))
+        elif 0 not in numbers and self._fleet_stage:
+            self._fleet_stage.task.cancel()
+            self._fleet_stage = None
         log.info("Assigned partitions %s of %s", sorted(numbers), self._topic)
 
     async def _on_fetch(self, messages: list[Any]) -> None:
@@ -178,8 +194,10 @@ class _Worker:
             value = msgspec.json.encode(Control(tick=round(time.time(), 3)))
             headers = [(CONTROL_HEADER, b"")]
             try:
-                for number in list(self._partitions):
-                    await self._app.producer.send_and_wait(self._topic, None, value, number, None, headers)
+                for partition in self._running:
+                    await self._app.producer.send_and_wait(
+                        partition.topic, None, value, partition.number, None, headers
+                    )
             except (KafkaError, ProducerSendError) as error:
                 log.warning("A tick was not written: %r", error)
 
@@ -222,7 +240,7 @@ class _Worker:
             return ["has not joined the consumer group"]
         limit_s = _MISSED_TICKS * self._settings.worker.tick_every_s
         return [
-            f"partition {number} has made no progress for {still_s:.0f} s"
-            for number, partition in sorted(self._partitions.items())
+            f"{partition.name} has made no progress for {still_s:.0f} s"
+            for partition in self._running
             if (still_s := time.monotonic() - partition.progressed_at) > limit_s
         ]

@@ -1,4 +1,4 @@
-"""Training and replay, from sources to results. The command line and the Python interface both call these."""
+"""Training and replay."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -12,10 +12,10 @@ from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.features.alignment import Aligner
 from wattline.features.frame import Frame
+from wattline.jobs.progress import QUIET, Progress
 from wattline.kernels import Array
 from wattline.models.bundle import Bundle
 from wattline.models.training import Options, TooLittleDataError, fit_bundle
-from wattline.producers.files import Recordings
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler
@@ -28,25 +28,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _EARLIEST_SHARE = 0.6
-
-
-class Progress:
-    """Told what a job is doing. This one keeps quiet."""
-
-    def begin(self, activity: str) -> None:
-        pass
-
-    def advance(self, records: int) -> None:
-        pass
-
-    def follow(self, activity: str, batches: Iterable[Records]) -> Iterator[Records]:
-        self.begin(activity)
-        for records in batches:
-            yield records
-            self.advance(len(records))
-
-
-QUIET = Progress()
 
 
 def train(batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET) -> Bundle:
@@ -102,7 +83,7 @@ def replay(
         bundle = model if isinstance(model, Bundle) else _train_on_earliest(batches, settings, model, progress)
         engine = Engine(Lineup.configured(bundle, settings.fleet), settings)
         digest = Digest(settings.fleet.timezone or bundle.manifest.timezone)
-        for output in _outputs(engine, progress.follow("Replaying", batches)):
+        for output in _outputs(engine, progress.follow("Replaying", batches), settings):
             digest.add(output)
             if folder:
                 folder.add(output)
@@ -131,22 +112,18 @@ def _warn_if_mostly_gaps(digest: "Digest", settings: Settings) -> None:
         )
 
 
-def _outputs(engine: "Engine", batches: Iterable[Records]) -> Iterator["Output"]:
-    yield from map(engine.step, batches)
-    yield engine.finish()
+def _outputs(engine: "Engine", batches: Iterable[Records], settings: Settings) -> Iterator["Output"]:
+    from wattline.engine.fleet import Backlog, FleetStage
 
+    def by_vehicle() -> Iterator["Output"]:
+        yield from map(engine.step, batches)
+        yield engine.finish()
 
-def evaluate(
-    recordings: Recordings,
-    bundle: Bundle,
-    settings: Settings,
-    out: Path | None = None,
-    progress: Progress = QUIET,
-) -> dict[str, Any]:
-    _, summary = replay(recordings, bundle, settings, out, recordings.title, progress)
-    if not summary["accuracy"]["readings"]:
-        raise WattlineError(f"{recordings.title}: holds no measured power to judge the model by.")
-    return summary
+    backlog = Backlog()
+    for output in by_vehicle():
+        backlog.add(output)
+        yield output
+    yield from map(FleetStage(settings).step, backlog.in_time_order())
 
 
 def demo(

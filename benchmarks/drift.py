@@ -1,0 +1,84 @@
+"""False alarms on the simulator and on real recordings, and delay for faults put into real recordings."""
+
+import os
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import wattline
+from benchmarks import recordings
+from wattline.jobs import running
+from wattline.models.training import Options
+from wattline.producers.simulator import Simulation
+
+SIZES = (0.1, 0.15, 0.2, 0.3, 0.5)
+ONSETS = 20
+TARGET_MIN = 30
+BUSES, DAYS, HOURS = 10, 30, 16
+SEED = int(os.environ.get("BENCH_DRIFT_SEED", 7))
+CAUSES = {"load": "Auxiliary load", "gain": "Current sensor", "drag": "Dragging brake"}
+
+
+def false_alarms():
+    def at_1_hz(simulation):
+        return (records[::5] for records in simulation)
+
+    history = Simulation(buses=2, days=14, hours=HOURS, seed=SEED + 1)
+    bundle = running.train(at_1_hz(history), wattline.Settings(), Options())
+    digest, _ = running.replay(at_1_hz(Simulation(BUSES, DAYS, HOURS, SEED)), bundle, wattline.Settings())
+    raised = [(alarm.scope, alarm.kind) for alarm in digest.drift if alarm.event == "raised"]
+    print(f"Simulated, {BUSES} bus-months of {HOURS} h a day: {len(raised)} alarms {raised}", flush=True)
+
+
+def with_fault(records, kind, size, onset, bundle):
+    """From the onset, the fault adds this share of the recording's mean power."""
+    faulty, after, speed = records.copy(), records.time >= onset, records.speed_kmh / 3.6
+    extra_kw = size * records.power_kw.mean()
+    if kind == "drag":
+        stage = bundle.manifest.stages[0]
+        drag_kn = extra_kw / speed.mean() * (speed > 0.3) * after
+        faulty[stage.effort] += 1000 * drag_kn / stage.gearing
+        faulty["power_kw"] += drag_kn * speed
+    else:
+        faulty["power_kw"] += after * (extra_kw if kind == "load" else size * records.power_kw)
+    return faulty
+
+
+def delays(records, bundle, kind, size):
+    """Minutes in service from each onset to an alarm of that kind; infinite where none came."""
+    seconds = np.unique(records.time.astype(int))
+    for onset in seconds[np.linspace(0, len(seconds) - 3600, ONSETS).astype(int)]:
+        drift = wattline.replay(with_fault(records, kind, size, onset, bundle), bundle).drift
+        times = [time.timestamp() for time in drift.time[(drift.event == "raised") & (drift.kind == kind)]]
+        first = min((time for time in times if time >= onset), default=None)
+        yield np.inf if first is None else np.diff(np.searchsorted(seconds, [onset, first]))[0] / 60
+
+
+def main():
+    (july, october), (earlier, later) = recordings.missions(), recordings.i3_split()
+    # The i3's trips are all one car's, and most are over before any alarm could be sure.
+    car = recordings.as_frame(later).assign(vehicle_id="i3")
+    car = car.groupby(["vehicle_id", car.time // 1]).mean().droplevel("time").reset_index().round({"time": 0})
+    fleets = {
+        "ZTBus": (recordings.as_frame(october), wattline.train(july, dem=recordings.dem())),
+        "BMW i3": (car, wattline.train(earlier)),
+    }
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    for axes, (name, (records, bundle)) in zip(figure.subplots(1, 2, sharey=True), fleets.items(), strict=True):
+        untouched = wattline.replay(records, bundle).drift.query("event == 'raised'")
+        print(f"{name}, untouched, {len(records) / 3600:.1f} h: {len(untouched)} alarms {list(untouched.kind)}")
+        for kind, cause in CAUSES.items():
+            found = pd.DataFrame({size: delays(records, bundle, kind, size) for size in SIZES})
+            slow = found.quantile(0.9, interpolation="lower")
+            cells = (f"{size:.0%}: {(found[size] <= TARGET_MIN).sum()}, {slow[size]:.0f} min" for size in SIZES)
+            print(
+                f"  {kind}, of {ONSETS} found in {TARGET_MIN} min, and nine in ten by: {'; '.join(cells)}", flush=True
+            )
+            axes.plot(100 * slow.index, slow.replace(np.inf, np.nan), marker="o", label=cause)
+        axes.axhline(TARGET_MIN, color="grey", linestyle=":")
+        axes.set(title=name, xlabel="Fault, % of mean power", xlim=(7, 53), ylim=(0, 75))
+    figure.axes[0].set_ylabel("Minutes until nine in ten are found")
+    figure.axes[0].legend(frameon=False)
+    figure.savefig("docs/drift.png", dpi=110)
+    false_alarms()

@@ -1,0 +1,71 @@
+"""The commands that judge and explain models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wattline.cli.options import Config, Files, Json, Model, Tune, listed
+
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Also write a page with plots, and the JSON.")]
+
+
+def evaluate(
+    model: Model,
+    files: Files,
+    out: Out = None,
+    study: Annotated[bool, typer.Option("--study", help="Also train and judge the paper's models.")] = False,
+    learners: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Study only these boosters.")] = None,
+    tune: Tune = 0,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Measure a bundle's accuracy on recordings."""
+    from wattline.cli import terminal
+    from wattline.config import load_settings
+    from wattline.jobs import studies
+    from wattline.models.bundle import Bundle
+    from wattline.producers.files import Recordings
+
+    settings, entries = load_settings(config), studies.entries(study, listed(learners), tune)
+    recordings = Recordings(files, settings)
+    with terminal.Bars(recordings.share_read) as progress:
+        result = studies.evaluate(recordings, Bundle.load(model), settings, entries, out, progress)
+    terminal.show(result, json, lambda: terminal.evaluated(result, out))
+
+
+def explain(
+    model: Model,
+    files: Files,
+    out: Out = None,
+    trip: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A trip to explain; repeatable.  [default: the most unusual]")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The second to explain.  [default: that of the most power]")
+    ] = None,
+    vehicle: Annotated[str | None, typer.Option(metavar="ID", help="Whose second.")] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Say what a bundle goes by, and why trips used more than usual."""
+    from wattline.cli import terminal
+    from wattline.config import load_settings
+    from wattline.jobs import studies
+    from wattline.models.bundle import Bundle
+    from wattline.producers.files import Recordings
+
+    settings = load_settings(config)
+    recordings = Recordings(files, settings)
+    with terminal.Bars(recordings.share_read) as progress:
+        result = studies.explain(
+            recordings,
+            Bundle.load(model),
+            settings,
+            trips=trip or [],
+            at=at,
+            vehicle=vehicle,
+            out=out,
+            progress=progress,
+        )
+    terminal.show(result, json, lambda: terminal.explained(result, out))

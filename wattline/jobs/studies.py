@@ -1,0 +1,114 @@
+"""Evaluating and explaining a bundle on recordings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wattline.config import Settings
+from wattline.errors import WattlineError, did_you_mean
+from wattline.jobs.progress import QUIET, Progress
+from wattline.jobs.running import replay
+from wattline.models.bundle import Bundle
+from wattline.models.evaluation import is_scorable
+from wattline.producers.files import Recordings
+from wattline.report import studies
+from wattline.report.folder import check_folder
+from wattline.study import evaluation
+from wattline.study.contest import Entries
+from wattline.study.explanation import Explainer
+from wattline.study.readings import Readings
+from wattline.times import TimeReader
+
+_TRIPS_EXPLAINED = 8
+
+
+@dataclass
+class _Replayed:
+    summary: dict[str, Any]
+    table: pd.DataFrame
+    whole_trips: set[str]
+    zone: str
+
+
+def _replay(
+    recordings: Recordings, bundle: Bundle, settings: Settings, out: Path | None, progress: Progress
+) -> _Replayed:
+    if out:
+        check_folder(out)
+    readings = Readings()
+    digest, summary = replay(recordings, bundle, settings, None, recordings.title, progress, readings.add)
+    if not summary["accuracy"]["readings"]:
+        raise WattlineError(f"{recordings.title}: holds no measured power to judge the model by.")
+    whole_trips = {trip.trip_id for trip in digest.segments("trip") if is_scorable(trip)}
+    return _Replayed(summary, readings.table(), whole_trips, digest.zone)
+
+
+def entries(study: bool, learners: list[str], trials: int) -> Entries | None:
+    """Naming learners, or asking to tune them, asks for the study."""
+    return Entries(learners, trials) if study or learners or trials else None
+
+
+def evaluate(
+    recordings: Recordings,
+    bundle: Bundle,
+    settings: Settings,
+    entries: Entries | None = None,
+    out: Path | None = None,
+    progress: Progress = QUIET,
+) -> dict[str, Any]:
+    """With entries, the paper's models are trained and judged too."""
+    replayed = _replay(recordings, bundle, settings, out, progress)
+    findings, test = evaluation.evaluate(replayed.table, replayed.whole_trips, replayed.zone, entries, progress.begin)
+    result = replayed.summary | {"study": findings}
+    if out:
+        studies.write_evaluation(out, result, test, recordings.title)
+    return result
+
+
+def explain(
+    recordings: Recordings,
+    bundle: Bundle,
+    settings: Settings,
+    *,
+    trips: list[str],
+    at: str | None = None,
+    vehicle: str | None = None,
+    out: Path | None = None,
+    progress: Progress = QUIET,
+) -> dict[str, Any]:
+    replayed = _replay(recordings, bundle, settings, out, progress)
+    table = replayed.table[replayed.table["model"] == bundle.id].reset_index(drop=True)
+    if table.empty:
+        raise WattlineError(f"{recordings.title}: the settings give all of these vehicles to other bundles.")
+    known = table["trip_id"].unique().tolist()
+    for trip in set(trips) - set(known):
+        raise WattlineError(f"--trip: no {trip!r} with measured power here.{did_you_mean(trip, known)}")
+    chosen = _find_second(table, at, vehicle, replayed.zone)
+
+    explainer = Explainer(bundle.predictor, table)
+    progress.begin("Explaining seconds")
+    result = {"model": bundle.id, **explainer.seconds(chosen)}
+    progress.begin("Explaining trips")
+    result["trips"] = explainer.trips(replayed.whole_trips, set(trips), _TRIPS_EXPLAINED)
+    if out:
+        studies.write_explanation(out, result, recordings.title)
+    return result
+
+
+def _find_second(table: pd.DataFrame, at: str | None, vehicle: str | None, zone: str) -> int | None:
+    if vehicle is not None:
+        known = table["vehicle_id"].unique().tolist()
+        if vehicle not in known:
+            raise WattlineError(f"--vehicle: no {vehicle!r} with measured power here.{did_you_mean(vehicle, known)}")
+        table = table[table["vehicle_id"] == vehicle]
+    if at is None:
+        return None if vehicle is None else int(table["measured_kw"].idxmax())
+    time = np.floor(TimeReader(zone, place="--at").read([at])[0])
+    matches = table.index[(table["time"] - table["dt_s"] < time) & (time <= table["time"])]
+    if len(matches) != 1:
+        cure = "Name one with --vehicle." if len(matches) else f"Give a time such as 2024-01-31T06:30:00, in {zone}."
+        raise WattlineError(f"--at {at}: {len(matches) or 'no'} vehicles have measured power then. {cure}")
+    return int(matches[0])

@@ -1,0 +1,171 @@
+"""Fitting one stage of a model, and measuring its errors on data that it was not fitted on."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from wattline.features.frame import Frame
+from wattline.features.rows import STANDING, Features, take
+from wattline.kernels import Array
+from wattline.models import physics
+from wattline.models.learners import LEARNERS, PUBLISHED
+from wattline.models.learners.contract import Booster, Boosting, Samples
+from wattline.models.learners.tuning import tune
+from wattline.models.predictor import MODELS, Calibration, Inputs, Stage, forces, score_stage
+from wattline.models.recipes import EFFORT, Recipe
+from wattline.models.symptoms import Examiner, as_shares
+
+BLOCKS = 5
+_MANY_ROWS = 60_000
+_PHYSICS_ROWS = 400_000
+_WILD_SHARE = 0.005
+_MIN_MODE_ROWS = 40
+_MIN_STRETCHES = 5
+
+
+@dataclass
+class Fitted:
+    stage: Stage
+    boosters: dict[str, Booster]
+    rmse_kw: dict[str, float]
+    """In validation, for each of `MODELS`."""
+
+
+def subset(rows: Array, limit: int | None) -> Array:
+    if limit is None or len(rows) <= limit:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
+
+
+@dataclass
+class StageFitter:
+    recipe: Recipe
+    effort: physics.Effort
+    inputs: Inputs
+    frame: Frame
+    """In time order."""
+    rows: Features
+    trial_rows: Features
+    """The same, but with a grade that owes nothing to the last block."""
+    trials: int = 0
+    """Of random search, for the learners in the blend."""
+
+    def fit(self) -> Fitted:
+        count = len(self.frame)
+        blocks = [np.arange(*ends) for ends in pairwise(np.linspace(0, count, BLOCKS + 1).astype(int))]
+        # The last block of a short recording is too little to go by, so there each block takes a turn.
+        if count > _MANY_ROWS or not (self.effort and self.recipe.boosting):
+            blocks = blocks[-1:]
+        settings = {name: self.recipe.settings(name) for name in (*PUBLISHED, *self.recipe.blend)}
+        if self.trials:
+            settings |= self._tuned(settings, blocks[-1])
+
+        parts, trees = [], []
+        for block in blocks:
+            others = np.delete(np.arange(count), block)
+            stage, boosters = self._fit_on(self.trial_rows, others, settings, block if self.recipe.boosting else None)
+            forests = {name: booster.forest for name, booster in boosters.items()}
+            held_out = take(self.trial_rows, block)
+            parts.append(
+                score_stage(stage, forests, self.recipe.blend, held_out) | forces(self.inputs, stage, held_out)
+            )
+            trees.append({name: len(forest.roots) for name, forest in forests.items()})
+        validated = np.concatenate(blocks)
+        scored = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+        if self.recipe.boosting and trees[-1]:
+            kept = {name: int(np.median([counts.get(name, 1) for counts in trees])) for name in settings}
+            settings = {name: replace(one, trees=kept[name]) for name, one in settings.items()}
+        stage, boosters = self._fit_on(self.rows, np.arange(count), settings, None)
+        stage.calibration = _calibrate(self.frame.take(validated), self.trial_rows["mode"][validated], scored)
+        measured_kw = self.frame["power_kw"][validated]
+        return Fitted(stage, boosters, {name: _rms(measured_kw - scored[name]) for name in MODELS})
+
+    def _physics_on(self, rows: Features, fitting: Array) -> tuple[Stage, Array]:
+        """The stage, and what its trees are to learn."""
+        recipe, measured_kw = self.recipe, self.frame["power_kw"]
+        form = recipe.physics if self.effort else "drivetrain"
+        chosen = subset(fitting, _PHYSICS_ROWS)
+        part = take(rows, chosen)
+        coefficients = physics.fit(form, part, measured_kw[chosen], self.inputs.typical)
+        names = [self.effort if name == EFFORT else name for name in recipe.features]
+        features = [name for name in names if name and np.ptp(part[name]) > 0]
+        stage = Stage(self.effort, form, coefficients, features, recipe.on_physics, self._gearing(part))
+        if not recipe.on_physics:
+            return stage, measured_kw
+        left_kw = measured_kw - physics.power_kw(form, coefficients, rows)
+        return stage, np.clip(left_kw, *np.quantile(left_kw[fitting], [_WILD_SHARE, 1 - _WILD_SHARE]))
+
+    def _gearing(self, rows: Features) -> float | None:
+        road_kn = self.inputs.road_kn(rows)
+        road_kn, pull = road_kn[np.isfinite(road_kn)], rows["pull"][np.isfinite(road_kn)]
+        if not self.effort or len(pull) < _MIN_MODE_ROWS or not pull.std() * road_kn.std() > 0:
+            return None
+        return float(pull @ road_kn / (pull @ pull)) if np.corrcoef(pull, road_kn)[0, 1] > 0.5 else None
+
+    def _samples(self, rows: Features, stage: Stage, target: Array, chosen: Array, learner: str) -> Samples:
+        chosen = subset(subset(chosen, self.recipe.max_rows), LEARNERS[learner].max_rows)
+        return Samples(np.column_stack([rows[name][chosen] for name in stage.features]), target[chosen], stage.features)
+
+    def _fit_on(
+        self, rows: Features, fitting: Array, settings: dict[str, Boosting], watching: Array | None
+    ) -> tuple[Stage, dict[str, Booster]]:
+        stage, target = self._physics_on(rows, fitting)
+        if not stage.features:
+            return stage, {}
+        return stage, {
+            name: LEARNERS[name].fit(
+                self._samples(rows, stage, target, fitting, name),
+                None if watching is None else self._samples(rows, stage, target, subset(watching, 100_000), name),
+                one,
+            )
+            for name, one in settings.items()
+        }
+
+    def _tuned(self, settings: dict[str, Boosting], block: Array) -> dict[str, Boosting]:
+        earlier = np.arange(block[0])
+        stage, target = self._physics_on(self.trial_rows, earlier)
+        tuned = {}
+        for name in self.recipe.blend if stage.features else ():
+            train, validation = (self._samples(self.trial_rows, stage, target, part, name) for part in (earlier, block))
+            tuned[name] = tune(LEARNERS[name], settings[name], train, validation, self.trials)
+        return tuned
+
+
+def _calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibration:
+    measured_kw = frame["power_kw"]
+    error = measured_kw - scored["predicted"]
+    calibration = Calibration()
+    for index in range(STANDING + 1):
+        in_mode = error[mode == index]
+        low, high = np.percentile(in_mode if len(in_mode) >= _MIN_MODE_ROWS else error, [2.5, 97.5]).tolist()
+        calibration.margins_kw[index] = (min(low, -0.001), max(high, 0.001))
+
+    _, minute = np.unique(frame.slot * 10**9 + frame.time.astype(np.int64) // 60, return_inverse=True)
+    in_service = np.bincount(minute, mode != STANDING) > 0
+    in_service |= not in_service.any()
+    by_minute = np.bincount(minute, error) / np.bincount(minute)
+    # Never below a tenth of the size of power, which a long descent could bring its mean to.
+    service_kw = measured_kw[in_service[minute]]
+    calibration.usual_kw = max(float(service_kw.mean()), 0.1 * float(np.abs(service_kw).mean()), 0.01)
+    # Never below 2% of the usual load: no meter is better, and simulated data can be.
+    calibration.minute_noise_kw = max(_spread(by_minute[in_service]), 0.02 * calibration.usual_kw)
+
+    observed = scored | {"measured_kw": measured_kw, "predicted_kw": scored["predicted"], "speed_ms": frame["speed_ms"]}
+    sizes = as_shares(Examiner().examine(frame, observed), calibration.usual_kw)
+    load, gain, drag = (
+        _spread(known) if len(known := column[np.isfinite(column)]) >= _MIN_STRETCHES else default
+        for column, default in zip(sizes.T, calibration.symptom_noise, strict=True)
+    )
+    calibration.symptom_noise = (load, gain, drag)
+    return calibration
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
+def _spread(values: Array) -> float:
+    """About zero. It is the standard deviation of normal errors, and a few wild ones do not move it."""
+    return float(np.quantile(np.abs(values), 0.9)) / 1.645

@@ -1,0 +1,59 @@
+"""scikit-learn's GBDT and AdaBoost, and their trees as arrays. Neither takes missing values, or stops early."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from wattline.kernels import Array
+from wattline.models.forest import NODE, Forest
+from wattline.models.learners.contract import Booster, Boosting, Samples
+
+
+def fit_gbdt(train: Samples, _: Samples | None, settings: Boosting) -> Booster:
+    from sklearn.ensemble import GradientBoostingRegressor
+
+    model = GradientBoostingRegressor(
+        n_estimators=settings.trees,
+        learning_rate=settings.learning_rate,
+        max_depth=settings.depth,
+        subsample=settings.subsample,
+        max_leaf_nodes=settings.leaves,
+        min_samples_leaf=settings.min_leaf_rows or 1,
+        max_features=float(settings.column_share),
+        random_state=0,
+    )
+    return Booster(gbdt_as_forest(model.fit(train.inputs, train.target)))
+
+
+def gbdt_as_forest(model: Any) -> Forest:
+    nodes, roots = _joined(model.estimators_[:, 0], model.learning_rate)
+    return Forest(nodes, roots, model.n_features_in_, model.init_.constant_.item(), single_precision=True)
+
+
+def fit_adaboost(train: Samples, _: Samples | None, settings: Boosting) -> Booster:
+    from sklearn.ensemble import AdaBoostRegressor
+    from sklearn.tree import DecisionTreeRegressor
+
+    tree = DecisionTreeRegressor(max_depth=settings.depth)
+    model = AdaBoostRegressor(tree, n_estimators=settings.trees, learning_rate=settings.learning_rate, random_state=0)
+    return Booster(adaboost_as_forest(model.fit(train.inputs, train.target)))
+
+
+def adaboost_as_forest(model: Any) -> Forest:
+    nodes, roots = _joined(model.estimators_, 1)
+    votes = model.estimator_weights_[: len(roots)]
+    return Forest(nodes, roots, model.n_features_in_, single_precision=True, votes=votes)
+
+
+def _joined(estimators: Iterable[Any], scale: float) -> tuple[Array, Array]:
+    trees = [estimator.tree_ for estimator in estimators]
+    sizes = np.array([tree.node_count for tree in trees])
+    roots = sizes.cumsum() - sizes
+    nodes = np.zeros(sizes.sum(), NODE)
+    for tree, root in zip(trees, roots, strict=True):
+        own, is_leaf = nodes[root : root + tree.node_count], tree.children_left < 0
+        own["feature"] = np.where(is_leaf, -1, tree.feature)
+        own["left"], own["right"] = tree.children_left + root, tree.children_right + root
+        own["value"] = np.where(is_leaf, scale * tree.value[:, 0, 0], tree.threshold)
+    return nodes, roots

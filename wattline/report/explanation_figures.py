@@ -1,0 +1,83 @@
+"""The plots of an explanation."""
+
+import html
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from wattline.report.plotting import AMBER, GREY, INK, PALETTE, TEAL, Figure, figure, rounded
+from wattline.report.wording import INPUT_TITLES, REASON_TITLES
+
+
+def figures(result: dict[str, Any]) -> dict[str, Figure]:
+    drawn = {
+        "importance": _importance(result["importance_kw"]),
+        "beeswarm": _beeswarm(result["sample"]),
+        "second": _second(result["second"], result["baseline_kw"]),
+        **{f"dependence-{name}": _dependence(name, points) for name, points in result["sample"].items()},
+    }
+    return drawn | ({"trips": _trips(result["trips"])} if result["trips"] else {})
+
+
+def _importance(importance_kw: dict[str, float]) -> Figure:
+    bars: Figure = {"type": "bar", "orientation": "h", "marker": {"color": TEAL}, "texttemplate": "%{x:.2f}"}
+    bars |= {"x": list(importance_kw.values()), "y": [INPUT_TITLES[name] for name in importance_kw]}
+    return figure([bars], "Mean size of the SHAP value, kW", "", y={"autorange": "reversed"})
+
+
+def _beeswarm(sample: dict[str, dict[str, list[float]]]) -> Figure:
+    jitter, swarms = np.random.default_rng(0), []
+    for row, (name, points) in enumerate(sample.items()):
+        count = len(points["value"])
+        marker = {
+            "size": 5,
+            "color": rounded(rankdata(points["value"]) / count, 2),
+            "colorscale": [[0, TEAL], [0.5, GREY], [1, AMBER]],
+            "showscale": not row,
+            "colorbar": {"tickvals": [0.05, 0.95], "ticktext": ["low", "high"], "thickness": 10, "outlinewidth": 0},
+            "cmin": 0,
+            "cmax": 1,
+        }
+        place = {"x": points["shap_kw"], "y": rounded(row + jitter.uniform(-0.3, 0.3, count), 2)}
+        hover = {"name": INPUT_TITLES[name], "customdata": points["value"], "hovertemplate": "%{customdata}: %{x} kW"}
+        swarms.append(place | hover | {"mode": "markers", "marker": marker})
+    labels = {"tickvals": list(range(len(sample))), "ticktext": [INPUT_TITLES[name] for name in sample]}
+    return figure(
+        swarms, "SHAP value, kW", "", y=labels | {"autorange": "reversed", "zeroline": False}, showlegend=False
+    )
+
+
+def _dependence(name: str, points: dict[str, list[float]]) -> Figure:
+    marker = {"color": TEAL, "size": 5, "opacity": 0.6}
+    dots = {"x": points["value"], "y": points["shap_kw"], "mode": "markers", "marker": marker}
+    return figure([dots], INPUT_TITLES[name], "SHAP value, kW", margin={"l": 50, "r": 12, "t": 8, "b": 44})
+
+
+def _second(second: dict[str, Any], baseline_kw: float) -> Figure:
+    names = sorted(second["shap_kw"], key=lambda name: -abs(second["shap_kw"][name]))
+    steps = {
+        "type": "waterfall",
+        "orientation": "h",
+        "y": [
+            "A usual second",
+            *(f"{INPUT_TITLES[name]}: {second['values'][name]:.5g}" for name in names),
+            "Predicted",
+        ],
+        "x": [baseline_kw, *(second["shap_kw"][name] for name in names), 0],
+        "measure": ["absolute", *["relative"] * len(names), "total"],
+        "texttemplate": "%{delta:.1f}",
+        "connector": {"line": {"color": GREY, "width": 1}},
+    }
+    colours = {"increasing": AMBER, "decreasing": TEAL, "totals": INK}
+    steps |= {kind: {"marker": {"color": colour}} for kind, colour in colours.items()}
+    return figure([steps], "kW", "", y={"autorange": "reversed"})
+
+
+def _trips(trips: list[dict[str, Any]]) -> Figure:
+    bars = [
+        {"type": "bar", "orientation": "h", "name": title, "marker": {"color": colour}}
+        | {"y": [html.escape(trip["trip_id"]) for trip in trips], "x": [trip["reasons_kwh"][name] for trip in trips]}
+        for (name, title), colour in zip(REASON_TITLES.items(), PALETTE, strict=False)
+    ]
+    return figure(bars, "kWh more than usual", "", y={"autorange": "reversed"}, barmode="relative")

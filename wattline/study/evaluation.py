@@ -1,0 +1,50 @@
+"""A bundle's evaluation, alone or beside the paper's models."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from wattline.models.evaluation import SCORED
+from wattline.models.learners import PUBLISHED
+from wattline.study.contest import PREFIX, Contest, Entries
+from wattline.study.diagnosis import by_fleet_size, compare, diagnose, scored
+
+_TRAINING_SHARE = 2 / 3
+"""The paper trains on two weeks and tests on the third."""
+_MIN_TRIP_M = 1000
+
+
+def evaluate(
+    table: pd.DataFrame, trips: set[str], zone: str, entries: Entries | None, announce: Callable[[str], None]
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """The findings, and the test readings. `trips` are those that were measured throughout."""
+    is_mixed = table["seen"].any() and not table["seen"].all()
+    is_training = table["seen"] & is_mixed
+    if entries and not is_mixed:
+        is_training = table["time"] < table["time"].quantile(_TRAINING_SHARE)
+    train, test = table[is_training].copy(), table[~is_training].copy()
+    # A trip that the split cuts counts if enough of it is left.
+    distance_m = (test["speed_ms"] * test["dt_s"]).groupby(test["trip_id"]).sum()
+    trips = trips & set(distance_m.index[distance_m >= _MIN_TRIP_M])
+
+    models, peers = list(SCORED), list(PUBLISHED)
+    findings: dict[str, Any] = {
+        "split": "as the bundle was trained" if is_mixed else "by time" if entries else None,
+        "train": scored(train, models) if is_mixed else None,
+        "by_fleet_size": by_fleet_size(test, models, "") if test["vehicle_id"].nunique() > 1 else [],
+    }
+    if entries:
+        contest = Contest(entries, train, test, zone, announce)
+        findings |= contest.run()
+        findings["train"] = scored(train, [*(models if is_mixed else ()), *contest.models])
+        models += contest.models
+        peers += [name for name in contest.models[1:] if name != f"{PREFIX}adaboost"]
+
+    announce("Scoring")
+    findings |= diagnose(test, models, peers, trips, zone)
+    findings["t_tests"] = compare(test, "predicted", models)
+    if entries:
+        best = min(contest.models, key=lambda name: findings["test"]["models"][name]["rmse"])
+        findings["t_tests"] += compare(test, best, contest.models)
+    return findings, test

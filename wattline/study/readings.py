@@ -1,0 +1,33 @@
+"""A replay's measured readings in one table, each with its predictions and what they were made from."""
+
+import numpy as np
+import pandas as pd
+
+from wattline.engine.outputs import Output
+from wattline.features.rows import CHARGING, FEATURES, Features
+from wattline.flags import Flag
+from wattline.models.evaluation import SCORED
+
+_KEPT = ("vehicle_id", "trip_id", "model", "dt_s", "mode_code", "measured_kw", *(f"{name}_kw" for name in SCORED))
+
+
+class Readings:
+    def __init__(self) -> None:
+        self._parts: list[pd.DataFrame] = []
+
+    def add(self, output: Output) -> None:
+        if not (power := output.tables.get("power")):
+            return
+        columns = {name: power[name] for name in _KEPT} | {name: output.features[name] for name in FEATURES}
+        columns |= {"time": power["time"].astype(float), "seen": power["flag_bits"] & Flag.seen_in_training.value > 0}
+        usable = np.isfinite(power["measured_kw"]) & (power["mode_code"] != CHARGING)
+        self._parts.append(pd.DataFrame({name: values[usable] for name, values in columns.items()}))
+
+    def table(self) -> pd.DataFrame:
+        """In time order."""
+        parts, self._parts = self._parts, []
+        return pd.concat(parts).sort_values(["time", "vehicle_id"], ignore_index=True)
+
+
+def features_of(table: pd.DataFrame) -> Features:
+    return {name: table[name].to_numpy() for name in FEATURES}
