@@ -1,4 +1,4 @@
-# A broker, a worker, and a simulated fleet replayed at ten times real time: docker compose up --build
+# A broker, a worker, the fleet page, and a simulated fleet at ten times real time: docker compose up --build
 name: wattline
 
 x-wattline: &wattline
@@ -61,6 +61,14 @@ services:
     <<: *wattline
     command: [produce, today.parquet, --speed, "10"]
     depends_on: *after-setup
+
+  page:
+    <<: *wattline
+    # Every interface of the container, which is published on this machine's loopback alone.
+    command: [serve, --host, 0.0.0.0]
+    ports: ["127.0.0.1:8049:8049"]
+    depends_on: *after-setup
+    restart: unless-stopped
 
 volumes:
   data:

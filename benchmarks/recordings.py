@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -40,3 +41,21 @@ def as_frame(paths):
     if "pack_current_a" in frame and frame.pack_current_a.notna().any():
         frame["power_kw"] = frame.pop("pack_current_a") * frame.pack_voltage_v / 1000
     return frame.dropna(axis=1, how="all").reset_index(drop=True)
+
+
+def scut():
+    """Each bus's month in the native layout. Its files give no year."""
+    names = {
+        "vhc_speed": "speed_kmh",
+        "hv_voltage": "pack_voltage_v",
+        "hv_current": "pack_current_a",
+        "bcell_soc": "soc_pct",
+    }
+    buses = {}
+    for path in sorted((folder() / "scut").glob("*.zip")):
+        with zipfile.ZipFile(path) as archive, archive.open(archive.namelist()[0]) as file:
+            raw = pd.read_excel(file, engine="calamine")
+        time = pd.to_datetime("2021" + raw.iloc[:, 0].astype(str).str.zfill(10), format="%Y%m%d%H%M%S")
+        own = {"vehicle_id": path.stem, "time": time, "charging": (raw.charging_signal == 1).astype(int)}
+        buses[path.stem] = raw[list(names)].rename(columns=names).assign(**own)
+    return buses

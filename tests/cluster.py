@@ -134,14 +134,14 @@ class Site(ExitStack):
         options = {"linger_ms": 5, "batch_size": 1 << 18, "reconnect_backoff_max_ms": 500} | options
         return self.enter_context(closing(KafkaProducer(**client_options(self.kafka), **options)))
 
-    def send(self, records, producer=None):
+    def send(self, records, producer=None, role="telemetry"):
         """Dicts go as JSON under their vehicle's key, and pairs as a raw key and value."""
         producer = producer or self.producer()
         pairs = (
             (record["vehicle_id"].encode(), json.dumps(record).encode()) if isinstance(record, dict) else record
             for record in records
         )
-        deliveries = [producer.send(self.kafka.topic("telemetry"), value, key) for key, value in pairs]
+        deliveries = [producer.send(self.kafka.topic(role), value, key) for key, value in pairs]
         producer.flush()
         assert all(delivery.succeeded() for delivery in deliveries)
 

@@ -1,9 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from cluster import Broker, Site
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 import wattline
 
@@ -88,3 +90,12 @@ def site(request, tmp_path):
     address = os.environ.get("WATTLINE_TEST_BROKER") or request.getfixturevalue("own_broker").address
     with Site(address, tmp_path) as site:
         yield site
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not path:
+        pytest.skip("no Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)

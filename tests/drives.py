@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import wattline
+from wattline.charging.request import Request
 from wattline.config import Settings
 from wattline.engine.core import Engine
 from wattline.engine.lineup import Lineup
@@ -52,6 +53,16 @@ def replay(records, model=None, **options):
 def rmse(power, column="predicted_kw"):
     driven = power[power["mode"] != "charging"]
     return float(np.sqrt(((driven[column] - driven.measured_kw) ** 2).mean()))
+
+
+def sample_requests(count):
+    [row] = (
+        replay(leg(0, 30, soc_pct=50))
+        .charging.to_json(orient="records", lines=True, date_format="iso", date_unit="s")
+        .splitlines()
+    )
+    request = msgspec.json.decode(row, type=Request)
+    return [msgspec.structs.replace(request, vehicle_id=f"bus-{number:04}") for number in range(count)]
 
 
 class Run:
@@ -114,4 +125,15 @@ def same_segments(published, replayed):
         and (pd.Timestamp(segment["start"]), pd.Timestamp(segment["end"])) == tuple(expected.loc[key, ["start", "end"]])
         and [segment[name] for name in totals] == pytest.approx(list(expected.loc[key, totals]), abs=1e-7)
         for key, segment in published.items()
+    )
+
+
+def same_requests(published, replayed):
+    """Whether each bus's latest request stands on the same data as the replay's."""
+    latest = {request["vehicle_id"]: request for request in published}
+    return all(
+        (request := latest.get(expected.vehicle_id))
+        and pd.Timestamp(request["telemetry_as_of"]) == expected.telemetry_as_of
+        and all(request[name] == getattr(expected, name) for name in ("soc_pct", "energy_used_kwh", "capacity_kwh"))
+        for expected in replayed.charging.itertuples()
     )

@@ -39,7 +39,10 @@ def test_the_demo_writes_every_output_and_finds_its_planted_fault(tmp_path):
         for row in rows:
             jsonschema.validate(row, json_schemas()[name])
         assert {row["vehicle_id"] for row in rows} == ({"bus-02"} if name == "drift" else set(trips.vehicle_id))
-    assert {"stops.csv", "rejected.jsonl", "report.html", "model"} < {path.name for path in tmp_path.iterdir()}
+    assert [row["vehicle_id"] for row in rows if not row["feasible"]] == ["bus-04"]
+    assert {"vdv463.json", "stops.csv", "rejected.jsonl", "report.html", "model"} < {
+        path.name for path in tmp_path.iterdir()
+    }
 
 
 def test_simulate_train_and_evaluate_work_together(tmp_path):
@@ -65,6 +68,11 @@ def test_simulate_train_and_evaluate_work_together(tmp_path):
         ("train bus.csv --out model", "training needs"),
         ("train bus.csv --out model --learner catbost", "Did you mean 'catboost'"),
         ("evaluate model bus.csv --tune -1", "0 to 1000"),
+        ("backtest bus.csv --from 2022-01-01", "no column 'start'"),
+        ("plan --temp -10", "nothing to plan"),
+        ("plan --assignments odd.csv", "need the GTFS feed"),
+        ("serve nowhere", "not a replay's folder"),
+        ("bridge vdv463 --url ws://depot.example.org", "wss://"),
         ("simulate --out x.csv --fault gremlins", "stuck_heater"),
         ("produce bus.csv --speed fast", "number or max"),
         ("produce bus.csv --broker nonsense", "HOST:PORT"),

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import pandas as pd
 import pytest
 from cluster import Site, wait_until
-from drives import as_dicts, replay, same_segments
+from drives import as_dicts, replay, same_requests, same_segments
 
 import wattline
 
@@ -67,6 +67,11 @@ def assert_exact(site, expected):
         for frame in (pd.DataFrame(site.values("power")), expected.power)
     )
     assert published == replayed
+
+    wait_until(lambda: same_requests(site.values("charging"), expected), "the replay's charging requests")
+    for vehicle in expected.charging.vehicle_id:
+        own = [request["revision"] for request in site.values("charging") if request["vehicle_id"] == vehicle]
+        assert own == list(range(1, len(own) + 1))
 
     def meter_alarms():
         return [(alarm["vehicle_id"], alarm["event"]) for alarm in site.values("drift") if alarm["kind"] == "gain"]

@@ -17,7 +17,7 @@ from wattline.engine.core import Engine
 from wattline.engine.fleet import Backlog
 from wattline.errors import WattlineError
 
-TABLES = ("power", "trips", "stops", "charging")
+TABLES = ("power", "trips", "stops")
 QUICK_TRIPS = {"trips": {"standstill_s": 20, "gap_s": 60}}
 seeds = st.integers(0, 2**32)
 

@@ -1,21 +1,8 @@
 """report.html in a real browser."""
 
-import shutil
-
-import pytest
 from drives import leg, replay
-from playwright.sync_api import sync_playwright
 
 import wattline
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if not path:
-        pytest.skip("no Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 def open_report(browser, folder, name="report", plot="trace"):

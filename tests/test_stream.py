@@ -39,9 +39,9 @@ def test_a_real_mission_gives_the_embedded_replays_trips(site, missions, ztbus_m
     assert list(power.columns) == list(expected.power.columns)
     for column in ("measured_kw", "predicted_kw", "adapted_kw", "trip_id"):
         assert list(power[column]) == list(expected.power[column])
+    wait_until(lambda: approx(78.02, abs=0.005) in [one["energy_used_kwh"] for one in site.values("charging")], "SOC")
     for role in ("power", "trips", "stops", "charging"):
         jsonschema.validate(site.values(role)[-1], json_schemas()[role])
-    assert site.values("charging")[-1]["energy_used_kwh"] == approx(78.02, abs=0.005)
 
 
 def test_produce_sends_one_keyed_record_a_second_at_the_pace_asked_for(site, tmp_path):

@@ -10,8 +10,9 @@ import msgspec
 import pandas as pd
 import pyarrow as pa
 
+from wattline.charging.request import Request
 from wattline.config import Settings, load_settings
-from wattline.engine.outputs import Charge, Drift, Output, Segment
+from wattline.engine.outputs import Drift, Output, Segment
 from wattline.jobs import running
 from wattline.models.bundle import Bundle
 from wattline.models.training import Options
@@ -26,7 +27,17 @@ PathLike = str | os.PathLike[str]
 Source: TypeAlias = PathLike | pd.DataFrame
 Config = PathLike | Settings | None
 
-_TIME_COLUMNS = ("time", "start", "end", "arrived", "telemetry_as_of", "soc_as_of")
+_TIME_COLUMNS = (
+    "time",
+    "start",
+    "end",
+    "arrived",
+    "issued",
+    "telemetry_as_of",
+    "valid_until",
+    "expected_arrival",
+    "next_departure",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,6 +143,25 @@ def explain(
     return table
 
 
+def backtest(trips: PathLike, first: str, out: PathLike | None = None, *, config: Config = None) -> pd.DataFrame:
+    """Forecast each trip of a table from the day `first` on, a row for each. `attrs` holds the errors."""
+    from wattline.jobs import planning
+
+    rows, summary = planning.backtest(Path(trips), first, _settings(config), _path(out))
+    rows.attrs = summary
+    return rows
+
+
+def plan(
+    trips: Sequence[PathLike] | PathLike = (), *, temp_c: float = 10, health_pct: float = 100, config: Config = None
+) -> pd.DataFrame:
+    """How each block of the configured duties fares, the worst first, going by tables of past trips."""
+    from wattline.jobs import planning
+
+    paths = [trips] if isinstance(trips, str | os.PathLike) else trips
+    return pd.DataFrame(planning.plan(list(map(Path, paths)), _settings(config), temp_c, health_pct))
+
+
 def simulate(
     buses: int = 3, days: int = 1, hours: float = 2, seed: int = 0, faults: Sequence[Fault] = ()
 ) -> pd.DataFrame:
@@ -142,8 +172,10 @@ def simulate(
 
 def demo(out: PathLike) -> Replay:
     """Simulate a fleet, train on a week of it, and replay a later morning into `out`."""
+    from wattline.jobs.demo import demo as run
+
     collector = _Collector()
-    return collector.result(*running.demo(Path(out), load_settings(), on_output=collector.add))
+    return collector.result(*run(Path(out), load_settings(), on_output=collector.add))
 
 
 class _Collector:
@@ -162,14 +194,14 @@ class _Collector:
             trips=_frame(Segment, digest.segments("trip")),
             stops=_frame(Segment, digest.segments("idle", "charging")),
             drift=_frame(Drift, digest.drift),
-            charging=_frame(Charge, digest.charge.values()),
+            charging=_frame(Request, digest.requests.values()),
             rejected=_frame(Rejection, self._rejected),
             summary=summary,
         )
 
 
 def _frame(row_type: type[msgspec.Struct], rows: Iterable[msgspec.Struct]) -> pd.DataFrame:
-    frame = pd.DataFrame(map(msgspec.structs.astuple, rows), columns=list(row_type.__struct_fields__))
+    frame = pd.DataFrame(msgspec.to_builtins(list(rows)), columns=list(row_type.__struct_fields__))
     return frame.assign(**{name: pd.to_datetime(frame[name], utc=True) for name in _TIME_COLUMNS if name in frame})
 
 

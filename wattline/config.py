@@ -1,5 +1,6 @@
 """Every setting, declared once with its default and its meaning."""
 
+import ipaddress
 import tomllib
 from datetime import date
 from pathlib import Path
@@ -12,12 +13,19 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from wattline.errors import WattlineError
 
 
-def _known_zone(name: str) -> str:
+def known_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ValueError(f"{name!r} is not a time zone; use a name such as 'Europe/Zurich'") from None
     return name
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _known_encoding(name: str) -> str:
@@ -28,7 +36,7 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-Zone = Annotated[str, AfterValidator(_known_zone)]
+Zone = Annotated[str, AfterValidator(known_zone)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
 
@@ -77,6 +85,13 @@ class Layout(Section):
 
 class Vehicle(Section):
     type: str = "default"
+    capacity_kwh: Positive | None = None
+    """Usable, when new. It holds until the battery's own has been learnt."""
+    max_charge_kw: Positive | None = None
+    depot: str | None = None
+
+
+_ANY_VEHICLE = Vehicle()
 
 
 class Fleet(Section):
@@ -91,6 +106,65 @@ class Fleet(Section):
     """A bundle for each vehicle type. Other types use the one given by --model."""
     max_vehicles: Count = 50_000
     """For one replay, or one partition of the stream."""
+
+    def vehicle(self, name: str) -> Vehicle:
+        return self.vehicles.get(name, _ANY_VEHICLE)
+
+
+class Place(Section):
+    latitude: Annotated[float, Field(ge=-90, le=90)]
+    longitude: Annotated[float, Field(ge=-180, le=180)]
+
+
+class Charging(Section):
+    roster: Path | None = None
+    gtfs: Path | None = None
+    assignments: Path | None = None
+    """Which bus runs which of the GTFS feed's blocks."""
+    depots: dict[str, Place] = {}
+    depot_run_km: Annotated[float, Field(ge=0, le=200)] = 5
+    """Each way, for GTFS blocks where no depot has a position."""
+    stop_chargers_kw: dict[str, Positive] = {}
+    """By GTFS stop, for the layovers between trips."""
+    reserve_pct: Annotated[float, Field(ge=0, lt=100)] = 10
+    max_soc_pct: Annotated[float, Field(gt=0, le=100)] = 100
+    max_charge_kw: Positive = 100
+    """For a vehicle that has no limit of its own."""
+    efficiency: Annotated[float, Field(ge=0.5, le=1)] = 0.93
+    """From the grid into the battery."""
+    stale_after_s: Positive = 600
+    dead_band_pct: Annotated[float, Field(ge=0, le=20)] = 1
+    """A smaller change in SOC is no reason for a new request."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.roster and self.gtfs:
+            raise ValueError("give a roster or a GTFS feed, not both")
+        if self.assignments and not self.gtfs:
+            raise ValueError("assignments need the GTFS feed that has their blocks")
+        if self.reserve_pct >= self.max_soc_pct:
+            raise ValueError("reserve_pct must be below max_soc_pct")
+        return self
+
+
+class Vdv463(Section):
+    url: str | None = None
+    presystem_id: str = "urn:wattline"
+    username: str | None = None
+    password: SecretStr | None = None
+    ca_file: Path | None = None
+    every_s: Positive = 10
+    """The least time between two lists."""
+
+    @model_validator(mode="after")
+    def _whole_login(self) -> Self:
+        _check_login(self.username, self.password)
+        return self
+
+
+def _check_login(username: str | None, password: SecretStr | None) -> None:
+    if (username is None) != (password is None):
+        raise ValueError("give both username and password, or neither")
 
 
 class Alignment(Section):
@@ -149,8 +223,7 @@ class Kafka(Section):
 
     @model_validator(mode="after")
     def _whole_login(self) -> Self:
-        if (self.username is None) != (self.password is None):
-            raise ValueError("give both username and password, or neither")
+        _check_login(self.username, self.password)
         return self
 
     def topic(self, role: str) -> str:
@@ -179,6 +252,8 @@ class Settings(BaseSettings):
     fleet: Fleet = Fleet()
     alignment: Alignment = Alignment()
     trips: Trips = Trips()
+    charging: Charging = Charging()
+    vdv463: Vdv463 = Vdv463()
     kafka: Kafka = Kafka()
     worker: Worker = Worker()
 
@@ -205,6 +280,21 @@ class Settings(BaseSettings):
             return self
         return self.model_copy(update={"kafka": self.kafka.model_copy(update={"broker": broker})})
 
+    def with_duties(self, roster: Path | None, gtfs: Path | None, assignments: Path | None) -> Self:
+        """A roster or a feed that is given here replaces whichever the settings had."""
+        given = {"roster": roster, "gtfs": gtfs, "assignments": None} if roster or gtfs else {}
+        given |= {"assignments": assignments} if assignments else {}
+        try:
+            return self.model_copy(update={"charging": Charging.model_validate(dict(self.charging) | given)})
+        except ValidationError as error:
+            raise WattlineError(f"For the duties, {_reason(error)}.") from None
+
+
+def _reason(error: ValidationError) -> str:
+    # Pydantic's own text repeats the input, which may be a password.
+    problem = error.errors()[0]
+    return "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"].removeprefix("Value error, ")
+
 
 def load_settings(path: Path | None = None) -> Settings:
     """The defaults, overridden by a TOML file, overridden by `WATTLINE_*` variables."""
@@ -218,11 +308,8 @@ def load_settings(path: Path | None = None) -> Settings:
     except SettingsError as error:
         raise WattlineError(f"In a WATTLINE_* variable: {error}.") from None
     except ValidationError as error:
-        # Pydantic's own text repeats the input, which may be a password.
-        problem = error.errors()[0]
-        reason = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
-        name = ".".join(map(str, problem["loc"])) or "settings"
-        raise WattlineError(f"In {place}: {name}: {reason.removeprefix('Value error, ')}.") from None
+        name = ".".join(map(str, error.errors()[0]["loc"])) or "settings"
+        raise WattlineError(f"In {place}: {name}: {_reason(error)}.") from None
     return _paths_beside(settings, path.parent) if path else settings
 
 
@@ -234,7 +321,7 @@ def _paths_beside(settings: Settings, folder: Path) -> Settings:
             return folder / value
         if isinstance(value, dict):
             return {key: anchored(item) for key, item in value.items()}
-        if isinstance(value, Settings | Fleet | Kafka):
+        if isinstance(value, Settings | Fleet | Charging | Vdv463 | Kafka):
             return value.model_copy(update=anchored(dict(value)))
         return value
 

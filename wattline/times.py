@@ -1,8 +1,10 @@
 """Times as people write them, and local clocks, to and from Unix seconds."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -28,6 +30,22 @@ def to_local(seconds: Floats, zone: str) -> Floats:
     """What the zone's clocks showed, as seconds since their own 1970."""
     tz = ZoneInfo(zone)
     return seconds + _offsets(seconds, lambda moment: datetime.fromtimestamp(moment, tz))
+
+
+def clock_at(seconds: float, zone: str) -> float:
+    """`to_local`, for one time."""
+    return seconds + _offset_s(int(min(max(seconds, 0), LAST_SECOND)) // _QUARTER_HOUR_S, zone)
+
+
+@lru_cache(4096)
+def _offset_s(quarter: int, zone: str) -> float:
+    return (
+        datetime.fromtimestamp(quarter * _QUARTER_HOUR_S, ZoneInfo(zone)).utcoffset() or timedelta()
+    ).total_seconds()
+
+
+def as_stamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def both_meanings(clock: Floats, zone: str) -> tuple[Floats, Floats]:

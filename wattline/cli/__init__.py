@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from wattline.cli import offline, streaming, studies
+from wattline.cli import charging, offline, streaming, studies
 from wattline.errors import WattlineError
 
 app = typer.Typer(
@@ -24,8 +24,12 @@ for command in (
     *(offline.demo, offline.train, offline.replay, offline.simulate),
     *(studies.evaluate, studies.explain),
     *(streaming.broker, streaming.produce, streaming.worker),
+    *(charging.serve, charging.backtest, charging.plan),
 ):
     app.command()(command)
+bridge = typer.Typer(help="Connect Kafka to another system.", no_args_is_help=True, rich_markup_mode=None)
+bridge.command()(charging.vdv463)
+app.add_typer(bridge, name="bridge")
 
 
 def _show_version(asked: bool) -> None:

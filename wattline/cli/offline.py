@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wattline.cli.options import Config, Dem, Files, Json, Tune, listed
+from wattline.cli.options import Assignments, Config, Dem, Files, Gtfs, Json, Roster, Tune, listed
 from wattline.errors import WattlineError
 
 
@@ -17,11 +17,11 @@ def demo(
     """Simulate a fleet, train, replay, and write a report."""
     from wattline.cli import terminal
     from wattline.config import load_settings
-    from wattline.jobs import running
+    from wattline.jobs.demo import demo as run
 
     settings = load_settings(config)
     with terminal.Bars() as progress:
-        digest, summary = running.demo(out, settings, progress)
+        digest, summary = run(out, settings, progress)
     terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, "Simulated data"))
 
 
@@ -74,6 +74,9 @@ def replay(
         ),
     ] = None,
     dem: Dem = None,
+    roster: Roster = None,
+    gtfs: Gtfs = None,
+    assignments: Assignments = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -87,7 +90,7 @@ def replay(
 
     if model and dem:
         raise WattlineError("A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model.")
-    settings = load_settings(config)
+    settings = load_settings(config).with_duties(roster, gtfs, assignments)
     recordings = Recordings(files, settings)
     with terminal.Bars(recordings.share_read) as progress:
         bundle = Bundle.load(model) if model else Options(dem=dem)

@@ -1,7 +1,9 @@
 """Arguments that several commands take."""
 
+from collections.abc import Coroutine
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +20,19 @@ Broker = Annotated[
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A bundle's folder.")]
 Tune = Annotated[int, typer.Option(metavar="N", help="Trials of random search over the paper's ranges.")]
+Roster = Annotated[Path | None, typer.Option(metavar="FILE", help="A table of each bus's duties.")]
+Gtfs = Annotated[Path | None, typer.Option(metavar="FEED", help="A timetable, in place of a roster.")]
+Assignments = Annotated[Path | None, typer.Option(metavar="FILE", help="Which bus runs which of the feed's blocks.")]
+
+
+def run_until_stopped(job: Coroutine[Any, Any, None]) -> None:
+    """Ctrl-C and SIGTERM are how a server is meant to end."""
+    import asyncio
+    import signal
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        asyncio.run(job)
 
 
 def listed(options: list[str] | None) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from wattline.cli.options import Broker, Config, Files, Json
+from wattline.cli.options import Assignments, Broker, Config, Files, Gtfs, Json, Roster
 from wattline.errors import WattlineError
 
 log = logging.getLogger(__name__)
@@ -80,13 +80,16 @@ def worker(
         ),
     ] = None,
     broker: Broker = None,
+    roster: Roster = None,
+    gtfs: Gtfs = None,
+    assignments: Assignments = None,
     config: Config = None,
 ) -> None:
     """Process the telemetry topic. Start more to scale out."""
     from wattline.config import load_settings
     from wattline.topics import check_reachable
 
-    settings = load_settings(config).with_broker(broker)
+    settings = load_settings(config).with_broker(broker).with_duties(roster, gtfs, assignments)
     check_reachable(settings.kafka)
 
     from wattline.stream.monitoring import start_logging

@@ -149,6 +149,62 @@ def account(records: dict[str, Any]) -> str:
     )
 
 
+def _requests(digest: "Digest") -> Table:
+    requests = sorted(digest.requests.values(), key=lambda request: -request.shortfall_kwh)
+    rows = [
+        [
+            request.vehicle_id,
+            local_time(request.next_departure, digest.zone) if request.next_departure else "-",
+            *map(number, (request.soc_pct, request.min_target_soc_pct, request.battery_kwh)),
+            number(request.shortfall_kwh or None),
+        ]
+        for request in requests[:_TRIPS_SHOWN]
+    ]
+    rows += [[f"{len(requests) - _TRIPS_SHOWN:,} more"]] * (len(requests) > _TRIPS_SHOWN)
+    return _table("Charging requests", ["Vehicle", "Leaves", "SOC %", "Target %", "Needs kWh", "Short kWh"], rows, 2)
+
+
+def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    titles = {
+        "forecast": "Forecast, from each trip's actual duration and temperature",
+        "day_ahead": "Forecast, from the route's usual speed and the day before",
+        "baseline": "A fixed kWh/km",
+    }
+    rows = ([title, number(summary[f"{name}_error_pct"], 2)] for name, title in titles.items())
+    yield _table(f"Energy of {summary['trips']:,} trips", ["", "Mean error %"], rows)
+    yield f"The 95% upper bound held for {summary['upper_bound_held_pct']:.1f}% of them."
+    if summary["arrival_soc_error_points"] is not None:
+        yield f"Arrival SOC is off by {summary['arrival_soc_error_points']:.1f} points on average."
+    if out:
+        yield f"Wrote {out}"
+
+
+def planned(
+    blocks: list[dict[str, Any]], temp_c: float, health_pct: float, table: Path | None
+) -> Iterator[RenderableType]:
+    failing = [block for block in blocks if not block["feasible"]]
+    figures = {
+        "distance_km": "km",
+        "upper_kwh": "Up to kWh",
+        "capacity_kwh": "Battery kWh",
+        "lowest_soc_pct": "Lowest SOC %",
+        "shortfall_kwh": "Short kWh",
+    }
+    rows = (
+        [block["block_id"], block["vehicle_id"] or "-", *(number(block[name]) for name in figures)]
+        for block in failing or blocks[:_TRIPS_SHOWN]
+    )
+    if blocks:
+        title = f"{len(failing)} of {len(blocks)} blocks fail at {temp_c:g} C with batteries at {health_pct:g}%"
+        yield _table(title, ["Block", "Vehicle", *figures.values()], rows, text_columns=2)
+    if any(block["extrapolated"] for block in blocks):
+        yield "Past trips do not reach to this temperature, or to some blocks' speeds, so figures are extrapolated."
+    if any(block["capacity_source"] == "assumed" for block in blocks):
+        yield "Some batteries' capacity is assumed. Give capacity_kwh in fleet.vehicles."
+    if table:
+        yield f"Wrote {table}"
+
+
 def replayed(digest: "Digest", summary: dict[str, Any], out: Path, subject: str) -> Iterator[RenderableType]:
     columns = {"distance_km": 1, "measured_kwh": 2, "predicted_kwh": 2, "physics_kwh": 2}
     trips = [trip for trip in digest.segments("trip") if not trip.superseded_by]
@@ -169,5 +225,6 @@ def replayed(digest: "Digest", summary: dict[str, Any], out: Path, subject: str)
     header = ["Vehicle", f"Start, {digest.zone}", "km", "Measured", "Predicted", "Physics"]
     yield _table(f"{subject}: energy in kWh", header, rows, text_columns=2)
     yield from accuracy(summary)
+    yield _requests(digest)
     yield account(summary["records"])
     yield f"Drift alarms: {summary['drift_alarms']}. Report: {out / 'report.html'}"

@@ -7,7 +7,7 @@ from wattline.engine.adaptation import Adapter
 from wattline.engine.lineup import Lineup
 from wattline.engine.outputs import Columns, Output, as_times, known
 from wattline.engine.segmenting import TRIP
-from wattline.engine.trips import IdCache, News, TripBook, charge_columns, segment_columns
+from wattline.engine.trips import IdCache, News, TripBook, segment_columns, status_columns
 from wattline.features.alignment import Aligner
 from wattline.features.frame import Frame
 from wattline.features.rows import CHARGING, MODES
@@ -120,7 +120,7 @@ class Engine:
         adapted = self._adapter.adapt(frame, phase, kw["predicted"], prediction)
         kw |= {name: values.round(3) for name, values in adapted.items()} | {"measured": frame["power_kw"].round(6)}
         flags = prediction["flags"] | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
-        readings, news = self._book.assign(frame, phase, kw, flags)
+        readings, news = self._book.assign(frame, phase, kw, flags, prediction)
 
         models = self.lineup.model_ids(vehicles)
         mode = np.where(frame["on_charge"] > 0, CHARGING, prediction["mode"])
@@ -133,14 +133,13 @@ class Engine:
             **{f"{name}_kw": values for name, values in kw.items()},
             "grade": prediction["grade"].round(4),
             "speed_kmh": (frame["speed_ms"] * 3.6).round(2),
+            **{name: frame[name].round(6) for name in ("latitude", "longitude")},
             "flags": _flag_texts(flags),
             "model": models,
             # For the report. They are not published.
             "slot": frame.slot,
             "mode_code": mode,
             "flag_bits": flags,
-            "latitude": frame["latitude"],
-            "longitude": frame["longitude"],
         }
         output.add("power", power)
         output.features = prediction.columns
@@ -179,8 +178,8 @@ class Engine:
         is_trip = segments["kind"] == TRIP
         output.add("trips", {name: column[is_trip] for name, column in columns.items()})
         output.add("stops", {name: column[~is_trip] for name, column in columns.items()})
-        charge = charge_columns(ledgers, self.roster.ids)
-        output.add("charging", charge | {"model": self.lineup.model_ids(charge["vehicle_id"])})
+        status = status_columns(ledgers, self.roster.ids, self.labels)
+        output.summaries["statuses"] = status | {"model": self.lineup.model_ids(status["vehicle_id"])}
 
 
 def _flag_texts(flags: Array) -> Array:

@@ -7,12 +7,12 @@ from statistics import median
 
 import msgspec
 
-from wattline.engine.outputs import Drift, as_stamp
-from wattline.engine.summaries import Stretch
+from wattline.engine.outputs import Drift
 from wattline.engine.watch import Watch, Watcher
 from wattline.models.bundle import UNTRAINED
 from wattline.models.symptoms import DRAG, GAIN, LOAD, SYMPTOMS, WATCHED
-from wattline.times import DAY_S
+from wattline.summaries import Stretch
+from wattline.times import DAY_S, as_stamp
 
 _SMALLEST = {LOAD: 0.08, GAIN: 0.06, DRAG: 0.08}
 """Less than this is not worth a visit to the workshop."""
@@ -90,6 +90,17 @@ class DriftJudge:
                     cause = _CAUSES[DRAG, True]
                 news.append(_drift(stretch, stretch.vehicle_id, symptom, watch.alarm, cause))
         return news
+
+    def excess_of(self, vehicle: str) -> float:
+        """The share by which the alarms in force say that a vehicle may use more than it did."""
+        healths = (self._state.fleet, self._state.vehicles.get(vehicle, Health()))
+        # A meter that reads low hides energy too.
+        sizes = (
+            abs(watch.alarm) if symptom == GAIN else watch.alarm
+            for one in healths
+            for symptom, watch in enumerate(one.watches)
+        )
+        return min(sum(size for size in sizes if size > 0), 1)
 
     def _poll(self, stretch: Stretch) -> list[Drift]:
         """Find what the vehicles on the road have in common, and judge that as one more vehicle."""

@@ -6,11 +6,12 @@ import cramjam
 import msgspec
 import numpy as np
 
+from wattline.charging.desk import Desk, DeskState, Orders
 from wattline.config import Settings
 from wattline.engine.drift import DriftJudge, DriftState
 from wattline.engine.outputs import Columns, Output, as_rows
 from wattline.engine.snapshot import check_format
-from wattline.engine.summaries import SUMMARY_TYPES, AnySummary
+from wattline.summaries import SUMMARY_TYPES, AnySummary, Stretch
 
 FORMAT = 1
 _BATCH_ROWS = 20_000
@@ -22,6 +23,7 @@ class _Version(msgspec.Struct):
 
 class _State(_Version):
     drift: DriftState = msgspec.field(default_factory=DriftState)
+    desk: DeskState = msgspec.field(default_factory=DeskState)
     swept_at: float = 0
     heard: set[str] = set()
     """Since the last sweep."""
@@ -38,21 +40,33 @@ class FleetStage:
             self._state = msgspec.msgpack.decode(packed, type=_State)
         self._evict_after_s = settings.worker.evict_after_s
         self._judge = DriftJudge(self._state.drift, len(settings.fleet.vehicles))
+        self._desk = Desk(self._state.desk, settings, self._judge.excess_of)
 
-    def step(self, summaries: Iterable[AnySummary]) -> Output:
+    def take(self, orders: Orders) -> None:
+        self._desk.take(orders)
+
+    def step(self, summaries: Iterable[AnySummary], *, issuing: bool = True) -> Output:
+        """A replay keeps only the last requests, and so need not be `issuing` any on the way."""
         output = Output()
         for summary in summaries:
-            self._state.heard.add(summary.vehicle_id)
-            output.drift += self._judge.judge(summary)
+            if isinstance(summary, Stretch):
+                self._state.heard.add(summary.vehicle_id)
+                output.drift += self._judge.judge(summary)
+            elif self._desk.note(summary) and issuing:
+                output.requests += self._desk.issue(summary.vehicle_id, always=summary.is_silent)
         return output
 
     def tick(self, wall_time: float) -> Output:
-        """Forget the health of vehicles that have long been silent."""
+        """Keep requests current, and forget the health of vehicles that have long been silent."""
         state = self._state
         if wall_time - state.swept_at >= self._evict_after_s:
             state.drift.vehicles = {name: one for name, one in state.drift.vehicles.items() if name in state.heard}
             state.swept_at, state.heard = wall_time, set()
-        return Output()
+        return Output(requests=list(self._desk.tick(wall_time)))
+
+    def finish(self) -> Output:
+        """The end of a replay: every bus's request."""
+        return Output(requests=self._desk.close())
 
     def save(self) -> bytes:
         return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(self._state), level=1))

@@ -1,13 +1,13 @@
 """What the engine gives out. Files and topics have the same fields, which are declared here."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Meta
 
+from wattline.charging.request import Request
+from wattline.fields import Flags, Model, Revision, Time, about, one_of
 from wattline.kernels import Array
 from wattline.telemetry.records import Rejection
 
@@ -16,38 +16,26 @@ FORMAT = 1
 Columns = dict[str, Array]
 
 
-def _about(description: str) -> Meta:
-    return Meta(description=description)
-
-
-def _one_of(*choices: str) -> Meta:
-    return Meta(extra_json_schema={"enum": list(choices)})
-
-
-Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
-Model = Annotated[str, _about("The id of the bundle that made this")]
-Flags = Annotated[str, _about("Names of flags, separated by spaces")]
-Revision = Annotated[int, _about("Rises with each message for this key; the highest replaces the rest")]
-
-
 class Power(msgspec.Struct, gc=False):
     """One reading of one vehicle. It covers the dt_s seconds that end one second after its time."""
 
     vehicle_id: str
     time: Time
     dt_s: float
-    trip_id: Annotated[str, _about("The trip, idle spell or charging session that it belongs to")]
+    trip_id: Annotated[str, about("The trip, idle spell or charging session that it belongs to")]
     mode: Literal["driving", "regenerating", "standing", "charging"]
-    measured_kw: Annotated[float | None, _about("Discharge is positive")]
-    predicted_kw: Annotated[float, _about("The vehicle's own demand, predicted without the meter")]
+    measured_kw: Annotated[float | None, about("Discharge is positive")]
+    predicted_kw: Annotated[float, about("The vehicle's own demand, predicted without the meter")]
     physics_kw: float
     lightgbm_kw: float
     xgboost_kw: float
-    lower_kw: Annotated[float, _about("With upper_kw, the range that holds 95% of measurements")]
+    lower_kw: Annotated[float, about("With upper_kw, the range that holds 95% of measurements")]
     upper_kw: float
-    adapted_kw: Annotated[float, _about("predicted_kw, corrected by measurements at least 60 s old")]
-    grade: Annotated[float | None, _about("Rise over run in the direction of travel")]
+    adapted_kw: Annotated[float, about("predicted_kw, corrected by measurements at least 60 s old")]
+    grade: Annotated[float | None, about("Rise over run in the direction of travel")]
     speed_kmh: float | None
+    latitude: float | None
+    longitude: float | None
     flags: Flags
     model: Model
 
@@ -61,22 +49,24 @@ class Segment(msgspec.Struct, gc=False):
     closed: bool
     kind: Literal["trip", "idle", "charging"]
     start: Time
-    end: Annotated[Time, _about("The end of its last second")]
-    arrived: Annotated[Time | None, _about("When the vehicle last moved")]
+    end: Annotated[Time, about("The end of its last second")]
+    arrived: Annotated[Time | None, about("When the vehicle last moved")]
     route_id: str | None
     distance_km: float
-    measured_kwh: Annotated[float | None, _about("Over the measured seconds only")]
+    climb_m: Annotated[float, about("Height gained less height lost, where the grade is known")]
+    ambient_temp_c: float | None
+    measured_kwh: Annotated[float | None, about("Over the measured seconds only")]
     predicted_kwh: float
     physics_kwh: float
-    energy_kwh: Annotated[float, _about("Measured, or else adapted; the sum of the next four")]
+    energy_kwh: Annotated[float, about("Measured, or else adapted; the sum of the next four")]
     traction_kwh: float
-    regeneration_kwh: Annotated[float, _about("Zero or negative")]
+    regeneration_kwh: Annotated[float, about("Zero or negative")]
     standstill_kwh: float
-    charging_kwh: Annotated[float, _about("Negative into the battery")]
-    coverage: Annotated[float, _about("The share of its duration that has measured power")]
+    charging_kwh: Annotated[float, about("Negative into the battery")]
+    coverage: Annotated[float, about("The share of its duration that has measured power")]
     soc_start_pct: float | None
     soc_end_pct: float | None
-    superseded_by: Annotated[str | None, _about("What late data merged it into; its own totals are then zero")]
+    superseded_by: Annotated[str | None, about("What late data merged it into; its own totals are then zero")]
     flags: Flags
     model: Model
 
@@ -84,27 +74,14 @@ class Segment(msgspec.Struct, gc=False):
 class Drift(msgspec.Struct, gc=False):
     """A vehicle, or the whole fleet, has begun or ceased to use other than what is predicted."""
 
-    vehicle_id: Annotated[str | None, _about("Null for the fleet")]
+    vehicle_id: Annotated[str | None, about("Null for the fleet")]
     time: Time
-    scope: Annotated[str, _one_of("vehicle", "fleet")]
-    kind: Annotated[str, _one_of("load", "gain", "drag", "frozen")]
-    event: Annotated[str, _one_of("raised", "cleared")]
-    size_kw: Annotated[float | None, _about("What it adds to the mean power in service")]
-    size_pct: Annotated[float | None, _about("Of the mean power in service")]
+    scope: Annotated[str, one_of("vehicle", "fleet")]
+    kind: Annotated[str, one_of("load", "gain", "drag", "frozen")]
+    event: Annotated[str, one_of("raised", "cleared")]
+    size_kw: Annotated[float | None, about("What it adds to the mean power in service")]
+    size_pct: Annotated[float | None, about("Of the mean power in service")]
     likely_cause: str | None
-    model: Model
-
-
-class Charge(msgspec.Struct, gc=False):
-    """A vehicle's state of charge, and what it has used."""
-
-    vehicle_id: str
-    revision: Revision
-    telemetry_as_of: Time
-    soc_pct: float | None
-    soc_as_of: Time | None
-    energy_used_kwh: Annotated[float, _about("Since it last charged, or was first seen")]
-    charging: bool
     model: Model
 
 
@@ -112,7 +89,6 @@ ROW_TYPES: dict[str, Any] = {
     "power": Power,
     "trips": Segment,
     "stops": Segment,
-    "charging": Charge,
 }
 
 
@@ -125,6 +101,7 @@ class Output:
     summaries: dict[str, Columns] = field(default_factory=dict)
     """For the fleet stage, by the names in `SUMMARY_TYPES`."""
     drift: list[Drift] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
 
     def add(self, name: str, columns: Columns) -> None:
@@ -151,10 +128,6 @@ def known(values: Array) -> Array:
     return np.where(np.isfinite(values), values.astype(object), np.array(None))
 
 
-def as_stamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def as_times(seconds: Array) -> Array:
     return np.where(np.isfinite(seconds), seconds, np.iinfo(np.int64).min).astype(np.int64).view("M8[s]")
 
@@ -170,5 +143,5 @@ def _as_list(column: Array) -> list[Any]:
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:
-    row_types = {**ROW_TYPES, "drift": Drift, "rejected": Rejection}
+    row_types = {**ROW_TYPES, "drift": Drift, "charging": Request, "rejected": Rejection}
     return {name: msgspec.json.schema(row_type) for name, row_type in row_types.items()}

@@ -26,15 +26,16 @@ TRIP, IDLE, CHARGING = range(len(KINDS))
 TOTALS = (
     *("covered_s", "measured_s", "distance_km", "measured_kwh", "predicted_kwh", "physics_kwh"),
     *("traction_kwh", "regeneration_kwh", "standstill_kwh", "charging_kwh"),
+    *("climb_m", "degree_s", "thermometer_s"),
 )
 _COUNT = len(TOTALS)
 _COVERED, _MEASURED_S, _DISTANCE, _MEASURED, _PREDICTED, _PHYSICS = range(6)
-_TRACTION, _REGENERATION, _STANDSTILL, _CHARGED = range(6, _COUNT)
+_TRACTION, _REGENERATION, _STANDSTILL, _CHARGED, _CLIMB, _DEGREES, _THERMOMETER = range(6, _COUNT)
 
 READING = np.dtype(
     [(name, "i8") for name in ("slot", "flags", "kind")]
     + [(name, "f8") for name in ("start", "end", "route", "soc", "speed_ms", "opened", "period")]
-    + [(name, "f8") for name in ("measured", "predicted", "physics", "adapted")]
+    + [(name, "f8") for name in ("measured", "predicted", "physics", "adapted", "grade", "ambient")]
     + [(name, "?") for name in ("late", "moving", "on_charge")],
     align=True,
 )
@@ -51,11 +52,16 @@ SEGMENT: list[tuple[Any, ...]] = [
 LEDGER = blank_row(
     [
         ("segments", "i8", 2),
-        *((name, "i8") for name in ("slot", "current", "serial", "revision")),
+        *((name, "i8") for name in ("slot", "current", "serial")),
         *((name, "f8") for name in ("unreported_s", "gap_end", "as_of", "soc", "soc_as_of", "used_kwh", "charged_at")),
         ("period", "f8"),  # totals are reported when live data enters a new one
-        ("on_charge", "?"),
+        # Of the data that arrived on time, since the vehicle was first seen.
+        ("totals", "f8", _COUNT),
+        *((name, "f8") for name in ("since", "opened", "moved_at", "route")),
+        ("kind", "i8"),
+        ("is_silent", "?"),
     ],
+    moved_at=np.nan,
     soc=np.nan,
     soc_as_of=np.nan,
     as_of=np.nan,
@@ -100,14 +106,20 @@ def _open(ledger: Row, segments: Array, before: int, reading: Row) -> int:
 
 
 @helper
-def _add(ledger: Row, segment: Row, reading: Row) -> None:
+def _add_up(totals: Array, reading: Row) -> float:
+    """Returns the best estimate of its power."""
     dt = reading.end - reading.start
-    hours, totals = dt / 3600, segment.totals
+    hours = dt / 3600
     totals[_COVERED] += dt
     totals[_PREDICTED] += reading.predicted * hours
     totals[_PHYSICS] += reading.physics * hours
     if reading.speed_ms > 0:
         totals[_DISTANCE] += reading.speed_ms * dt / 1000
+        if not np.isnan(reading.grade):
+            totals[_CLIMB] += reading.speed_ms * dt * reading.grade
+    if not np.isnan(reading.ambient):
+        totals[_DEGREES] += reading.ambient * dt
+        totals[_THERMOMETER] += dt
     best_kw = 0.0 if reading.on_charge else reading.adapted
     if not np.isnan(reading.measured):
         best_kw = reading.measured
@@ -119,7 +131,12 @@ def _add(ledger: Row, segment: Row, reading: Row) -> None:
         totals[_TRACTION if best_kw > 0 else _REGENERATION] += best_kw * hours
     else:
         totals[_STANDSTILL] += best_kw * hours
+    return best_kw
 
+
+@helper
+def _add(ledger: Row, segment: Row, reading: Row) -> None:
+    dt, best_kw = reading.end - reading.start, _add_up(segment.totals, reading)
     if reading.end > segment.end:
         segment.end = reading.end
         segment.still_s = 0.0 if reading.moving else segment.still_s + dt
@@ -136,7 +153,7 @@ def _add(ledger: Row, segment: Row, reading: Row) -> None:
 
     ledger.unreported_s += dt
     if reading.end > ledger.charged_at and not reading.on_charge:
-        ledger.used_kwh += best_kw * hours
+        ledger.used_kwh += best_kw * dt / 3600
 
 
 @helper
@@ -160,7 +177,6 @@ def _report(ledger: Row, segments: Array, reports: Array, statuses: Array, run: 
             unlink(segments, ledger.segments, node)
         node = following
     ledger.unreported_s = 0
-    ledger.revision += 1
     statuses[run.statuses] = ledger
     run.statuses += 1
 
@@ -200,10 +216,16 @@ def _absorb_next(ledger: Row, segments: Array, node: int, reports: Array, run: R
 
 
 @helper
-def _note_present(ledger: Row, reading: Row) -> None:
+def _note_present(ledger: Row, segment: Row, reading: Row) -> None:
+    if np.isnan(ledger.as_of):
+        ledger.since = reading.start
     if reading.start != ledger.as_of:
         ledger.gap_end = reading.start
-    ledger.slot, ledger.as_of, ledger.on_charge = reading.slot, reading.end, reading.on_charge
+    ledger.slot, ledger.as_of, ledger.is_silent = reading.slot, reading.end, False
+    ledger.kind, ledger.opened, ledger.route = segment.kind, segment.opened, segment.route
+    _add_up(ledger.totals, reading)
+    if reading.moving:
+        ledger.moved_at = reading.end
     if not np.isnan(reading.soc):
         ledger.soc, ledger.soc_as_of = reading.soc, reading.end
     if reading.on_charge:
@@ -229,7 +251,7 @@ def assign(ledgers: Array, segments: Array, reports: Array, statuses: Array, run
             is_news |= segment.closed  # The vehicle had only fallen silent.
             is_news |= reading.period != ledger.period
             ledger.current, ledger.period, segment.closed = node, reading.period, False
-            _note_present(ledger, reading)
+            _note_present(ledger, segment, reading)
         _add(ledger, segment, reading)
         while reading.late and segment.next and _joins(segment, segments[segment.next], run):
             _absorb_next(ledger, segments, node, reports, run)
@@ -252,7 +274,7 @@ def close(
         current = segments[ledger.current]
         if not current.closed or ledger.unreported_s:
             current.changed |= not current.closed
-            current.closed = True
+            current.closed = ledger.is_silent = True
             _report(ledger, segments, reports, statuses, runs[0])
         while final and ledger.segments[FIRST]:
             unlink(segments, ledger.segments, ledger.segments[FIRST])

@@ -59,6 +59,7 @@ def _forget_unused_labels(engine: Engine) -> None:
         saved["samples"]["origin"][:, 0],
         saved["samples"]["values"][:, ROUTE],
         saved["segments"]["route"],
+        saved["ledgers"]["route"],
     ]
     keys += [saved[tracks]["value"][:, ROUTE] for tracks in ("live_tracks", "late_tracks")]
     for key in engine.labels.keys() - set(np.unique(np.concatenate(keys)).tolist()):

@@ -8,9 +8,11 @@ import numpy as np
 
 from wattline.config import Settings
 from wattline.engine import segmenting
-from wattline.engine.outputs import Columns, as_times
+from wattline.engine.outputs import Columns, as_times, known
 from wattline.features.frame import Frame
 from wattline.kernels import Array, Pool, State, VehicleTable
+from wattline.models.predictor import Prediction
+from wattline.summaries import Status
 from wattline.telemetry.records import Labels
 
 _KINDS = np.array(segmenting.KINDS, object)
@@ -32,7 +34,9 @@ class TripBook:
         self._segments = Pool(segmenting.SEGMENT)
         self.state: State = {"ledgers": self._ledgers, "segments": self._segments}
 
-    def assign(self, frame: Frame, phase: Array, kw: dict[str, Array], flags: Array) -> tuple[Array, News]:
+    def assign(
+        self, frame: Frame, phase: Array, kw: dict[str, Array], flags: Array, prediction: Prediction
+    ) -> tuple[Array, News]:
         """The readings, which now name their segments, and whatever is due to be reported."""
         readings = np.empty(len(frame), segmenting.READING)
         columns = {
@@ -44,6 +48,8 @@ class TripBook:
             "end": frame.time + 1,
             "route": frame["route_id"],
             "soc": frame["soc_pct"],
+            "grade": prediction["grade"],
+            "ambient": prediction["ambient_temp_c"],
             **{name: frame[name] for name in ("speed_ms", "moving", "on_charge")},
             **{name: kw[name] for name in ("measured", "predicted", "physics", "adapted")},
         }
@@ -108,8 +114,10 @@ def segment_columns(segments: Array, vehicles: Array, labels: Labels) -> Columns
     successor[merged] = segment_ids(
         vehicle[merged], segments["successor_kind"][merged], segments["successor_opened"][merged]
     )
-    parts = ("traction_kwh", "regeneration_kwh", "standstill_kwh", "charging_kwh")
-    totals["energy_kwh"] = np.sum([totals[part] for part in parts], axis=0)
+    totals["energy_kwh"] = _used_kwh(totals) + totals["charging_kwh"]
+    with np.errstate(invalid="ignore"):
+        totals["ambient_temp_c"] = (totals["degree_s"] / totals["thermometer_s"]).round(2)
+    totals["climb_m"] = totals["climb_m"].round(1)
     totals["measured_kwh"] = np.where((totals["measured_s"] > 0) | merged, totals["measured_kwh"], np.nan)
     totals["coverage"] = totals["measured_s"] / (segments["end"] - segments["start"])
     return {
@@ -126,13 +134,22 @@ def segment_columns(segments: Array, vehicles: Array, labels: Labels) -> Columns
     }
 
 
-def charge_columns(ledgers: Array, vehicles: Array) -> Columns:
+def status_columns(ledgers: Array, vehicles: Array, labels: Labels) -> Columns:
+    totals = dict(zip(segmenting.TOTALS, ledgers["totals"].T, strict=True))
+    totals |= {"km": totals["distance_km"], "kwh": _used_kwh(totals), "charged_kwh": -totals["charging_kwh"]}
     return {
         "vehicle_id": vehicles[ledgers["slot"]],
-        "revision": ledgers["revision"],
-        "telemetry_as_of": as_times(ledgers["as_of"]),
-        "soc_pct": ledgers["soc"],
-        "soc_as_of": as_times(ledgers["soc_as_of"]),
-        "energy_used_kwh": ledgers["used_kwh"].round(9),
-        "charging": ledgers["on_charge"],
+        "time": ledgers["as_of"].copy(),
+        "activity": _KINDS[ledgers["kind"]],
+        "began": ledgers["opened"].copy(),
+        "route_id": np.array(list(map(labels.get, ledgers["route"].tolist())), object),
+        "soc_pct": known(ledgers["soc"]),
+        **{name: known(ledgers[name]) for name in ("moved_at", "soc_as_of")},
+        **{name: ledgers[name].copy() for name in ("since", "is_silent")},
+        "used_kwh": ledgers["used_kwh"].round(6),
+        **{name: totals[name].round(6) for name in Status.__struct_fields__ if name in totals},
     }
+
+
+def _used_kwh(totals: Columns) -> Array:
+    return totals["traction_kwh"] + totals["regeneration_kwh"] + totals["standstill_kwh"]

@@ -12,7 +12,7 @@ from wattline.kernels import Array
 from wattline.times import DAY_S, TimeReader, to_local
 
 PERIODS = ("early", "morning peak", "off-peak", "evening peak", "late")
-_PERIOD_STARTS_S = 60 * np.array([6 * 60 + 20, 8 * 60 + 20, 16 * 60, 18 * 60])
+PERIOD_STARTS_S = 60 * np.array([6 * 60 + 20, 8 * 60 + 20, 16 * 60, 18 * 60])
 _WEATHER_LIMITS = {"temp_c": (-60, 65), "precipitation_mm": (0, 2000), "wind_ms": (0, 120)}
 WEATHER_FEATURES = tuple(f"day_{name}" for name in _WEATHER_LIMITS)
 CALENDAR_FEATURES = ("period", "rest_day", *WEATHER_FEATURES)
@@ -23,6 +23,13 @@ class Weather:
     days: Array = field(default_factory=lambda: np.empty(0))
     """Local days since 1970, rising."""
     readings: Array = field(default_factory=lambda: np.empty((0, len(WEATHER_FEATURES))))
+
+    def temps_c(self) -> dict[int, float]:
+        return {
+            int(day): float(temp_c)
+            for day, temp_c in zip(self.days, self.readings[:, 0], strict=True)
+            if not np.isnan(temp_c)
+        }
 
     def on(self, days: Array) -> Array:
         """A row of readings for each day; NaN where the file has none."""
@@ -78,7 +85,7 @@ class Calendar:
         day, time_of_day = np.divmod(to_local(time, self.zone).astype(np.int64), DAY_S)
         is_weekend = (day + 3) % 7 >= 5  # 1970 began on a Thursday.
         return {
-            "period": np.searchsorted(_PERIOD_STARTS_S, time_of_day, "right").astype(float),
+            "period": np.searchsorted(PERIOD_STARTS_S, time_of_day, "right").astype(float),
             "rest_day": (is_weekend | np.isin(day, self._holidays)).astype(float),
             **dict(zip(WEATHER_FEATURES, self._weather.on(day).T, strict=True)),
         }

@@ -21,6 +21,7 @@ from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler
 
 if TYPE_CHECKING:
+    from wattline.charging.desk import Orders
     from wattline.engine.core import Engine
     from wattline.engine.outputs import Output
     from wattline.report.digest import Digest
@@ -73,6 +74,7 @@ def replay(
     Given options in place of a bundle, it first trains one, and so reads the batches twice.
     """
     # Imported here so that training need not load River, nor the report its templates.
+    from wattline.charging.desk import Orders
     from wattline.engine.core import Engine
     from wattline.engine.lineup import Lineup
     from wattline.report.digest import Digest
@@ -80,10 +82,12 @@ def replay(
     from wattline.report.page import write_page
 
     with writing(out) if out else nullcontext() as folder:
+        zone = settings.fleet.timezone or (model.manifest.timezone if isinstance(model, Bundle) else "UTC")
+        orders = Orders.read(settings, zone)
         bundle = model if isinstance(model, Bundle) else _train_on_earliest(batches, settings, model, progress)
         engine = Engine(Lineup.configured(bundle, settings.fleet), settings)
-        digest = Digest(settings.fleet.timezone or bundle.manifest.timezone)
-        for output in _outputs(engine, progress.follow("Replaying", batches), settings):
+        digest = Digest(zone)
+        for output in _outputs(engine, progress.follow("Replaying", batches), settings, orders):
             digest.add(output)
             if folder:
                 folder.add(output)
@@ -94,10 +98,13 @@ def replay(
             why = f" The first: {first.source}, line {first.position}: {first.detail}." if first else ""
             raise WattlineError(f"{subject}: not one record could be used.{why}")
         _warn_if_mostly_gaps(digest, settings)
+        for bus, duties in orders.schedule.duties.items():
+            if bus and digest.requests[bus].telemetry_as_of is None:
+                log.warning("%s: these recordings hold nothing of bus %r.", duties[0].place, bus)
         summary = digest.summary(bundle.id, engine.quality)
         if folder:
             progress.begin("Writing the report")
-            folder.finish(digest, summary)
+            folder.finish(digest, summary, settings.vdv463.presystem_id)
             write_page(folder.path / "report.html", digest, summary, subject)
     return digest, summary
 
@@ -112,7 +119,7 @@ def _warn_if_mostly_gaps(digest: "Digest", settings: Settings) -> None:
         )
 
 
-def _outputs(engine: "Engine", batches: Iterable[Records], settings: Settings) -> Iterator["Output"]:
+def _outputs(engine: "Engine", batches: Iterable[Records], settings: Settings, orders: "Orders") -> Iterator["Output"]:
     from wattline.engine.fleet import Backlog, FleetStage
 
     def by_vehicle() -> Iterator["Output"]:
@@ -123,28 +130,8 @@ def _outputs(engine: "Engine", batches: Iterable[Records], settings: Settings) -
     for output in by_vehicle():
         backlog.add(output)
         yield output
-    yield from map(FleetStage(settings).step, backlog.in_time_order())
-
-
-def demo(
-    out: Path,
-    settings: Settings,
-    progress: Progress = QUIET,
-    on_output: Callable[["Output"], None] | None = None,
-) -> tuple["Digest", dict[str, Any]]:
-    """Train on a simulated week, and replay a later morning on which two buses have faults."""
-    from wattline.producers.simulator import ZONE, Fault, Simulation
-
-    settings = settings.model_copy(update={"fleet": settings.fleet.model_copy(update={"timezone": ZONE})})
-    faults = [
-        Fault("stuck_heater", bus=2, day=8, after_s=3600, lasting_s=3600),
-        Fault("power_blank", bus=3, day=8, after_s=1500, lasting_s=300),
-    ]
-    week, fleet = (
-        Simulation(buses=2, days=7, hours=1.5),
-        Simulation(buses=4, days=8, hours=2.75, faults=faults),
-    )
-    bundle = train(week, settings, Options(), progress)
-    bundle.save(out / "model")
-    morning = (fleet.bus_day(bus, fleet.days) for bus in range(1, fleet.buses + 1))
-    return replay(morning, bundle, settings, out, "A simulated morning on Route 49", progress, on_output)
+    stage = FleetStage(settings)
+    stage.take(orders)
+    for summaries in backlog.in_time_order():
+        yield stage.step(summaries, issuing=False)
+    yield stage.finish()

@@ -37,7 +37,7 @@ _HEADWAY_S = 600
 _LAYOVER_S = 480.0
 _CHARGE_S = 1200
 _RATIO, _WHEEL_M = 6.2, 0.48
-_CAPACITY_KWH = 300.0
+CAPACITY_KWH = 300.0
 _STATE = ("place_m", "speed", "accel", "force", "power", "heating", "cabin", "soc", "passengers")
 _PLACE, _SPEED, _ACCEL, _FORCE, _POWER, _HEATING, _CABIN, _SOC, _PASSENGERS = range(len(_STATE))
 
@@ -93,7 +93,7 @@ class Simulation:
             for bus in range(1, self.buses + 1):
                 yield self.bus_day(bus, day)
 
-    def bus_day(self, bus: int, day: int) -> Records:
+    def bus_day(self, bus: int, day: int, soc_pct: float = 92) -> Records:
         random = np.random.default_rng([self.seed, bus, day])
         build = np.random.default_rng([self.seed, bus])
         service = int(self.hours * 3600 * HZ)
@@ -112,7 +112,7 @@ class Simulation:
         crowding = 0.4 + sum(np.exp(-(((clock_s / 3600 - peak) / 1.2) ** 2)) for peak in (7.3, 17))
         truth = np.zeros((len(elapsed_s), len(_STATE)))
         dice = random.random((len(elapsed_s), 3))
-        traits = np.array([build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15)])
+        traits = np.array([build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15), soc_pct])
         conditions = np.array(
             [ambient_c, crowding, 1500 * fault("dragging_brake"), 12 * fault("stuck_heater")]
         ).T.copy()
@@ -167,7 +167,7 @@ def _drive(
     empty_kg, rolling, eagerness = traits[0], traits[1], traits[2]
     place = speed = accel = passengers = air = plugged_s = 0.0
     stop, direction, wait_s, cruise, target = 0, 1, 30.0, 10.0, 0.0
-    cabin, soc, compressing, at_stop, arrived = conditions[0, 0] + 8, 92.0, False, True, True
+    cabin, soc, compressing, at_stop, arrived = conditions[0, 0] + 8, traits[3], False, True, True
     for step in range(len(truth)):
         ambient, crowding, drag_n, stuck_kw = (
             conditions[step, 0],
@@ -236,7 +236,7 @@ def _drive(
             plugged_s += _DT
             if 60 < plugged_s < 60 + _CHARGE_S:
                 power -= 2 + 120 * min((100 - soc) / 12, 1.0)
-        soc = min(max(soc - power * _DT / 36 / _CAPACITY_KWH * (1.02 if power > 0 else 0.98), 1.0), 100.0)
+        soc = min(max(soc - power * _DT / 36 / CAPACITY_KWH * (1.02 if power > 0 else 0.98), 1.0), 100.0)
 
         now = truth[step]
         now[_PLACE], now[_SPEED], now[_ACCEL], now[_FORCE] = place * direction, speed, accel, force

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wattline.engine.outputs import Charge, Columns, Drift, Output, Segment
+from wattline.charging.request import Request
+from wattline.engine.outputs import Columns, Drift, Output, Segment
 from wattline.flags import Flag
 from wattline.kernels import Array
 from wattline.models.evaluation import Scorecard, trip_errors
@@ -26,7 +27,7 @@ class Digest:
         """The fleet's, which people are shown times in."""
         self.unseen, self.seen = Scorecard(), Scorecard()
         self.drift: list[Drift] = []
-        self.charge: dict[str, Charge] = {}
+        self.requests: dict[str, Request] = {}
         self.first_rejections: list[Rejection] = []
         self.sample: Columns = {name: np.empty(0) for name in (*_SAMPLE_COLUMNS, "draw")}
         """A uniform sample of all readings."""
@@ -38,7 +39,7 @@ class Digest:
     def add(self, output: Output) -> None:
         for name in ("trips", "stops"):
             self._segments.update((segment.trip_id, segment) for segment in output.rows(name, last_by="trip_id"))
-        self.charge.update((charge.vehicle_id, charge) for charge in output.rows("charging", last_by="vehicle_id"))
+        self.requests.update((request.vehicle_id, request) for request in output.requests)
         self.drift += output.drift
         self.first_rejections += output.rejected[: _SHOWN_REJECTIONS - len(self.first_rejections)]
         if power := output.tables.get("power"):
@@ -72,7 +73,8 @@ class Digest:
         trips = [trip for trip in self.segments("trip") if not is_unseen or "seen_in_training" not in trip.flags]
         return {
             "model": model,
-            "vehicles": len(self.charge),
+            "timezone": self.zone,
+            "vehicles": sum(request.telemetry_as_of is not None for request in self.requests.values()),
             **{name: totals(kind) for name, kind in (("trips", "trip"), ("idle", "idle"), ("charging", "charging"))},
             "accuracy": {
                 "data": "unseen" if is_unseen else "seen_in_training",
@@ -81,6 +83,7 @@ class Digest:
             },
             "readings_seen_in_training": self.seen.readings,
             "drift_alarms": sum(alarm.event == "raised" for alarm in self.drift),
+            "failing_blocks": sum(len(request.failing_blocks) for request in self.requests.values()),
             "records": quality.as_dict(),
         }
 

@@ -12,7 +12,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec.structs import astuple
 
+from wattline.charging import vdv463
 from wattline.engine.outputs import FORMAT, Output, Power, Segment
 from wattline.errors import WattlineError
 from wattline.kernels import Array
@@ -68,15 +70,15 @@ class Folder:
         if sum(map(len, self._waiting)) >= _GROUP_ROWS:
             self._write_power()
 
-    def finish(self, digest: Digest, summary: dict[str, Any]) -> None:
+    def finish(self, digest: Digest, summary: dict[str, Any], presystem: str) -> None:
         self._write_power()
-        _write_segments(self.path / "trips.csv", digest.segments("trip"))
-        _write_segments(self.path / "stops.csv", digest.segments("idle", "charging"))
+        for name, kinds in {"trips": ["trip"], "stops": ["idle", "charging"]}.items():
+            write_csv(self.path / f"{name}.csv", Segment.__struct_fields__, map(astuple, digest.segments(*kinds)))
         (self.path / "drift.jsonl").write_bytes(_encode_lines(digest.drift))
-        (self.path / "charging.jsonl").write_bytes(
-            _encode_lines([digest.charge[name] for name in sorted(digest.charge)])
-        )
-        (self.path / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode({"format": FORMAT} | summary)))
+        requests = list(digest.requests.values())
+        (self.path / "charging.jsonl").write_bytes(_encode_lines(requests))
+        (self.path / "vdv463.json").write_bytes(as_json(vdv463.whole_message(requests, presystem)))
+        (self.path / "summary.json").write_bytes(as_json({"format": FORMAT} | summary))
 
     def _write_power(self) -> None:
         if self._waiting:
@@ -106,15 +108,28 @@ def writing(out: Path) -> Iterator[Folder]:
             path.replace(out / path.name)
 
 
-def _write_segments(path: Path, segments: Iterable[Segment]) -> None:
+def as_json(value: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value))
+
+
+def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(Segment.__struct_fields__)
-        writer.writerows(map(_cell, msgspec.structs.astuple(segment)) for segment in segments)
+        writer.writerow(header)
+        writer.writerows(map(_cell, row) for row in rows)
+
+
+def from_cell(text: str) -> str | None:
+    return text[1:] if text.startswith("'") and _is_formula(text[1:]) else text or None
+
+
+def _is_formula(text: str) -> bool:
+    return text.lstrip().startswith(("=", "+", "-", "@"))
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+    if isinstance(value, str) and _is_formula(value):
         return "'" + value  # A spreadsheet would run it as a formula.
     if isinstance(value, bool):
         return str(value).lower()

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pandas as pd
 
 from wattline.engine.outputs import FORMAT
 from wattline.report import evaluation_figures, explanation_figures
+from wattline.report.folder import as_json
 from wattline.report.page import render
 from wattline.report.plotting import Figure
 from wattline.report.wording import INPUT_TITLES, REASON_TITLES, STUDY_TITLES
@@ -25,4 +25,4 @@ def _write(stem: Path, result: dict[str, Any], plots: dict[str, Figure], subject
     page = render(f"{stem.name}.html", plots, result=result, subject=subject, titles=titles)
     stem.parent.mkdir(parents=True, exist_ok=True)
     stem.with_suffix(".html").write_text(page, encoding="utf-8")
-    stem.with_suffix(".json").write_bytes(msgspec.json.format(msgspec.json.encode({"format": FORMAT} | result)))
+    stem.with_suffix(".json").write_bytes(as_json({"format": FORMAT} | result))

@@ -108,9 +108,8 @@ class Partition:
 
         repeated = bisect_left(messages, journal.progress.published, key=_offset)
         deque(translator.apply(messages[:repeated]), maxlen=0)
-        # A new bundle is checkpointed with its first outputs, so that no recovery scores older input with it.
-        adopted = translator.adopt() if reached >= journal.progress.published else None
-        outputs += adopted or []
+        # A new bundle or roster is checkpointed with its first outputs, so that no recovery uses it on older input.
+        has_adopted = reached >= journal.progress.published and translator.adopt()
         before = translator.tally()
         outputs += translator.apply(messages[repeated:])
         self.applied = reached
@@ -119,7 +118,7 @@ class Partition:
         if reached < journal.progress.published:
             return
 
-        checkpoint = translator.save() if adopted is not None or self._checkpoint_is_due() else None
+        checkpoint = translator.save() if has_adopted or self._checkpoint_is_due() else None
         outgoing = as_messages(outputs)
         if outgoing or checkpoint:
             await journal.commit(outgoing.items(), reached, checkpoint)

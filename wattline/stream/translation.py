@@ -12,14 +12,16 @@ import msgspec
 import numpy as np
 from aiokafka.partitioner import murmur2
 
+from wattline.charging.desk import Orders
 from wattline.config import Settings
 from wattline.engine import snapshot
 from wattline.engine.core import Engine
 from wattline.engine.fleet import FleetStage
 from wattline.engine.lineup import Lineup
 from wattline.engine.outputs import Output
-from wattline.engine.summaries import AnySummary
 from wattline.stream.monitoring import Metrics
+from wattline.stream.sources import Watched
+from wattline.summaries import AnySummary
 from wattline.telemetry.cleaning import refuse, refuse_future
 from wattline.telemetry.records import Records, Rejection, quoted
 from wattline.telemetry.wire import CONTROL_HEADER, Control, Decoder
@@ -45,7 +47,8 @@ class Context:
 
     settings: Settings
     topics: dict[str, Topic]
-    lineup: Lineup
+    lineup: Watched[Lineup]
+    orders: Watched[Orders]
     metrics: Metrics
 
 
@@ -79,8 +82,8 @@ class Translator(ABC):
     def save(self) -> bytes: ...
 
     @abstractmethod
-    def adopt(self) -> list[Output] | None:
-        """Take up whatever the worker has loaded since. None says that there was nothing."""
+    def adopt(self) -> bool:
+        """Take up whatever the worker has loaded since. Was there anything?"""
 
     @abstractmethod
     def tally(self) -> Tally: ...
@@ -104,12 +107,16 @@ class SummaryTranslator(Translator):
     def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
         super().__init__(context, partition, saved)
         self._stage = FleetStage(context.settings, saved)
+        self._orders: Orders | None = None
 
     def save(self) -> bytes:
         return self._stage.save()
 
-    def adopt(self) -> list[Output] | None:
-        return None
+    def adopt(self) -> bool:
+        if is_new := self._orders is not self._context.orders.value:
+            self._orders = self._context.orders.value
+            self._stage.take(self._orders)
+        return is_new
 
     def tally(self) -> Tally:
         return Tally()
@@ -136,7 +143,7 @@ class TelemetryTranslator(Translator):
     def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
         super().__init__(context, partition, saved)
         settings = context.settings
-        self.engine = Engine(context.lineup, settings)
+        self.engine = Engine(context.lineup.value, settings)
         if saved:
             snapshot.restore(self.engine, saved)
         self._partitions = context.topics[self.role].partitions
@@ -146,11 +153,10 @@ class TelemetryTranslator(Translator):
     def save(self) -> bytes:
         return snapshot.save(self.engine)
 
-    def adopt(self) -> list[Output] | None:
-        if self.engine.lineup is self._context.lineup:
-            return None
-        self.engine.use(self._context.lineup)
-        return []
+    def adopt(self) -> bool:
+        if is_new := self.engine.lineup is not self._context.lineup.value:
+            self.engine.use(self._context.lineup.value)
+        return is_new
 
     def tally(self) -> Tally:
         return Tally(self.engine.quality.used, self.engine.quality.duplicates, len(self.engine.roster.slot_of))

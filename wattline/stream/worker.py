@@ -17,6 +17,7 @@ from aiokafka.errors import KafkaError
 from faust.exceptions import ProducerSendError
 from faust.types import TP
 
+from wattline.charging.desk import Orders
 from wattline.config import Settings
 from wattline.engine.core import Engine
 from wattline.engine.lineup import Lineup
@@ -26,6 +27,7 @@ from wattline.stream import monitoring
 from wattline.stream.app import build_app, start
 from wattline.stream.journal import check_unchanged
 from wattline.stream.partition import Partition
+from wattline.stream.sources import Watched
 from wattline.stream.translation import Context, SummaryTranslator, TelemetryTranslator
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import WIDTH
@@ -42,15 +44,19 @@ _SUMMARIES_EVERY_S = 0.5
 
 def run(model: Path | None, settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Any other ending raises, and writes no checkpoint."""
-    source = _LineupSource(model, settings)
-    lineup = source.load()
+    fleet, charging = settings.fleet, settings.charging
+    manifests = [folder / MANIFEST for folder in (model, *fleet.models.values()) if folder]
+    lineup = Watched("models", [*manifests, fleet.weather], lambda: _load_lineup(model, settings))
+    zone = fleet.timezone or lineup.value.bundles[0].manifest.timezone
+    duties = [charging.roster, charging.gtfs, charging.assignments, fleet.weather]
+    orders = Watched("duties", duties, lambda: Orders.read(settings, zone))
     topics = ensure_topics(settings.kafka, WRITTEN)
     check_unchanged(
         settings.kafka, topics["telemetry"], topics["telemetry"]._replace(partitions=topics["state"].partitions)
     )
-    _warm_up(lineup, settings)
+    _warm_up(lineup.value, settings)
     gc.freeze()  # A full collection of the libraries' objects would stall every partition.
-    worker, status = _Worker(Context(settings, topics, lineup, monitoring.Metrics()), source), 1
+    worker, status = _Worker(Context(settings, topics, lineup, orders, monitoring.Metrics())), 1
     try:
         asyncio.new_event_loop().run_until_complete(worker.serve())
         status = 0
@@ -72,35 +78,16 @@ def _warm_up(lineup: Lineup, settings: Settings) -> None:
     engine.finish()
 
 
-class _LineupSource:
-    """The files that the lineup comes from."""
-
-    def __init__(self, model: Path | None, settings: Settings) -> None:
-        self._model, self._fleet = model, settings.fleet
-        self._loaded: list[int] = []
-
-    def load(self) -> Lineup:
-        self._loaded = self._stamps()
-        lineup = Lineup.configured(Bundle.load(self._model) if self._model else Bundle.untrained(), self._fleet)
-        for bundle in lineup.bundles:
-            bundle.predictor.prepare()
-        return lineup
-
-    def has_changed(self) -> bool:
-        return self._stamps() != self._loaded
-
-    def _stamps(self) -> list[int]:
-        paths = [folder / MANIFEST for folder in (self._model, *self._fleet.models.values()) if folder]
-        try:
-            return [path.stat().st_mtime_ns for path in (*paths, self._fleet.weather) if path]
-        except OSError:
-            return self._loaded  # In the middle of being replaced.
+def _load_lineup(model: Path | None, settings: Settings) -> Lineup:
+    lineup = Lineup.configured(Bundle.load(model) if model else Bundle.untrained(), settings.fleet)
+    for bundle in lineup.bundles:
+        bundle.predictor.prepare()
+    return lineup
 
 
 class _Worker:
-    def __init__(self, context: Context, source: _LineupSource) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self._source = source
         self._settings = context.settings
         self._topic = context.settings.kafka.topic("telemetry")
         self._partitions: dict[int, Partition] = {}
@@ -127,7 +114,7 @@ class _Worker:
             self._app = build_app(self._settings, scratch, self._on_fetch, self._on_assigned)
             chores = [
                 asyncio.create_task(chore)
-                for chore in (self._run_faust(), self._tick(), self._watch_models(), self._watch_topic())
+                for chore in (self._run_faust(), self._tick(), self._watch_files(), self._watch_topic())
             ]
             for chore in chores:
                 chore.add_done_callback(self._end_if_failed)
@@ -201,16 +188,11 @@ class _Worker:
             except (KafkaError, ProducerSendError) as error:
                 log.warning("A tick was not written: %r", error)
 
-    async def _watch_models(self) -> None:
-        while True:
-            await asyncio.sleep(_WATCH_EVERY_S)
-            if self._source.has_changed():
-                try:
-                    self._context.lineup = await asyncio.to_thread(self._source.load)
-                except WattlineError as error:
-                    log.error("Keeping the models in use. %s", error)
-                else:
-                    log.info("Now scoring with %s", ", ".join(bundle.id for bundle in self._context.lineup.bundles))
+    async def _watch_files(self) -> None:
+        await asyncio.gather(
+            self._context.lineup.watch(lambda new: f"Now scoring with {', '.join(one.id for one in new.bundles)}"),
+            self._context.orders.watch(lambda new: f"Now planning with duties for {len(new.schedule.duties)} buses"),
+        )
 
     async def _watch_topic(self) -> None:
         kafka = self._settings.kafka

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattline.engine.outputs import as_stamp
 from wattline.features.calendar import WEATHER_FEATURES
 from wattline.features.rows import Features, take
 from wattline.kernels import Array
 from wattline.models.predictor import Predictor, Stage
 from wattline.study.readings import features_of
+from wattline.times import as_stamp
 
 Players = Mapping[str, tuple[str, ...]]
 

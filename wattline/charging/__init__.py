@@ -1,0 +1,1 @@
+"""Duties, forecasts of their energy, and the charging requests that follow."""

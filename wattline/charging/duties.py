@@ -1,0 +1,132 @@
+"""What each bus is to drive, and when."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from wattline.errors import WattlineError
+from wattline.times import DAY_S, as_stamp, clock_at
+
+LONGEST_BLOCK_S = 2 * DAY_S
+MAX_BLOCK_KM = 2000
+
+
+class Leg(msgspec.Struct, array_like=True, gc=False, frozen=True):
+    """Driving with no chance to charge."""
+
+    start: float
+    end: float
+    km: float
+    route: str | None = None
+    climb_m: float = 0
+    charger_kw: float = 0
+    """Of a charger that the bus waits at until its next leg."""
+    hours: float | None = None
+    """Switched on, where that is less than from start to end."""
+
+
+class Block(msgspec.Struct, array_like=True, gc=False, frozen=True):
+    """From leaving the depot until coming back."""
+
+    id: str
+    legs: tuple[Leg, ...]
+    spread: float = 0
+    """How much longer than this, as a share, it may turn out to be."""
+
+    @property
+    def departure(self) -> float:
+        return self.legs[0].start
+
+    @property
+    def arrival(self) -> float:
+        return self.legs[-1].end
+
+    def shifted(self, by_s: float) -> "Block":
+        legs = tuple(msgspec.structs.replace(leg, start=leg.start + by_s, end=leg.end + by_s) for leg in self.legs)
+        return Block(self.id, legs, self.spread)
+
+
+class Days(msgspec.Struct, array_like=True, frozen=True):
+    """Local days, counted from 1970."""
+
+    weekdays: frozenset[int] = frozenset(range(7))
+    """Monday is 0."""
+    first: int = 0
+    last: int = 10**6
+    added: frozenset[int] = frozenset()
+    removed: frozenset[int] = frozenset()
+
+    @classmethod
+    def only(cls, day: int) -> "Days":
+        return cls(first=day, last=day)
+
+    def __contains__(self, day: int) -> bool:
+        is_regular = self.first <= day <= self.last and (day + 3) % 7 in self.weekdays
+        return day in self.added or (is_regular and day not in self.removed)
+
+    def landmarks(self) -> set[int]:
+        """Days that between them show every way in which it can fall."""
+        return {*range(self.first, min(self.first + 14, self.last + 1)), *self.added}
+
+
+class Duty(msgspec.Struct, array_like=True, frozen=True):
+    block: Block
+    """With its times counted from the start of a service day."""
+    days: Days
+    place: str
+    """The row that it came from."""
+
+
+@lru_cache(1024)
+def day_start(day: int, zone: str) -> float:
+    """Noon less twelve hours, which is midnight but for the days on which the clocks change."""
+    return (datetime(1970, 1, 1, 12, tzinfo=ZoneInfo(zone)) + timedelta(day)).timestamp() - DAY_S / 2
+
+
+def day_of(time: float, zone: str) -> int:
+    return int(clock_at(time, zone) // DAY_S)
+
+
+class Schedule(msgspec.Struct):
+    zone: str = "UTC"
+    duties: dict[str, list[Duty]] = {}
+    """By vehicle. Those that no vehicle is assigned to are under ''."""
+
+    def on(self, vehicle: str, day: int) -> Iterator[Block]:
+        return (duty.block.shifted(day_start(day, self.zone)) for duty in self.duties[vehicle] if day in duty.days)
+
+    def blocks(self, vehicle: str, start: float, end: float) -> list[Block]:
+        """Those that arrive after `start` and leave before `end`, in order."""
+        days = range(day_of(start - LONGEST_BLOCK_S, self.zone), day_of(end, self.zone) + 2)
+        found = [
+            duty.block.shifted(origin)
+            for day in days
+            for origin in [day_start(day, self.zone)]
+            for duty in self.duties.get(vehicle, ())
+            if origin + duty.block.arrival > start and origin + duty.block.departure < end and day in duty.days
+        ]
+        return sorted(found, key=lambda block: block.departure)
+
+    def check_no_overlap(self) -> None:
+        for vehicle, duties in self.duties.items():
+            if not vehicle:
+                continue
+            marked = {day + step for duty in duties for day in duty.days.landmarks() for step in (-1, 0, 1)}
+            spans = sorted(
+                (origin + duty.block.departure, origin + duty.block.arrival, index)
+                for index, duty in enumerate(duties)
+                for day in (marked if duty.days.first < duty.days.last or duty.days.added else [duty.days.first])
+                if day in duty.days
+                for origin in [day * DAY_S]
+            )
+            for (_, arrival, earlier), (departure, _, later) in pairwise(spans):
+                if departure < arrival:
+                    one, other = duties[earlier], duties[later]
+                    raise WattlineError(
+                        f"{other.place}: {vehicle} leaves on block {other.block.id} at {as_stamp(departure)[11:16]}, "
+                        f"before it is back from block {one.block.id} ({one.place})."
+                    )

@@ -1,0 +1,105 @@
+"""Blocks from a GTFS feed, with the depot runs and the chargers that a feed leaves out."""
+
+import math
+from collections.abc import Collection, Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from wattline.charging.duties import Block, Days, Duty, Leg, Schedule
+from wattline.charging.feed import Feed, Trip, unpacked
+from wattline.charging.roster import BUS_COLUMNS, known_buses
+from wattline.config import Charging, Fleet, Place
+from wattline.errors import WattlineError
+from wattline.sheets import Sheet
+from wattline.telemetry.signals import METRES_PER_DEGREE
+
+_DETOUR = 1.35
+"""Road over straight line."""
+_EMPTY_KMH = 25.0
+_SAME_PLACE_KM = 0.3
+
+
+def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
+    assert charging.gtfs
+    with unpacked(charging.gtfs) as folder:
+        feed = Feed(folder, charging.gtfs)
+        zone, calendars = feed.zone(), feed.calendars()
+        blocks = feed.blocks(calendars, charging.stop_chargers_kw)
+
+    schedule = Schedule(zone)
+
+    def assign(bus: str, name: str, day: float, place: str) -> None:
+        depot = charging.depots.get(fleet.vehicle(bus).depot or "") or next(iter(charging.depots.values()), None)
+        # Several services may run on one day, and a block is all of their trips on that day.
+        for days, services in _combinations(blocks[name], calendars, day):
+            trips = sorted((trip for one in services for trip in blocks[name][one]), key=lambda trip: trip.leg.start)
+            block = Block(name, tuple(_merged(_with_empty_runs(trips, depot, charging.depot_run_km))))
+            schedule.duties.setdefault(bus, []).append(Duty(block, days, place))
+
+    assigned = set()
+    if charging.assignments:
+        sheet = Sheet(charging.assignments, BUS_COLUMNS, ("bus", "block"))
+        rows = zip(known_buses(sheet, fleet.vehicles), sheet.filled_words("block"), sheet.days("date"), strict=True)
+        for row, (bus, name, day) in enumerate(rows):
+            if name not in blocks:
+                raise WattlineError(f"{sheet.place(row)}: {charging.gtfs.name} has no block {name!r}.")
+            if not np.isnan(day) and not any(int(day) in calendars[service] for service in blocks[name]):
+                raise WattlineError(f"{sheet.place(row)}: block {name} does not run on that date.")
+            assign(bus, name, day, sheet.place(row))
+            assigned.add(name)
+    for name in sorted(blocks.keys() - assigned):
+        assign("", name, np.nan, str(charging.gtfs))
+    schedule.check_no_overlap()
+    return schedule
+
+
+def _combinations(services: Collection[str], calendars: dict[str, Days], day: float) -> list[tuple[Days, list[str]]]:
+    if not np.isnan(day):
+        return [(Days.only(int(day)), [one for one in services if int(day) in calendars[one]])]
+    if len(services) == 1:
+        return [(calendars[one], [one]) for one in services]
+    by_services: dict[tuple[str, ...], set[int]] = {}
+    spans = [calendars[one] for one in services]
+    for each in {
+        one for days in spans for one in (*range(days.first, min(days.last, days.first + 1500) + 1), *days.added)
+    }:
+        if running := tuple(one for one in services if each in calendars[one]):
+            by_services.setdefault(running, set()).add(each)
+    return [(Days(frozenset(), added=frozenset(days)), list(running)) for running, days in sorted(by_services.items())]
+
+
+def _straight_km(one: Place, other: Place) -> float:
+    east = (one.longitude - other.longitude) * math.cos(math.radians(one.latitude))
+    return math.hypot(one.latitude - other.latitude, east) * METRES_PER_DEGREE / 1000
+
+
+def _with_empty_runs(trips: list[Trip], depot: Place | None, default_km: float) -> Iterator[Leg]:
+    def depot_run(stop: Place) -> tuple[float, float]:
+        km = _DETOUR * _straight_km(depot, stop) if depot else default_km
+        return km, 3600 * km / _EMPTY_KMH
+
+    km, seconds = depot_run(trips[0].origin)
+    yield Leg(trips[0].leg.start - seconds, trips[0].leg.start, km, trips[0].leg.route)
+    for trip, following in zip(trips, [*trips[1:], None], strict=True):
+        apart_km = _straight_km(trip.destination, following.origin) if following else 0
+        yield trip.leg
+        if following and apart_km > _SAME_PLACE_KM:
+            start = max(following.leg.start - 3600 * _DETOUR * apart_km / _EMPTY_KMH, trip.leg.end)
+            yield Leg(start, max(following.leg.start, start), _DETOUR * apart_km, following.leg.route)
+    km, seconds = depot_run(trips[-1].destination)
+    end = max(trip.leg.end for trip in trips)
+    yield Leg(end, end + seconds, km, trips[-1].leg.route)
+
+
+def _merged(legs: Iterator[Leg]) -> Iterator[Leg]:
+    """Short layovers count as driving, since the heater runs through them."""
+    current = next(legs)
+    for leg in legs:
+        wait_s = leg.start - current.end
+        if (current.charger_kw and wait_s > 0) or leg.route != current.route or wait_s > 3600:
+            yield current
+            current = leg
+        else:
+            current = replace(current, end=max(leg.end, current.end), km=current.km + leg.km, charger_kw=leg.charger_kw)
+    yield current

@@ -1,0 +1,227 @@
+"""One bus's request, from its diary, its duties and the forecast. What is not known makes it ask for more."""
+
+import math
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from msgspec.structs import replace
+
+from wattline.charging.course import Course, Outlook
+from wattline.charging.diary import Diary, drive_between
+from wattline.charging.duties import Block, Schedule, day_of
+from wattline.charging.request import FailingBlock, Request
+from wattline.config import Charging, Vehicle
+from wattline.times import DAY_S, as_stamp
+
+VALID_S = 1800
+_HORIZON_S = 2 * DAY_S
+_LOOK_AHEAD_S = 14 * DAY_S
+_LONGEST_DELAY_S = 2 * 3600
+_EARLIEST_START_S = 3600
+_LEAVING_S = 1800
+"""A bus that has not left at its usual time is taken to leave this soon."""
+_PARKED_KW = 0.5
+_LIVE_DOUBT_KWH = 20.0
+_COUNTING_ERROR = 0.05
+_STALE_MARGIN_PCT = 5.0
+
+
+@dataclass
+class Planner:
+    vehicle_id: str
+    vehicle: Vehicle
+    diary: Diary
+    schedule: Schedule
+    outlook: Outlook
+    rules: Charging
+    now: float
+    flags: set[str]
+
+    def __post_init__(self) -> None:
+        self._status = status = self.diary.status
+        self._heard = status.time if status else self.now
+        self._is_stale = self.now - self._heard >= self.rules.stale_after_s
+        self._capacity_kwh, self._capacity_source = self.diary.capacity.estimate(self.vehicle.capacity_kwh)
+        self._reserve_kwh, self._full_kwh = (
+            self._capacity_kwh * pct / 100 for pct in (self.rules.reserve_pct, self.rules.max_soc_pct)
+        )
+        self._charge_kw = self.vehicle.max_charge_kw or self.rules.max_charge_kw
+
+    def request(self) -> Request:
+        status, rules = self._status, self.rules
+        begun, coming = self._blocks()
+        current = begun[-1] if begun and begun[-1].arrival > self.now else None
+        soc_pct, soc_source = self._soc()
+        expected_kwh, lower_kwh, lowest_kwh = self._levels_on_arrival(soc_pct, begun)
+        arrival = current.arrival if current else min((status and status.moved_at) or self.now, self.now)
+
+        courses = [Course.of(block, self.outlook) for block in coming]
+        target_kwh = self._target_kwh(coming, courses, soc_pct is None)
+        failing = self._failing(lower_kwh, max(arrival, self.now), coming, courses, soc_pct is None)
+        if current and soc_pct is not None and lowest_kwh < self._reserve_kwh:
+            failing = [(current, self._reserve_kwh - lowest_kwh), *failing]
+        shortfall_kwh = max((kwh for block, kwh in failing if block is current or block is coming[0]), default=0.0)
+        battery_kwh = max(target_kwh - max(lower_kwh, 0), 0)
+
+        def percent(kwh: float) -> float | None:
+            return None if soc_pct is None else round(min(max(100 * kwh / self._capacity_kwh, 0), 100), 1)
+
+        checks = {
+            "no_telemetry": status is None,
+            "stale": self._is_stale,
+            "no_soc": soc_pct is None,
+            "no_duty": not coming,
+            "capacity_assumed": self._capacity_source == "assumed",
+            "prior": self.outlook.forecaster.is_prior,
+        }
+        is_charging = status is not None and status.activity == "charging" and not self._is_stale
+        return Request(
+            vehicle_id=self.vehicle_id,
+            depot=self.vehicle.depot,
+            state="in_service" if current else "charging" if is_charging else "at_depot",
+            issued=as_stamp(self.now),
+            telemetry_as_of=as_stamp(status.time) if status else None,
+            valid_until=as_stamp(self.now + VALID_S),
+            soc_pct=None if soc_pct is None else round(soc_pct, 1),
+            soc_source=soc_source,
+            capacity_kwh=round(self._capacity_kwh, 1),
+            capacity_source=self._capacity_source,
+            energy_used_kwh=round(status.used_kwh, 3) if status else None,
+            block_id=current.id if current else None,
+            expected_arrival=as_stamp(arrival),
+            arrival_soc_pct=percent(expected_kwh),
+            arrival_soc_lower_pct=percent(lower_kwh),
+            lowest_soc_pct=percent(lowest_kwh),
+            next_block_id=coming[0].id if coming else None,
+            next_departure=as_stamp(coming[0].departure) if coming else None,
+            next_energy_kwh=round(courses[0].kwh, 1) if coming else None,
+            next_energy_upper_kwh=round(courses[0].upper_kwh, 1) if coming else None,
+            min_target_soc_pct=min(math.ceil(1000 * target_kwh / self._capacity_kwh - 1e-6) / 10, rules.max_soc_pct),
+            max_target_soc_pct=rules.max_soc_pct,
+            battery_kwh=round(battery_kwh, 1),
+            grid_kwh=round(battery_kwh / rules.efficiency, 1),
+            max_charge_kw=self._charge_kw,
+            charging_minutes=round(60 * battery_kwh / rules.efficiency / self._charge_kw, 1),
+            feasible=not shortfall_kwh,
+            shortfall_kwh=_up(shortfall_kwh),
+            failing_blocks=[FailingBlock(block.id, as_stamp(block.departure), _up(kwh)) for block, kwh in failing],
+            flags=" ".join(sorted([*self.flags, *(name for name, holds in checks.items() if holds)])),
+            model=status.model if status else None,
+        )
+
+    def _blocks(self) -> tuple[list[Block], list[Block]]:
+        """Those that it has been on since it was last heard, and those to come."""
+        since = max(self._heard, self.now - _HORIZON_S)
+        blocks = self._rostered(since) or self._usual(since)
+        return [one for one in blocks if one.departure <= self.now], [one for one in blocks if one.departure > self.now]
+
+    def _rostered(self, since: float) -> list[Block]:
+        blocks = self.schedule.blocks(self.vehicle_id, since - _LONGEST_DELAY_S, self.now + _HORIZON_S)
+        if self.vehicle_id in self.schedule.duties and not (blocks and blocks[-1].departure > self.now):
+            later = self.schedule.blocks(self.vehicle_id, self.now + _HORIZON_S, self.now + _LOOK_AHEAD_S)
+            busy_until = blocks[-1].arrival if blocks else self.now
+            # A roster that has run out must not leave the bus uncharged.
+            blocks += later[:1] or [one for one in self._usual(since) if one.departure > max(busy_until, self.now)]
+        delayed = [self._delayed(block, following) for block, following in zip_longest(blocks, blocks[1:])]
+        return [block for block in delayed if block.arrival > since]
+
+    def _delayed(self, block: Block, following: Block | None) -> Block:
+        """A bus that is driving, but has not covered what it should have by now, has that still to do."""
+        status, today = self._status, self.diary.today
+        if not (status and today and status.activity == "trip" and block.departure <= status.time):
+            return block
+        if today.departure < block.departure - _EARLIEST_START_S or (following and following.departure <= status.time):
+            return block
+        # Only if it was followed from the start, and throughout.
+        followed_s = status.covered_s - today.first.covered_s
+        if today.first.since == today.first.began or followed_s < 0.95 * (status.time - today.departure):
+            return block
+        left_km = status.km - today.first.km
+        for leg in block.legs:
+            if left_km < leg.km:
+                due = leg.start + (leg.end - leg.start) * left_km / leg.km
+                latest_s = min(_LONGEST_DELAY_S, following.departure - block.arrival if following else math.inf)
+                delay_s = min(max(status.time - due, 0), latest_s)
+                return block.shifted(delay_s) if block.departure + delay_s <= status.time else block
+            left_km -= leg.km
+        return block
+
+    def _usual(self, since: float) -> list[Block]:
+        zone, today, status = self.outlook.zone, self.diary.today, self._status
+        days = range(day_of(since, zone) - 1, day_of(self.now + _HORIZON_S, zone) + 1)
+        blocks = [block for day in days if (block := self.diary.usual_block(day, zone)) and block.arrival > since]
+        if blocks:
+            self.flags.add("inferred")
+        is_out = status and today and status.activity != "charging" and status.time - today.arrival < _LEAVING_S
+        if blocks and blocks[0].departure <= self._heard and not (is_out or self._is_stale):
+            # It stands in the depot during its usual hours, and may yet go out for the rest of them.
+            [leg], start = blocks[0].legs, self.now + _LEAVING_S
+            left = (leg.end - start) / (leg.end - leg.start)
+            rest = replace(leg, start=start, km=left * leg.km, hours=left * (leg.hours or 0))
+            blocks[:1] = [replace(blocks[0], legs=(rest,))] if left > 0.1 else []
+        return blocks
+
+    def _soc(self) -> tuple[float | None, str]:
+        """When it was last heard."""
+        status = self._status
+        if status is None or status.soc_pct is None:
+            return None, "unknown"
+        if status.soc_as_of is not None and status.soc_as_of >= status.time - 1:
+            return status.soc_pct, "measured"
+        since_kwh = status.kwh - status.charged_kwh - self.diary.soc_kwh
+        return min(max(status.soc_pct - 100 * since_kwh / self._capacity_kwh, 0), 100), "counted"
+
+    def _levels_on_arrival(self, soc_pct: float | None, begun: list[Block]) -> tuple[float, float, float]:
+        """Expected, the lower bound, and the lower bound's lowest. A silent bus keeps to its duties, uncharged."""
+        status = self._status
+        if soc_pct is None or status is None:
+            return self._reserve_kwh, self._reserve_kwh, self._reserve_kwh
+        expected_kwh = self._capacity_kwh * soc_pct / 100
+        lower_kwh = expected_kwh - _COUNTING_ERROR * abs(status.kwh - status.charged_kwh - self.diary.soc_kwh)
+        if self._is_stale:
+            lower_kwh -= _PARKED_KW * (self.now - self._heard) / 3600
+        lowest_kwh = lower_kwh
+        for block in begun:
+            course = Course.of(block, self.outlook, self._heard, self._live_factor())
+            expected_kwh, _ = course.follow(expected_kwh, self._full_kwh, cautiously=False)
+            lower_kwh, lowest_kwh = course.follow(lower_kwh, self._full_kwh, cautiously=True)
+        return expected_kwh, lower_kwh, lowest_kwh
+
+    def _live_factor(self) -> float:
+        """What today's driving has used, over what would have been forecast for it."""
+        status, today = self._status, self.diary.today
+        if not (status and today and today.hours):
+            return 1
+        drive = drive_between(today.first, status, self.outlook.zone)._replace(hours=today.hours)
+        forecast_kwh = max(self.outlook.forecaster.energy_kwh(drive), 0)
+        return min(max((status.kwh - today.first.kwh + _LIVE_DOUBT_KWH) / (forecast_kwh + _LIVE_DOUBT_KWH), 0.7), 2)
+
+    def _chargeable_kwh(self, start: float, end: float) -> float:
+        return self._charge_kw * self.rules.efficiency * max(end - start, 0) / 3600
+
+    def _target_kwh(self, coming: list[Block], courses: list[Course], is_blind: bool) -> float:
+        """Backwards from the last block, since a short stay in the depot cannot make up for a light charge now."""
+        if is_blind or not coming:
+            return self._full_kwh
+        needed_kwh, departure = 0.0, math.inf
+        for block, course in zip(reversed(coming), reversed(courses), strict=True):
+            at_end_kwh = min(needed_kwh, self._full_kwh) - self._chargeable_kwh(block.arrival, departure)
+            needed_kwh, departure = course.needs_kwh(at_end_kwh, self._reserve_kwh), block.departure
+        return min(needed_kwh + self._is_stale * _STALE_MARGIN_PCT / 100 * self._capacity_kwh, self._full_kwh)
+
+    def _failing(
+        self, level_kwh: float, free_from: float, coming: list[Block], courses: list[Course], is_blind: bool
+    ) -> list[tuple[Block, float]]:
+        """The blocks that fall short, even if it charges flat out whenever it is in the depot."""
+        failing, level_kwh = [], self._full_kwh if is_blind else level_kwh
+        for block, course in zip(coming, courses, strict=True):
+            charged_kwh = min(max(level_kwh, 0) + self._chargeable_kwh(free_from, block.departure), self._full_kwh)
+            level_kwh, lowest_kwh = course.follow(max(charged_kwh, level_kwh), self._full_kwh, cautiously=True)
+            free_from = block.arrival
+            if lowest_kwh < self._reserve_kwh:
+                failing.append((block, self._reserve_kwh - lowest_kwh))
+        return failing
+
+
+def _up(kwh: float) -> float:
+    return math.ceil(10 * kwh) / 10

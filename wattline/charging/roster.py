@@ -1,0 +1,119 @@
+"""A duty roster: a row for each block, or for each leg of one."""
+
+import re
+from collections.abc import Collection
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from wattline.charging.duties import (
+    LONGEST_BLOCK_S,
+    MAX_BLOCK_KM,
+    Block,
+    Days,
+    Duty,
+    Leg,
+    Schedule,
+    day_of,
+    day_start,
+)
+from wattline.errors import WattlineError, did_you_mean
+from wattline.kernels import Array
+from wattline.sheets import Sheet
+from wattline.times import DAY_S
+
+BUS_COLUMNS = {"bus": ("vehicle_id", "vehicle", "bus_id"), "block": ("block_id", "duty"), "date": ("service_date",)}
+_COLUMNS = BUS_COLUMNS | {
+    "departure": ("departure_time", "start"),
+    "arrival": ("arrival_time", "end"),
+    "distance": ("distance_km", "km"),
+    "route": ("route_id",),
+    **dict.fromkeys(("days", "climb_m", "charger_kw"), ()),
+}
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d))?\s*([ap]m)?", re.IGNORECASE)
+
+
+def clock_seconds(text: str) -> float:
+    """From a time of day, which may pass 24:00. Anything else is NaN."""
+    if not (found := _CLOCK.fullmatch(text)):
+        return np.nan
+    hours = int(found[1]) % 12 + 12 * (found[4].lower() == "pm") if found[4] else int(found[1])
+    return 3600 * hours + 60 * int(found[2]) + int(found[3] or 0)
+
+
+def known_buses(sheet: Sheet, fleet: Collection[str]) -> Array:
+    """Where the settings list the fleet, no other bus may have a duty."""
+    buses = sheet.filled_words("bus")
+    for row, bus in enumerate(buses):
+        if fleet and bus not in fleet:
+            raise WattlineError(f"{sheet.place(row)}: bus {bus!r} is not in fleet.vehicles.{did_you_mean(bus, fleet)}")
+    return buses
+
+
+def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
+    sheet = Sheet(path, _COLUMNS, ("bus", "block", "departure", "arrival", "distance"))
+    if not len(sheet):
+        raise WattlineError(f"{path}: the roster holds no duties.")
+    buses, names = known_buses(sheet, fleet), sheet.filled_words("block")
+    day, departure, arrival = _times(sheet, zone)
+    km = sheet.numbers("distance", 0, MAX_BLOCK_KM, blank=None)
+    climb_m, charger_kw = sheet.numbers("climb_m", -5000, 5000, blank=0), sheet.numbers("charger_kw", 0, 2000, blank=0)
+
+    legs: dict[tuple[str, str, Days], list[tuple[Leg, int]]] = {}
+    for row, (route, weekdays) in enumerate(zip(sheet.words("route"), sheet.words("days"), strict=True)):
+        days = Days(_weekdays(weekdays, sheet.place(row))) if np.isnan(day[row]) else Days.only(int(day[row]))
+        start, end, length_km, rise_m, kw = (float(one[row]) for one in (departure, arrival, km, climb_m, charger_kw))
+        legs.setdefault((buses[row], names[row], days), []).append(
+            (Leg(start, end, length_km, route or None, rise_m, kw), row)
+        )
+
+    schedule = Schedule(zone)
+    for (bus, name, days), own in legs.items():
+        own.sort(key=lambda pair: pair[0].start)
+        for (earlier, first_row), (later, row) in pairwise(own):
+            if later.start < earlier.end:
+                raise WattlineError(
+                    f"{sheet.place(row)}: {bus}'s times overlap those of line {sheet.lines[first_row]}."
+                )
+        block = Block(name, tuple(leg for leg, _ in own))
+        schedule.duties.setdefault(bus, []).append(Duty(block, days, sheet.place(own[0][1])))
+    schedule.check_no_overlap()
+    return schedule
+
+
+def _times(sheet: Sheet, zone: str) -> tuple[Array, Array, Array]:
+    """Each row's day, or NaN if it repeats, and its two times in seconds from the start of that day."""
+    day, times = sheet.days("date"), []
+    for column in ("departure", "arrival"):
+        seconds = np.array([clock_seconds(word) for word in sheet.words(column)])
+        is_clock, moments = np.isfinite(seconds), sheet.times(column, zone)
+        # A bare number such as 630 is no Unix time.
+        sheet.refuse(
+            ~is_clock & ~(moments > 10_000 * DAY_S), f"the {column} cannot be read; write 06:30 or 2024-01-31 06:30"
+        )
+        for row in np.flatnonzero(~is_clock).tolist():
+            if np.isnan(day[row]):
+                if column == "arrival":
+                    raise WattlineError(f"{sheet.place(row)}: the arrival has a date, so the departure needs one too.")
+                day[row] = day_of(moments[row], zone)
+            seconds[row] = moments[row] - day_start(int(day[row]), zone)
+        times.append(seconds)
+    departure, arrival = times
+    arrival += DAY_S * (is_clock & (arrival < departure))  # After midnight.
+    sheet.refuse(arrival <= departure, "the arrival is not after the departure")
+    sheet.refuse(arrival > LONGEST_BLOCK_S, "the arrival is more than a day after the day of departure")
+    return day, departure, arrival
+
+
+def _weekdays(text: str, place: str) -> frozenset[int]:
+    """From such as "Mon-Fri" or "Sat Sun"."""
+    days: set[int] = set()
+    for part in re.findall(r"\w+(?:\s*-\s*\w+)?", text.lower()):
+        try:
+            first, last = (_WEEKDAYS.index(name.strip()[:3]) for name in (part.split("-")[0], part.split("-")[-1]))
+        except ValueError:
+            raise WattlineError(f"{place}: days cannot be read; write such as Mon-Fri or Sat Sun.") from None
+        days |= {(first + step) % 7 for step in range((last - first) % 7 + 1)}
+    return frozenset(days or range(7))

@@ -1,0 +1,64 @@
+"""Back-testing the energy forecast, and planning with it."""
+
+import logging
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wattline.charging.desk import Orders
+from wattline.charging.history import read_trips
+from wattline.charging.whatif import Experience
+from wattline.config import Settings
+from wattline.errors import WattlineError
+from wattline.report.folder import write_csv
+from wattline.study import backtest as walking
+from wattline.times import TimeReader
+
+log = logging.getLogger(__name__)
+
+
+def backtest(trips: Path, first: str, settings: Settings, out: Path | None) -> tuple[pd.DataFrame, dict[str, Any]]:
+    zone = settings.fleet.timezone or "UTC"
+    start = TimeReader(zone, place="--from").read([first])[0]
+    if np.isnan(start):
+        raise WattlineError(f"--from: {first!r} is not a date; write it as 2024-01-31.")
+    _check_apart([trips], out)
+    rows = walking.backtest(read_trips(trips, zone), start, settings)
+    if out:
+        write_csv(out, list(rows.columns), rows.itertuples(index=False))
+    return rows, walking.summarise(rows)
+
+
+def plan(
+    trips: list[Path],
+    settings: Settings,
+    temp_c: float,
+    health_pct: float,
+    day: date | None = None,
+    out: Path | None = None,
+    consumption: Path | None = None,
+) -> list[dict[str, Any]]:
+    zone, charging = settings.fleet.timezone or "UTC", settings.charging
+    _check_apart([*trips, charging.roster, charging.assignments], out, consumption)
+    schedule = Orders.read(settings, zone).schedule
+    if not (schedule.duties or consumption):
+        raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
+    if not trips:
+        log.warning("With no table of past trips, these are the figures of a typical 12 m bus.")
+    experience = Experience(settings, (trip for path in trips for trip in read_trips(path, zone)))
+    blocks = experience.judge_blocks(schedule, (day - date(1970, 1, 1)).days if day else None, temp_c, health_pct)
+    if schedule.duties and not blocks:
+        raise WattlineError(f"No block runs on {day or 'any day'}.")
+    for path, rows in ((out, blocks), (consumption, list(experience.consumption_table()) if consumption else [])):
+        if path and rows:
+            write_csv(path, list(rows[0]), (row.values() for row in rows))
+    return blocks
+
+
+def _check_apart(inputs: list[Path | None], *outputs: Path | None) -> None:
+    for output in outputs:
+        if output and output.resolve() in {path.resolve() for path in inputs if path}:
+            raise WattlineError(f"{output}: is one of the inputs, and would be overwritten. Choose another name.")

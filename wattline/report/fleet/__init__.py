@@ -1,0 +1,1 @@
+"""The fleet page: who will not make it back, at a glance."""

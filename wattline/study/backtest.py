@@ -1,0 +1,89 @@
+"""Forecasting each past trip from only the trips that had ended before it began."""
+
+import heapq
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wattline.charging.forecast import Drive
+from wattline.charging.history import PastTrip
+from wattline.charging.whatif import Experience
+from wattline.config import Settings
+from wattline.errors import WattlineError
+from wattline.times import DAY_S, as_stamp
+
+
+class _Hindsight:
+    """What stands in for a timetable and a weather forecast when a trip's own are withheld."""
+
+    def __init__(self) -> None:
+        self._km: dict[str | None, float] = defaultdict(float)
+        self._hours: dict[str | None, float] = defaultdict(float)
+        self._temps_c: dict[float, list[float]] = defaultdict(list)
+
+    def learn(self, drive: Drive) -> None:
+        for route in {drive.route, None}:
+            self._km[route] += drive.km
+            self._hours[route] += drive.hours
+        if drive.temp_c is not None:
+            self._temps_c[(drive.clock_s or 0) // DAY_S].append(drive.temp_c)
+
+    def guess(self, drive: Drive) -> Drive:
+        """With the route's usual speed, and the temperature of the last day before its own that has one."""
+        route = drive.route if self._km.get(drive.route) else None
+        day = max((one for one in self._temps_c if one < (drive.clock_s or 0) // DAY_S), default=None)
+        temp_c = None if day is None else float(np.mean(self._temps_c[day]))
+        return drive._replace(hours=drive.km * self._hours[route] / self._km[route], temp_c=temp_c)
+
+
+def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.DataFrame:
+    """A row for each trip that starts at `first` or later."""
+    earlier = [trip for trip in trips if trip.end <= first]
+    if not earlier or trips[-1].start < first:
+        span = f"The trips run from {as_stamp(trips[0].start)[:10]} to {as_stamp(trips[-1].start)[:10]}."
+        raise WattlineError(f"--from must leave some trips before it and some after. {span}")
+    fixed_kwh_per_km = sum(trip.kwh for trip in earlier) / sum(trip.drive.km for trip in earlier)
+
+    experience, hindsight, rows = Experience(settings), _Hindsight(), []
+    running: list[tuple[float, int]] = []
+    for index, trip in enumerate(trips):
+        while running and running[0][0] <= trip.start:
+            ended = trips[heapq.heappop(running)[1]]
+            experience.learn(ended)
+            hindsight.learn(ended.drive)
+        heapq.heappush(running, (trip.end, index))
+        if trip.start < first:
+            continue
+        drive, forecaster = trip.drive, experience.forecaster(trip.drive.vehicle)
+        forecast_kwh, upper_kwh = forecaster.forecast(drive)
+        rows.append(
+            {
+                "start": as_stamp(trip.start),
+                "vehicle_id": drive.vehicle,
+                "route_id": drive.route,
+                "distance_km": drive.km,
+                "actual_kwh": trip.kwh,
+                "forecast_kwh": forecast_kwh,
+                "upper_kwh": upper_kwh,
+                "baseline_kwh": fixed_kwh_per_km * drive.km,
+                "day_ahead_kwh": forecaster.energy_kwh(hindsight.guess(drive)),
+                "actual_soc_pct": trip.soc_end_pct,
+                "forecast_soc_pct": trip.soc_start_pct - 100 * forecast_kwh / experience.capacity_kwh(drive.vehicle)[0],
+            }
+        )
+    return pd.DataFrame(rows).round(4)
+
+
+def summarise(rows: pd.DataFrame) -> dict[str, Any]:
+    soc_error = (rows["forecast_soc_pct"] - rows["actual_soc_pct"]).abs().dropna()
+    return {
+        "trips": len(rows),
+        **{
+            f"{name}_error_pct": float(100 * (rows[f"{name}_kwh"] / rows["actual_kwh"] - 1).abs().mean())
+            for name in ("forecast", "day_ahead", "baseline")
+        },
+        "upper_bound_held_pct": float(100 * (rows["actual_kwh"] <= rows["upper_kwh"]).mean()),
+        "arrival_soc_error_points": float(soc_error.mean()) if len(soc_error) else None,
+    }
