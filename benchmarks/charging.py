@@ -61,7 +61,8 @@ def closed_loop(fleet, bundle, settings, margin):
     for day in range(1, DAYS + 1):
         backlog = Backlog()
         for bus in soc:
-            records = fleet.bus_day(bus, day, soc[bus])[: (HOURS * 3600 + 400) * HZ : HZ]
+            records = fleet.bus_day(bus, day, soc[bus])[::HZ]
+            records = records[: np.argmax(records.values[:, COLUMN["charging"]])]  # Before the simulator's own charge.
             backlog.add(engine.step(records))
             backlog.add(engine.sign_off(f"bus-{bus:02}"))
             before, soc[bus] = soc[bus], records.values[-1, COLUMN["soc_pct"]]

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -44,18 +43,4 @@ def as_frame(paths):
 
 
 def scut():
-    """Each bus's month in the native layout. Its files give no year."""
-    names = {
-        "vhc_speed": "speed_kmh",
-        "hv_voltage": "pack_voltage_v",
-        "hv_current": "pack_current_a",
-        "bcell_soc": "soc_pct",
-    }
-    buses = {}
-    for path in sorted((folder() / "scut").glob("*.zip")):
-        with zipfile.ZipFile(path) as archive, archive.open(archive.namelist()[0]) as file:
-            raw = pd.read_excel(file, engine="calamine")
-        time = pd.to_datetime("2021" + raw.iloc[:, 0].astype(str).str.zfill(10), format="%Y%m%d%H%M%S")
-        own = {"vehicle_id": path.stem, "time": time, "charging": (raw.charging_signal == 1).astype(int)}
-        buses[path.stem] = raw[list(names)].rename(columns=names).assign(**own)
-    return buses
+    return {path.stem: path for path in sorted((folder() / "scut").glob("*.zip"))}

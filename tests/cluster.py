@@ -168,5 +168,10 @@ class Site(ExitStack):
     def values(self, role):
         return [json.loads(message.value) for message in self.messages(role)]
 
+    def records(self):
+        """Those on the telemetry topic, whether or not they came packed."""
+        sent = (json.loads(message.value) for message in self.messages("telemetry") if not message.headers)
+        return [record for value in sent for record in (value if isinstance(value, list) else [value])]
+
     def latest(self, *roles):
         return {segment["trip_id"]: segment for role in roles for segment in self.values(role)}

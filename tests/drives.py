@@ -1,6 +1,7 @@
 """Small hand-built recordings, and ways to run them."""
 
 import json
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -8,9 +9,11 @@ import pandas as pd
 import pytest
 
 import wattline
+from wattline.charging.desk import Orders
 from wattline.charging.request import Request
 from wattline.config import Settings
 from wattline.engine.core import Engine
+from wattline.engine.fleet import Backlog, FleetStage
 from wattline.engine.lineup import Lineup
 from wattline.telemetry.wire import Decoder
 
@@ -48,6 +51,12 @@ def replay(records, model=None, **options):
         model or wattline.Bundle.untrained(),
         **options,
     )
+
+
+def example(page, language):
+    """The first such block of a page in the docs."""
+    text = (Path(__file__).parent.parent / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    return text.split(f"```{language}\n")[1].split("```")[0]
 
 
 def rmse(power, column="predicted_kw"):
@@ -90,6 +99,14 @@ class Run:
     def rows(self, *names):
         rows = [row for name in names for output in self.outputs for row in output.rows(name)]
         return msgspec.json.decode(msgspec.json.encode(rows))
+
+    def stage(self):
+        """A fleet stage, and the requests that it issued on this run's summaries."""
+        backlog, stage = Backlog(), FleetStage(self.settings)
+        for output in self.outputs:
+            backlog.add(output)
+        stage.take(Orders.read(self.settings, "UTC"))
+        return stage, [request for batch in backlog.in_time_order() for request in stage.step(batch).requests]
 
     def latest(self, *names):
         newest = {row["trip_id"]: row for row in self.rows(*names)}

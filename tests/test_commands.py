@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pandas as pd
 import pytest
-from drives import leg, replay
+from drives import example, leg, replay
 from pytest import approx
 
 import wattline
@@ -141,5 +141,5 @@ def test_the_packages_example_runs():
 
 
 def test_the_python_example_in_the_docs_runs(capsys):
-    exec((ROOT / "docs" / "outputs.md").read_text().split("```python")[1].split("```")[0], {})
+    exec(example("outputs", "python"), {})
     assert "bus-02-trip-" in capsys.readouterr().out

@@ -36,6 +36,8 @@ def spans(schedule, bus, start, end):
         HEADER + "7,A,2024-01-15 18:30,2024-01-16 01:10,120.5\n",
         HEADER + "7,A,2024-01-15T17:30:00Z,2024-01-16T00:10:00Z,120.5\n",
         HEADER + "7,A,18:30,25:10,120.5\n",
+        HEADER[:-1] + ",days\n7,A,18:30,23:50,100,Sat\u2013Tue\n7,A,00:10,01:10,20.5,Sat\u2013Tue\n",
+        HEADER[:-1] + ",date\n7,A,18:30,01:10,120.5,2024-01-15T00:00:00+01:00\n",
         HEADER + "7,A,6:30 PM,1:10 AM,120.5\n",
         "\ufeffWinter roster\n\nBus;Block;Date;Departure;Arrival;Distance (km)\n;;;;;\n"
         "7;A;15.01.2024;18:30;01:10;120,5\n",

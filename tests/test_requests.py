@@ -10,8 +10,7 @@ from pytest import approx
 
 import wattline
 from wattline import Settings
-from wattline.charging.desk import Orders
-from wattline.engine.fleet import Backlog, FleetStage
+from wattline.engine.fleet import FleetStage
 from wattline.engine.outputs import json_schemas
 
 DAY, HOUR = 86_400, 3600
@@ -78,6 +77,46 @@ def test_a_late_bus_has_the_rest_of_its_distance_still_to_drive(tmp_path):
     assert found.expected_arrival.timestamp() == approx(T0 + SIX + 4 * HOUR, abs=60)
 
 
+def test_lateness_is_measured_on_each_block_and_outlasts_a_stop(tmp_path):
+    second = leg(SIX + 4 * HOUR, 2 * HOUR, step=20, speed_kmh=18.0, power_kw=18.0) + rest(0, hours=6)
+    records = HISTORY + workday(0, hours=1) + rest(0, hours=1) + second
+    found = request(tmp_path, records, "bus,A,06:00,07:00,36\nbus,B,10:00,12:00,72\n")
+    assert (found.state, found.block_id) == ("in_service", "B")
+    assert found.expected_arrival.timestamp() == approx(T0 + SIX + 7 * HOUR + 400, abs=60)
+
+
+def test_a_bus_that_has_not_left_still_asks_for_its_whole_block(tmp_path):
+    waiting = stand(SIX - HOUR, 2 * HOUR, step=20, power_kw=0, soc_pct=46)
+    found = request(tmp_path, HISTORY + waiting, "bus,A,06:00,09:00,108\n")
+    assert (found.state, found.feasible, found.next_energy_kwh) == ("at_depot", False, approx(108, rel=0.02))
+    assert found.next_departure.timestamp() == approx(T0 + SIX + HOUR, abs=400)
+
+
+def test_a_split_shift_is_one_day_to_charge_for(tmp_path):
+    def split(day):
+        evening = leg(SIX + day * DAY + 9 * HOUR, 2 * HOUR, step=20, ambient_temp_c=18)
+        evening = [one | {"soc_pct": round(64 - index / 10)} for index, one in enumerate(evening)]
+        return workday(day, hours=2) + rest(day, hours=2) + evening + rest(day, hours=11)
+
+    found = request(tmp_path, [record for day in range(-6, 0) for record in split(day)])
+    assert found.next_energy_kwh == approx(144, rel=0.04) and found.min_target_soc_pct > 82
+
+
+def test_a_stuck_soc_is_not_believed_or_learnt_from(tmp_path):
+    stuck = workday(0, soc_pct=100) + rest(0)
+    found = request(tmp_path, HISTORY + stuck)
+    assert (found.soc_source, found.soc_pct, found.capacity_kwh) == (
+        "counted",
+        approx(46, abs=2),
+        approx(200, rel=0.01),
+    )
+
+
+def test_soc_from_before_a_long_gap_is_unknown(tmp_path):
+    found = request(tmp_path, HISTORY + workday(0, hours=0.5) + rest(0), "bus,A,06:00,09:00,108\n")
+    assert (found.soc_source, found.min_target_soc_pct) == ("unknown", 100)
+
+
 def test_every_block_that_cannot_be_finished_is_listed_with_its_shortfall(tmp_path):
     roster = "bus,A,2023-11-15 06:00,2023-11-15 13:00,250\nbus,B,2023-11-15 20:00,2023-11-15 21:00,36\n"
     found = request(tmp_path, HISTORY, roster + "bus,C,2023-11-16 00:00,2023-11-16 08:00,288\n")
@@ -123,12 +162,9 @@ def test_a_rostered_bus_that_was_never_heard_still_has_a_request(tmp_path, caplo
 
 def live(tmp_path, records, roster):
     """A fleet stage that has seen these records as a worker would, and the requests that it issued."""
-    config, backlog = settings(tmp_path, roster), Backlog()
-    for output in Run().feed(records).tick(0, 100).outputs:
-        backlog.add(output)
-    stage = FleetStage(config)
-    stage.take(Orders.read(config, "UTC"))
-    return stage, config, stage.step(next(backlog.in_time_order())).requests
+    config = settings(tmp_path, roster)
+    stage, issued = Run(charging=config.charging).feed(records).tick(0, 100).stage()
+    return stage, config, issued
 
 
 def test_a_silent_bus_keeps_its_request_and_asks_for_ever_more(tmp_path):

@@ -40,7 +40,7 @@ def test_charging_is_never_regeneration(flag):
     assert kinds(result) == ["trip", "charging", "trip"]
     assert [segment["regeneration_kwh"] for segment in result.segments] == approx([-0.5, 0, 0])
     assert result.segments[1]["charging_kwh"] == approx(-60)
-    assert result.rows("charging")[-1]["energy_used_kwh"] == approx(1)
+    assert result.stage()[1][-1].energy_used_kwh == approx(1)
 
 
 def test_running_totals_rise_to_a_final_one():
@@ -104,7 +104,7 @@ def test_late_data_can_hold_whole_trips_and_charges():
 
 def test_late_data_never_overwrites_the_present():
     result = run(leg(0, 100, soc_pct=90) + leg(300, 100, soc_pct=70) + leg(100, 200, soc_pct=80))
-    assert (result.rows("charging")[-1]["soc_pct"], result.trips[0]["soc_end_pct"]) == (70, 70)
+    assert (result.stage()[1][-1].soc_pct, result.trips[0]["soc_end_pct"]) == (70, 70)
 
 
 def test_data_beyond_the_horizon_is_rejected():

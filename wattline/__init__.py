@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from wattline.errors import WattlineError
 
 if TYPE_CHECKING:
-    from wattline.api import Replay, backtest, demo, evaluate, explain, plan, replay, simulate, train
+    from wattline.api import Replay, backtest, demo, evaluate, explain, inspect, plan, replay, simulate, train
     from wattline.config import Settings
     from wattline.models.bundle import Bundle
     from wattline.producers.simulator import Fault
@@ -27,6 +27,7 @@ __all__ = [
     "demo",
     "evaluate",
     "explain",
+    "inspect",
     "plan",
     "replay",
     "simulate",

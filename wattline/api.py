@@ -19,7 +19,7 @@ from wattline.models.training import Options
 from wattline.producers.files import Recordings
 from wattline.producers.simulator import Fault, Simulation
 from wattline.producers.writing import records_table
-from wattline.report.digest import Digest
+from wattline.report.digest import Digest, Session
 from wattline.report.folder import POWER_SCHEMA, power_table
 from wattline.telemetry.records import Rejection
 
@@ -47,6 +47,7 @@ class Replay:
     power: pd.DataFrame
     trips: pd.DataFrame
     stops: pd.DataFrame
+    sessions: pd.DataFrame
     drift: pd.DataFrame
     charging: pd.DataFrame
     rejected: pd.DataFrame
@@ -54,6 +55,13 @@ class Replay:
 
     def __repr__(self) -> str:
         return f"<Replay of {len(self.power)} readings in {len(self.trips)} trips>"
+
+
+def inspect(recordings: Source | Sequence[Source], *, config: Config = None) -> dict[str, Any]:
+    """What recordings hold, and what is wrong with them."""
+    from wattline.jobs import inspecting
+
+    return inspecting.inspect(recordings, _settings(config))
 
 
 def train(
@@ -193,6 +201,7 @@ class _Collector:
             power=pa.concat_tables(self._power).to_pandas(),
             trips=_frame(Segment, digest.segments("trip")),
             stops=_frame(Segment, digest.segments("idle", "charging")),
+            sessions=_frame(Session, digest.sessions()),
             drift=_frame(Drift, digest.drift),
             charging=_frame(Request, digest.requests.values()),
             rejected=_frame(Rejection, self._rejected),

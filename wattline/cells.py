@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from wattline.errors import WattlineError
 from wattline.kernels import Array
-from wattline.times import DAY_S, TimeReader, from_local, from_unix
+from wattline.times import DAY_S, TimeReader, from_digits, from_local, from_unix
 
 _BLANKS = ("", "-", "?", "na", "n/a", "nan", "null", "none")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -132,11 +132,22 @@ def unix_seconds(column: Any, reader: TimeReader, place: str, *, has_format: boo
 
 
 def _from_numbers(values: Array, zone: str) -> Array:
-    """Unix time, or a spreadsheet's count of days, which shows in steps too small to be seconds."""
+    """Unix time; digits such as 20240131063000; or a spreadsheet's days, whose steps are too small for seconds."""
+    if ((values > 1.97e13) & (values < 2.2e13)).any():
+        return from_local(from_digits(values), zone)
     distinct = np.unique(values[np.isfinite(values)][:1000])
     if len(distinct) > 1 and 36_000 < np.median(distinct) < 73_000 and np.median(np.diff(distinct)) < 60 / DAY_S:
         return from_local(((values - _SPREADSHEET_1970) * DAY_S).round(2), zone)
     return from_unix(values)
+
+
+def joined(dates: Any, times: Any) -> Any:
+    """One column of text from a date and a time of day, either of which a spreadsheet may have given a type."""
+    dates, times = (pc.utf8_trim_whitespace(pc.cast(_plain(column), pa.string())) for column in (dates, times))
+    dates = pc.replace_substring_regex(dates, r"[ T]00:00:00(\.0+)?$", "")
+    together = pc.binary_join_element_wise(dates, pc.replace_substring_regex(times, r"^(\d:)", r"0\1"), " ")
+    # A time that is whole already needs no date.
+    return pc.if_else(pc.match_substring_regex(times, r"^\d{1,2}:\d\d"), together, times)
 
 
 def _from_timestamps(column: Any, own_zone: str | None, zone: str) -> Array:

@@ -1,6 +1,7 @@
 """Every setting, declared once with its default and its meaning."""
 
 import ipaddress
+import ssl
 import tomllib
 from datetime import date
 from pathlib import Path
@@ -53,9 +54,12 @@ class Column(Section):
     """The file's unit, when it is not the one in the signal's name."""
     sign: Literal[1, -1] = 1
     """-1 where the file counts discharge as negative."""
+    scale: Annotated[float, Field(allow_inf_nan=False)] = 1
+    offset: Annotated[float, Field(allow_inf_nan=False)] = 0
+    """For raw counts: a cell times `scale`, plus `offset`, is in `unit`."""
     missing: tuple[float, ...] = ()
     """Values that stand for 'no reading'."""
-    true_values: tuple[str, ...] = ("1", "true", "yes", "on", "charging")
+    true_values: tuple[str, ...] = ("1", "true", "yes", "on", "charging", "停车充电")
     """For `charging`: the cells that mean that the bus is on charge."""
 
     @model_validator(mode="before")
@@ -69,6 +73,16 @@ class Layout(Section):
 
     time: str = "time"
     vehicle_id: str = "vehicle_id"
+    date: str | None = None
+    """The column of dates, where `time` holds only the time of day."""
+    year: Annotated[int, Field(ge=1971, le=2199)] | None = None
+    """For times written as the number MDDhhmmss."""
+    position: str | None = None
+    """A column that holds latitude and longitude together."""
+    longitude_first: bool = False
+    datum: Literal["wgs84", "gcj02"] = "wgs84"
+    dbc: tuple[Path, ...] = ()
+    """For CAN. The signals' columns are then the DBC's names."""
     vehicle_from_name: str | None = None
     """For files with no vehicle column: a regular expression that finds the id in the file's name."""
     signals: dict[str, Column] = {}
@@ -147,24 +161,61 @@ class Charging(Section):
         return self
 
 
-class Vdv463(Section):
-    url: str | None = None
-    presystem_id: str = "urn:wattline"
+class Login(Section):
     username: str | None = None
     password: SecretStr | None = None
     ca_file: Path | None = None
-    every_s: Positive = 10
-    """The least time between two lists."""
 
     @model_validator(mode="after")
-    def _whole_login(self) -> Self:
-        _check_login(self.username, self.password)
+    def _whole(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("give both username and password, or neither")
         return self
 
 
-def _check_login(username: str | None, password: SecretStr | None) -> None:
-    if (username is None) != (password is None):
-        raise ValueError("give both username and password, or neither")
+class Link(Login):
+    tls: bool | None = None
+    """Defaults to on where there is a certificate file or a login."""
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    def tls_context(self, *, has_exposed_login: bool) -> ssl.SSLContext | None:
+        if not (self.ca_file or self.cert_file or has_exposed_login if self.tls is None else self.tls):
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                context.load_cert_chain(self.cert_file, self.key_file)
+        except OSError as error:
+            section = type(self).__name__.lower()
+            raise WattlineError(f"Cannot load {section}.ca_file, cert_file or key_file: {error}.") from None
+        return context
+
+
+class Mqtt(Link):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(gt=0, le=65535)] | None = None
+    """Defaults to 1883, or 8883 with TLS."""
+    topics: Annotated[tuple[str, ...], Field(min_length=1)] = ("fleet/{vehicle_id}", "fleet/{vehicle_id}/{signal}")
+    client_id: str | None = None
+    """Names the session in which the broker keeps messages. Defaults to `<kafka.prefix>-bridge`."""
+    version: Literal["5", "3.1.1"] = "5"
+
+
+class Gbt32960(Section):
+    vins: tuple[str, ...] = ()
+    """If any are given, no others are taken."""
+    max_connections: Count = 900
+    """A process may usually hold 1,024 files open."""
+    max_frame_bytes: Annotated[int, Field(ge=64, le=65_560)] = 16_384
+    idle_s: Positive = 300
+
+
+class Vdv463(Login):
+    url: str | None = None
+    presystem_id: str = "urn:wattline"
+    every_s: Positive = 10
+    """The least time between two lists."""
 
 
 class Alignment(Section):
@@ -202,7 +253,7 @@ class Topics(Section):
     fleet_state: str | None = None
 
 
-class Kafka(Section):
+class Kafka(Link):
     broker: str = "127.0.0.1:9092"
     """HOST:PORT, or several joined by commas."""
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "wattline"
@@ -212,19 +263,7 @@ class Kafka(Section):
     """For topics that do not exist yet."""
     replication: Count | None = None
     """For topics that do not exist yet. Defaults to three, or as many brokers as there are."""
-    tls: bool | None = None
-    """Defaults to on where there is a certificate file or a login."""
-    ca_file: Path | None = None
-    cert_file: Path | None = None
-    key_file: Path | None = None
-    username: str | None = None
-    password: SecretStr | None = None
     sasl_mechanism: Literal["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"] = "SCRAM-SHA-512"
-
-    @model_validator(mode="after")
-    def _whole_login(self) -> Self:
-        _check_login(self.username, self.password)
-        return self
 
     def topic(self, role: str) -> str:
         return getattr(self.topics, role) or f"{self.prefix}.{role}"
@@ -253,6 +292,8 @@ class Settings(BaseSettings):
     alignment: Alignment = Alignment()
     trips: Trips = Trips()
     charging: Charging = Charging()
+    mqtt: Mqtt = Mqtt()
+    gbt32960: Gbt32960 = Gbt32960()
     vdv463: Vdv463 = Vdv463()
     kafka: Kafka = Kafka()
     worker: Worker = Worker()
@@ -275,19 +316,25 @@ class Settings(BaseSettings):
             raise ValueError("worker.evict_after_s must be at least alignment.horizon_s")
         return self
 
+    def overriding(self, section: str, **flags: Any) -> Self:
+        """With those of a command's flags that were given."""
+        return self._replacing(section, {name: value for name, value in flags.items() if value not in (None, [])})
+
     def with_broker(self, broker: str | None) -> Self:
-        if broker is None:
-            return self
-        return self.model_copy(update={"kafka": self.kafka.model_copy(update={"broker": broker})})
+        return self.overriding("kafka", broker=broker)
 
     def with_duties(self, roster: Path | None, gtfs: Path | None, assignments: Path | None) -> Self:
         """A roster or a feed that is given here replaces whichever the settings had."""
-        given = {"roster": roster, "gtfs": gtfs, "assignments": None} if roster or gtfs else {}
-        given |= {"assignments": assignments} if assignments else {}
+        sources = {"roster": roster, "gtfs": gtfs, "assignments": None} if roster or gtfs else {}
+        return self._replacing("charging", sources).overriding("charging", assignments=assignments)
+
+    def _replacing(self, name: str, values: dict[str, Any]) -> Self:
+        section = getattr(self, name)
+        given = {field: getattr(section, field) for field in section.model_fields_set}
         try:
-            return self.model_copy(update={"charging": Charging.model_validate(dict(self.charging) | given)})
+            return self.model_copy(update={name: type(section).model_validate(given | values)})
         except ValidationError as error:
-            raise WattlineError(f"For the duties, {_reason(error)}.") from None
+            raise WattlineError(f"In the {name} settings: {_reason(error)}.") from None
 
 
 def _reason(error: ValidationError) -> str:
@@ -319,10 +366,12 @@ def _paths_beside(settings: Settings, folder: Path) -> Settings:
     def anchored(value: Any) -> Any:
         if isinstance(value, Path):
             return folder / value
+        if isinstance(value, tuple):
+            return tuple(map(anchored, value))
         if isinstance(value, dict):
             return {key: anchored(item) for key, item in value.items()}
-        if isinstance(value, Settings | Fleet | Charging | Vdv463 | Kafka):
-            return value.model_copy(update=anchored(dict(value)))
+        if isinstance(value, Settings | Layout | Fleet | Charging | Login):
+            return value.model_copy(update=anchored({name: getattr(value, name) for name in value.model_fields_set}))
         return value
 
     return anchored(settings)

@@ -18,6 +18,10 @@ class Flag(IntFlag):
     late = auto()
     seen_in_training = auto()
     untrained = auto()
+    from_counter = auto()
+    from_soc = auto()
+    estimated = auto()
+    gap = auto()
 
 
 @cache

@@ -1,5 +1,6 @@
 """Small tables that people keep, such as rosters, read whole. Every complaint names its row."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,7 @@ class Sheet:
     def days(self, column: str) -> Array:
         """Since 1970, or NaN for a blank."""
         words = self.words(column)
-        days = TimeReader("UTC", place=f"{self.name}, column {column}").read(words.tolist()) // 86_400
+        as_written = [re.sub(r"^(\d{4}-\d\d-\d\d)[T ].*", r"\1", word) for word in words]
+        days = TimeReader("UTC", place=f"{self.name}, column {column}").read(as_written) // 86_400
         self.refuse(np.isnan(days) & (words != ""), f"{column} cannot be read; write it as 2024-01-31")
         return days

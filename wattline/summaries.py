@@ -50,6 +50,18 @@ class Status(Summary):
     degree_s: float
     thermometer_s: float
 
+    @property
+    def net_kwh(self) -> float:
+        return self.kwh - self.charged_kwh
+
+    @property
+    def unheard_s(self) -> float:
+        return self.time - self.since - self.covered_s
+
+    @property
+    def has_fresh_soc(self) -> bool:
+        return self.soc_as_of is not None and self.soc_as_of >= self.time - 1
+
 
 SUMMARY_TYPES = {"stretches": Stretch, "statuses": Status}
 AnySummary = Stretch | Status

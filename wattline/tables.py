@@ -1,4 +1,4 @@
-"""The one reader of tables that people save: CSV, Parquet and JSON Lines, in chunks."""
+"""The one reader of tables that people save: CSV, xlsx, Parquet and JSON Lines, in chunks."""
 
 import csv
 import gzip
@@ -22,7 +22,7 @@ import pyarrow.csv
 from wattline.errors import WattlineError
 from wattline.kernels import Array
 
-SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".xlsx")
 CHUNK_ROWS = 65_536
 MAX_LINE_LENGTH = 1 << 20
 
@@ -70,8 +70,55 @@ def open_table(path: Path, is_header: Callable[[set[str]], bool], encoding: str 
             return _parquet(path)
         case ".jsonl" | ".ndjson":
             return _json_lines(path, encoding)
+        case ".xlsx":
+            return next(_workbook(path, is_header))
         case _:
             return _csv(path, is_header, encoding)
+
+
+def open_tables(path: Path, is_header: Callable[[set[str]], bool], encoding: str = "utf-8-sig") -> Iterator[Table]:
+    """A workbook has a table for each sheet with such a header."""
+    if format_of(path) == ".xlsx" and path.is_file():
+        return _workbook(path, is_header)
+    return iter([open_table(path, is_header, encoding)])
+
+
+def text_lines(path: Path) -> Iterator[tuple[int, str]]:
+    for first, block, _ in _blocks(path, "utf-8-sig"):
+        yield from enumerate(block.split("\n")[:-1], first)
+
+
+def _workbook(path: Path, is_header: Callable[[set[str]], bool]) -> Iterator[Table]:
+    from wattline import workbooks
+
+    def table(name: str, rows: list[list[Any]], at: int) -> Table:
+        header = list(map(str, rows[at]))
+        columns = list(map(workbooks.as_column, zip(*rows[at + 1 :], strict=True)))
+        lines = np.arange(at + 2, len(rows) + 1)
+
+        def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
+            located = _locate(name, header, wanted)
+            for start in range(0, len(lines), CHUNK_ROWS):
+                part = {plain: columns[index][start : start + CHUNK_ROWS] for plain, index in located.items()}
+                yield Chunk(
+                    part, lines[start : start + CHUNK_ROWS], share_read=min((start + CHUNK_ROWS) / len(lines), 1)
+                )
+
+        return Table(name, header, chunks)
+
+    found, fallback = 0, None
+    for sheet, rows in workbooks.sheets(path):
+        tops = [{plain_name(str(cell)) for cell in row} - {""} for row in rows[:_TITLE_LINES]]
+        headers = [at for at, names in enumerate(tops) if len(names) > 1 and is_header(names)]
+        if headers:
+            found += 1
+            yield table(f"{path}, sheet {sheet}" if found > 1 else str(path), rows, headers[0])
+        elif any(tops) and not fallback:
+            fallback = table(str(path), rows[:_TITLE_LINES], tops.index(max(tops, key=len)))
+    if not found:
+        if not fallback:
+            raise WattlineError(f"{path}: the workbook is empty.")
+        yield fallback
 
 
 def arrow_table(name: str, header: list[str], rows: int, batches: Callable[[list[str]], Iterable[Any]]) -> Table:

@@ -26,6 +26,27 @@ def from_unix(numbers: Floats) -> Floats:
     return np.where(numbers > 1e11, numbers / 1000, numbers)
 
 
+def from_digits(numbers: Floats) -> Floats:
+    """Clock readings from numbers that spell YYYYMMDDhhmmss; NaN where they spell no time."""
+    whole = np.where((numbers > 1.97e13) & (numbers < 2.2e13), numbers, 0).astype(np.int64)
+    year, month, day, hour, minute, second = (
+        whole // 10**place % (100 if place < 10 else 10**4) for place in range(10, -1, -2)
+    )
+    first, following = (
+        (12 * (year - 1970) + month - 1 + more).astype("M8[M]").astype("M8[D]").astype(np.int64) for more in (0, 1)
+    )
+    is_real = (
+        (month >= 1)
+        & (month <= 12)
+        & (day >= 1)
+        & (first + day <= following)
+        & (hour < 24)
+        & (minute < 60)
+        & (second < 60)
+    )
+    return np.where(is_real, (first + day - 1) * DAY_S + 3600 * hour + 60 * minute + second, np.nan)
+
+
 def to_local(seconds: Floats, zone: str) -> Floats:
     """What the zone's clocks showed, as seconds since their own 1970."""
     tz = ZoneInfo(zone)

@@ -1,7 +1,6 @@
 """Reaching a Kafka cluster, and creating Wattline's topics on it."""
 
 import socket
-import ssl
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -36,21 +35,9 @@ class Topic(NamedTuple):
     """Differs once the topic has been deleted and made again."""
 
 
-def tls_context(kafka: Kafka) -> ssl.SSLContext | None:
-    if not (kafka.ca_file or kafka.cert_file or kafka.username if kafka.tls is None else kafka.tls):
-        return None
-    try:
-        context = ssl.create_default_context(cafile=kafka.ca_file)
-        if kafka.cert_file:
-            context.load_cert_chain(kafka.cert_file, kafka.key_file)
-    except OSError as error:
-        raise WattlineError(f"Cannot load kafka.ca_file, cert_file or key_file: {error}.") from None
-    return context
-
-
 def client_options(kafka: Kafka) -> dict[str, Any]:
     """The connection's keyword arguments, which kafka-python and aiokafka name alike."""
-    context = tls_context(kafka)
+    context = kafka.tls_context(has_exposed_login=bool(kafka.username))
     options: dict[str, Any] = {
         "bootstrap_servers": [f"{host}:{port}" for host, port in _addresses(kafka)],
         "security_protocol": ("SASL_" if kafka.username else "") + ("SSL" if context else "PLAINTEXT"),

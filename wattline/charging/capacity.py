@@ -1,11 +1,14 @@
 """A battery's usable capacity, from the energy that its SOC falls by."""
 
+import math
+
 import msgspec
 
 TYPICAL_KWH = 300.0
 _MEMORY_PCT = 1000.0
 _DOUBT_PCT = 3.0
 _ENOUGH_PCT = 30.0
+_MOST_OVER_NEW = 1.1
 
 
 class Capacity(msgspec.Struct, array_like=True, gc=False):
@@ -23,7 +26,7 @@ class Capacity(msgspec.Struct, array_like=True, gc=False):
         """In kWh, with its source."""
         guess_kwh = configured_kwh or TYPICAL_KWH
         if self.soc_pct >= _ENOUGH_PCT and self.kwh > 0:
-            return 100 * self.kwh / self.soc_pct, "learnt"
+            return min(100 * self.kwh / self.soc_pct, _MOST_OVER_NEW * (configured_kwh or math.inf)), "learnt"
         if configured_kwh or self.soc_pct < _DOUBT_PCT or self.kwh <= 0:
             return guess_kwh, "configured" if configured_kwh else "assumed"
         # Until it is sure, take a step of SOC to be in doubt, on the cautious side.

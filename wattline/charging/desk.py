@@ -6,17 +6,18 @@ from typing import Self
 import msgspec
 
 from wattline.charging.course import Outlook, Weather
-from wattline.charging.diary import Diary
+from wattline.charging.diary import Diary, Mark
 from wattline.charging.duties import Schedule, day_of
 from wattline.charging.forecast import Forecaster, Knowledge
-from wattline.charging.planning import VALID_S, Planner
-from wattline.charging.request import Request, differs
+from wattline.charging.planning import Planner
+from wattline.charging.request import VALID_S, Request, differs
 from wattline.config import Settings
 from wattline.features.calendar import read_weather
 from wattline.summaries import Status
 
 _REPLAN_S = 300
 _PLANS_PER_TICK = 300
+_EARLY_S = 900
 _NOW_S = 3 * 3600
 _FORECAST_DOUBT_K, _PERSISTENCE_DOUBT_K = 3.0, 6.0
 
@@ -47,6 +48,7 @@ class Account(msgspec.Struct, array_like=True):
     diary: Diary = msgspec.field(default_factory=Diary)
     heard_at: float | None = None
     """By the wall clock: the first tick after its latest status."""
+    mark_at: float = 0
     planned_at: float = 0
     published_at: float = 0
     request: Request | None = None
@@ -74,7 +76,7 @@ class Desk:
         for vehicle in filter(None, (*orders.schedule.duties, *self._settings.fleet.vehicles)):
             self._state.accounts.setdefault(vehicle, Account())
         for account in self._state.accounts.values():
-            account.planned_at = 0
+            account.planned_at = account.mark_at = 0
 
     def note(self, status: Status) -> bool:
         """Learn from a status. Is its bus's request worth working out again?"""
@@ -83,8 +85,11 @@ class Desk:
         before, account.heard_at = account.diary.status, None
         if status.time > state.latest:
             state.latest, state.latest_heard_at = status.time, None
-        if trip := account.diary.note(status, state.orders.zone):
+        capacity_kwh, _ = account.diary.capacity.estimate(self._settings.fleet.vehicle(status.vehicle_id).capacity_kwh)
+        if trip := account.diary.note(status, state.orders.zone, capacity_kwh):
             self._forecaster(status.vehicle_id).learn(*trip, status.time)
+        if status.time >= account.mark_at and status.vehicle_id in state.orders.schedule.duties:
+            self._mark(account, status)
         if before is None or account.request is None or status.is_silent or before.is_silent:
             return True
         return before.activity != status.activity or abs(status.time - account.planned_at) >= _REPLAN_S
@@ -118,6 +123,17 @@ class Desk:
     def close(self) -> list[Request]:
         """Every bus's request at the end of a replay."""
         return [request for vehicle in sorted(self._state.accounts) for request in self.issue(vehicle, always=True)]
+
+    def _mark(self, account: Account, now: Status) -> None:
+        """Note the counters as each block is about to begin, which is what its progress is measured from."""
+        account.mark_at, free_from = now.time + 3600, 0.0
+        for block in self._state.orders.schedule.blocks(now.vehicle_id, now.time, now.time + 3600 + _EARLY_S):
+            mark_at, free_from = max(block.departure - _EARLY_S, free_from), block.arrival
+            if mark_at > now.time:
+                account.mark_at = min(account.mark_at, mark_at)
+            elif not (account.diary.mark and account.diary.mark.departure == block.departure):
+                is_in_time = now.time <= block.departure + _EARLY_S or (now.moved_at or 0) < block.departure
+                account.diary.mark = Mark(block.departure, now.km, now.unheard_s) if is_in_time else None
 
     def _is_listed(self, vehicle: str) -> bool:
         return vehicle in self._state.orders.schedule.duties or vehicle in self._settings.fleet.vehicles

@@ -10,8 +10,11 @@ from wattline.charging.forecast import Drive
 from wattline.summaries import Status
 from wattline.times import DAY_S, clock_at
 
-REST_S = 4 * 3600
-"""A bus that has not moved for this long has ended its day."""
+_NIGHT_REST_S, _LONG_REST_S, _DEAD_OF_NIGHT_S = 3 * 3600, 11 * 3600, 3 * 3600
+"""A day ends with a rest over the dead of night, or a long one. A split shift is one day."""
+_STUCK_SHARE = 0.05
+"""SOC that has not changed while this much of the battery was used is not to be believed."""
+_UNHEARD_S = 600
 _KEPT_DAYS = 14
 _SHORTEST_TRIP_KM = 1.0
 _SHORTEST_DAY_KM = 5.0
@@ -41,6 +44,14 @@ class Habit(msgspec.Struct, array_like=True, gc=False):
     hours: float
 
 
+class Mark(msgspec.Struct, array_like=True, gc=False):
+    """The counters as a rostered block was about to begin."""
+
+    departure: float
+    km: float
+    unheard_s: float
+
+
 class Diary(msgspec.Struct, array_like=True, gc=False):
     status: Status | None = None
     capacity: Capacity = msgspec.field(default_factory=Capacity)
@@ -48,22 +59,27 @@ class Diary(msgspec.Struct, array_like=True, gc=False):
     """Over the last hour or so."""
     day_temp_c: float | None = None
     soc_kwh: float = 0
-    """The net energy counter when SOC was last read."""
+    """The net energy counter when SOC last changed."""
+    soc_unheard_s: float = 0
+    """The time in gaps when SOC was last read."""
+    unexplained_kwh: float = 0
+    """Measured since SOC last changed."""
+    mark: Mark | None = None
     trip_start: Status | None = None
     today: Workday | None = None
     habits: list[Habit] = []
 
-    def note(self, now: Status, zone: str) -> tuple[Drive, float] | None:
+    def note(self, now: Status, zone: str, capacity_kwh: float) -> tuple[Drive, float] | None:
         """Returns a trip that has just ended, with its energy, if it was measured well enough to learn from."""
         before, self.status = self.status, now
-        if now.soc_as_of is not None and now.soc_as_of >= now.time - 1:
-            self.soc_kwh = now.kwh - now.charged_kwh
+        if now.has_fresh_soc:
+            self.soc_unheard_s = now.unheard_s
         if before is None or before.since != now.since:
-            self.soc_kwh, self.trip_start = now.kwh - now.charged_kwh, None
+            self.soc_kwh, self.trip_start, self.mark = now.net_kwh, None, None
             self._end_day(zone)
             before = now
         self._note_weather(before, now)
-        self._note_battery(before, now)
+        self._note_battery(before, now, capacity_kwh)
         self._note_day(before, now, zone)
 
         start, is_new = self.trip_start, (before.activity, before.began) != (now.activity, now.began)
@@ -73,9 +89,22 @@ class Diary(msgspec.Struct, array_like=True, gc=False):
             self.trip_start = None
         if start is None or not is_new or before.km - start.km < _SHORTEST_TRIP_KM:
             return None
-        if before.measured_s - start.measured_s < _WHOLE * (before.covered_s - start.covered_s):
+        if before.measured_s - start.measured_s < _WHOLE * (before.time - start.time):
             return None
         return drive_between(start, before, zone), before.kwh - start.kwh
+
+    def uncounted_kwh(self) -> float:
+        """Used since SOC last changed."""
+        return self.status.net_kwh - self.soc_kwh if self.status else 0
+
+    def soc(self, capacity_kwh: float) -> tuple[float | None, str]:
+        """When the bus was last heard, with its source."""
+        status = self.status
+        if status is None or status.soc_pct is None or status.unheard_s - self.soc_unheard_s > _UNHEARD_S:
+            return None, "unknown"
+        if status.has_fresh_soc and self.uncounted_kwh() < _STUCK_SHARE * capacity_kwh:
+            return status.soc_pct, "measured"
+        return min(max(status.soc_pct - 100 * self.uncounted_kwh() / capacity_kwh, 0), 100), "counted"
 
     def usual_block(self, day: int, zone: str) -> Block | None:
         habits = self.habits or (
@@ -100,22 +129,29 @@ class Diary(msgspec.Struct, array_like=True, gc=False):
             self.temp_c = _towards(self.temp_c, temp_c, apart_s / 1200)
             self.day_temp_c = _towards(self.day_temp_c, temp_c, seconds / (4 * 3600))
 
-    def _note_battery(self, before: Status, now: Status) -> None:
-        if before.soc_pct is None or now.soc_pct is None or now.soc_as_of == before.soc_as_of:
+    def _note_battery(self, before: Status, now: Status, capacity_kwh: float) -> None:
+        if before.soc_pct is None or now.soc_pct is None:
+            self.soc_kwh = now.net_kwh
             return
         is_whole = now.measured_s - before.measured_s >= 0.98 * (now.time - before.time)
-        fall_pct = before.soc_pct - now.soc_pct
-        if is_whole and now.charged_kwh == before.charged_kwh and abs(fall_pct) < _WILDEST_SOC_STEP:
-            self.capacity.learn(now.kwh - before.kwh, fall_pct)
+        is_telling = is_whole and now.charged_kwh == before.charged_kwh and now.soc_as_of != before.soc_as_of
+        self.unexplained_kwh += (now.kwh - before.kwh) * is_telling
+        if fall_pct := before.soc_pct - now.soc_pct:
+            was_stuck = before.net_kwh - self.soc_kwh >= _STUCK_SHARE * capacity_kwh
+            if not was_stuck and abs(fall_pct) < _WILDEST_SOC_STEP:
+                self.capacity.learn(self.unexplained_kwh, fall_pct * is_telling)
+            self.soc_kwh, self.unexplained_kwh = now.net_kwh, 0
+        elif now.soc_pct == 100:
+            self.soc_kwh = min(self.soc_kwh, now.net_kwh)  # A full battery is no fuller for what else it is given.
 
     def _note_day(self, before: Status, now: Status, zone: str) -> None:
-        if self.today and (now.time - self.today.arrival > REST_S or now.time - self.today.departure > DAY_S):
+        if self.today and _is_over(self.today, now.time, zone):
             self._end_day(zone)
         if self.today is None and now.activity == "trip":
             self.today = Workday(now, now.time, now.time)
             before = now
         if today := self.today:
-            today.drawn_kwh = max(today.drawn_kwh + now.kwh - before.kwh - now.charged_kwh + before.charged_kwh, 0)
+            today.drawn_kwh = max(today.drawn_kwh + now.net_kwh - before.net_kwh, 0)
             if now.activity != "charging":
                 self._count(today, before, now)
 
@@ -144,6 +180,13 @@ def drive_between(first: Status, last: Status, zone: str) -> Drive:
         route=last.route_id,
         vehicle=last.vehicle_id,
     )
+
+
+def _is_over(day: Workday, now: float, zone: str) -> bool:
+    rest_s = now - day.arrival
+    if rest_s < _NIGHT_REST_S:
+        return now - day.departure > DAY_S
+    return rest_s > _LONG_REST_S or day_of(day.arrival - _DEAD_OF_NIGHT_S, zone) != day_of(now - _DEAD_OF_NIGHT_S, zone)
 
 
 def _as_habit(day: Workday, zone: str) -> Habit:

@@ -68,9 +68,10 @@ class Days(msgspec.Struct, array_like=True, frozen=True):
         is_regular = self.first <= day <= self.last and (day + 3) % 7 in self.weekdays
         return day in self.added or (is_regular and day not in self.removed)
 
-    def landmarks(self) -> set[int]:
+    def landmarks(self, near: int = 0) -> set[int]:
         """Days that between them show every way in which it can fall."""
-        return {*range(self.first, min(self.first + 14, self.last + 1)), *self.added}
+        first = max(min(near, self.last - 13), self.first)
+        return {*range(first, min(first + 14, self.last + 1)), *self.added}
 
 
 class Duty(msgspec.Struct, array_like=True, frozen=True):

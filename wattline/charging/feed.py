@@ -1,7 +1,6 @@
 """The tables of a GTFS feed."""
 
 import tempfile
-import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from wattline import archives
 from wattline.charging.duties import Days, Leg
 from wattline.charging.roster import clock_seconds
 from wattline.config import Place, known_zone
@@ -18,7 +18,6 @@ from wattline.kernels import Array
 from wattline.sheets import Sheet
 from wattline.telemetry.signals import METRES_PER_DEGREE
 
-MAX_UNPACKED_BYTES = 2 << 30
 _FILES = ("agency", "calendar", "calendar_dates", "frequencies", "shapes", "stop_times", "stops", "trips")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _STOP_TO_STOP_DETOUR = 1.15
@@ -29,6 +28,7 @@ class Trip:
     leg: Leg
     origin: Place
     destination: Place
+    place: str
 
 
 @contextmanager
@@ -37,17 +37,8 @@ def unpacked(path: Path) -> Iterator[Path]:
         yield path
         return
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                wanted = [one for one in archive.infolist() if Path(one.filename).name.removesuffix(".txt") in _FILES]
-                if sum(one.file_size for one in wanted) > MAX_UNPACKED_BYTES:
-                    raise WattlineError(f"{path}: unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB.")
-                for member in wanted:
-                    member.filename = Path(member.filename).name
-                    archive.extract(member, scratch)
-        except (OSError, zipfile.BadZipFile) as error:
-            raise WattlineError(f"{path}: not a GTFS feed's folder or zip ({error}).") from None
-        yield Path(scratch)
+        files = archives.unpack(path, Path(scratch), lambda member: member.name.removesuffix(".txt") in _FILES)
+        yield files[0].parent if files else Path(scratch)
 
 
 def _in_sequence(sheet: Sheet, owner: str, sequence: str) -> dict[str, Array]:
@@ -130,7 +121,9 @@ class Feed:
         called, arrivals, departures = map(calls.words, ("stop_id", "arrival_time", "departure_time"))
         places = np.array([stop_row.get(stop, -1) for stop in called], int)
         calls.refuse(places < 0, "stops.txt has no such stop")
-        latitude, longitude = (stops.numbers(name, -180, 180)[places] for name in ("stop_lat", "stop_lon"))
+        latitude, longitude = (
+            stops.numbers(name, -most, most)[places] for name, most in (("stop_lat", 90), ("stop_lon", 180))
+        )
         calls.refuse(np.isnan(latitude + longitude), "its stop has no position")
         calls_of, shapes_km = _in_sequence(calls, "trip_id", "stop_sequence"), self.shape_lengths_km()
         repeated = set(self.sheet("frequencies", "trip_id").words("trip_id")) if self.has("frequencies") else set()
@@ -156,6 +149,8 @@ class Feed:
                 )
             km = shapes_km.get(shape) or _STOP_TO_STOP_DETOUR * _length_km(latitude[rows], longitude[rows])
             leg = Leg(start, end, km, route, charger_kw=chargers_kw.get(called[last], 0))
-            ends = (Place(latitude=latitude[call], longitude=longitude[call]) for call in (first, last))
-            blocks.setdefault(block or trip, {}).setdefault(service, []).append(Trip(leg, *ends))
+            origin, destination = (Place(latitude=latitude[call], longitude=longitude[call]) for call in (first, last))
+            blocks.setdefault(block or trip, {}).setdefault(service, []).append(
+                Trip(leg, origin, destination, sheet.place(row))
+            )
         return blocks

@@ -1,7 +1,9 @@
 """Blocks from a GTFS feed, with the depot runs and the chargers that a feed leaves out."""
 
+import logging
 import math
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,6 +15,8 @@ from wattline.config import Charging, Fleet, Place
 from wattline.errors import WattlineError
 from wattline.sheets import Sheet
 from wattline.telemetry.signals import METRES_PER_DEGREE
+
+log = logging.getLogger(__name__)
 
 _DETOUR = 1.35
 """Road over straight line."""
@@ -34,6 +38,12 @@ def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
         # Several services may run on one day, and a block is all of their trips on that day.
         for days, services in _combinations(blocks[name], calendars, day):
             trips = sorted((trip for one in services for trip in blocks[name][one]), key=lambda trip: trip.leg.start)
+            for earlier, later in pairwise(trips):
+                if later.leg.start < earlier.leg.end:
+                    fault = f"{later.place}: in block {name}, this trip starts before the one before it ends."
+                    if bus:
+                        raise WattlineError(fault)
+                    log.warning("%s", fault)
             block = Block(name, tuple(_merged(_with_empty_runs(trips, depot, charging.depot_run_km))))
             schedule.duties.setdefault(bus, []).append(Duty(block, days, place))
 

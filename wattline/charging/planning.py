@@ -2,24 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from itertools import zip_longest
-
-from msgspec.structs import replace
 
 from wattline.charging.course import Course, Outlook
 from wattline.charging.diary import Diary, drive_between
-from wattline.charging.duties import Block, Schedule, day_of
-from wattline.charging.request import FailingBlock, Request
+from wattline.charging.duties import Block, Schedule
+from wattline.charging.itinerary import Itinerary
+from wattline.charging.request import VALID_S, FailingBlock, Request
 from wattline.config import Charging, Vehicle
-from wattline.times import DAY_S, as_stamp
+from wattline.times import as_stamp
 
-VALID_S = 1800
-_HORIZON_S = 2 * DAY_S
-_LOOK_AHEAD_S = 14 * DAY_S
-_LONGEST_DELAY_S = 2 * 3600
-_EARLIEST_START_S = 3600
-_LEAVING_S = 1800
-"""A bus that has not left at its usual time is taken to leave this soon."""
 _PARKED_KW = 0.5
 _LIVE_DOUBT_KWH = 20.0
 _COUNTING_ERROR = 0.05
@@ -49,14 +40,15 @@ class Planner:
 
     def request(self) -> Request:
         status, rules = self._status, self.rules
-        begun, coming = self._blocks()
-        current = begun[-1] if begun and begun[-1].arrival > self.now else None
-        soc_pct, soc_source = self._soc()
+        itinerary = Itinerary(self.vehicle_id, self.diary, self.schedule, self.outlook.zone, self.now, self._is_stale)
+        begun, current, coming = itinerary.begun, itinerary.current, itinerary.coming
+        soc_pct, soc_source = self.diary.soc(self._capacity_kwh)
         expected_kwh, lower_kwh, lowest_kwh = self._levels_on_arrival(soc_pct, begun)
         arrival = current.arrival if current else min((status and status.moved_at) or self.now, self.now)
 
         courses = [Course.of(block, self.outlook) for block in coming]
-        target_kwh = self._target_kwh(coming, courses, soc_pct is None)
+        is_guess = soc_pct is None or (itinerary.is_inferred and not self.diary.habits)
+        target_kwh = self._target_kwh(coming, courses, is_guess)
         failing = self._failing(lower_kwh, max(arrival, self.now), coming, courses, soc_pct is None)
         if current and soc_pct is not None and lowest_kwh < self._reserve_kwh:
             failing = [(current, self._reserve_kwh - lowest_kwh), *failing]
@@ -70,6 +62,7 @@ class Planner:
             "no_telemetry": status is None,
             "stale": self._is_stale,
             "no_soc": soc_pct is None,
+            "inferred": itinerary.is_inferred,
             "no_duty": not coming,
             "capacity_assumed": self._capacity_source == "assumed",
             "prior": self.outlook.forecaster.is_prior,
@@ -109,75 +102,13 @@ class Planner:
             model=status.model if status else None,
         )
 
-    def _blocks(self) -> tuple[list[Block], list[Block]]:
-        """Those that it has been on since it was last heard, and those to come."""
-        since = max(self._heard, self.now - _HORIZON_S)
-        blocks = self._rostered(since) or self._usual(since)
-        return [one for one in blocks if one.departure <= self.now], [one for one in blocks if one.departure > self.now]
-
-    def _rostered(self, since: float) -> list[Block]:
-        blocks = self.schedule.blocks(self.vehicle_id, since - _LONGEST_DELAY_S, self.now + _HORIZON_S)
-        if self.vehicle_id in self.schedule.duties and not (blocks and blocks[-1].departure > self.now):
-            later = self.schedule.blocks(self.vehicle_id, self.now + _HORIZON_S, self.now + _LOOK_AHEAD_S)
-            busy_until = blocks[-1].arrival if blocks else self.now
-            # A roster that has run out must not leave the bus uncharged.
-            blocks += later[:1] or [one for one in self._usual(since) if one.departure > max(busy_until, self.now)]
-        delayed = [self._delayed(block, following) for block, following in zip_longest(blocks, blocks[1:])]
-        return [block for block in delayed if block.arrival > since]
-
-    def _delayed(self, block: Block, following: Block | None) -> Block:
-        """A bus that is driving, but has not covered what it should have by now, has that still to do."""
-        status, today = self._status, self.diary.today
-        if not (status and today and status.activity == "trip" and block.departure <= status.time):
-            return block
-        if today.departure < block.departure - _EARLIEST_START_S or (following and following.departure <= status.time):
-            return block
-        # Only if it was followed from the start, and throughout.
-        followed_s = status.covered_s - today.first.covered_s
-        if today.first.since == today.first.began or followed_s < 0.95 * (status.time - today.departure):
-            return block
-        left_km = status.km - today.first.km
-        for leg in block.legs:
-            if left_km < leg.km:
-                due = leg.start + (leg.end - leg.start) * left_km / leg.km
-                latest_s = min(_LONGEST_DELAY_S, following.departure - block.arrival if following else math.inf)
-                delay_s = min(max(status.time - due, 0), latest_s)
-                return block.shifted(delay_s) if block.departure + delay_s <= status.time else block
-            left_km -= leg.km
-        return block
-
-    def _usual(self, since: float) -> list[Block]:
-        zone, today, status = self.outlook.zone, self.diary.today, self._status
-        days = range(day_of(since, zone) - 1, day_of(self.now + _HORIZON_S, zone) + 1)
-        blocks = [block for day in days if (block := self.diary.usual_block(day, zone)) and block.arrival > since]
-        if blocks:
-            self.flags.add("inferred")
-        is_out = status and today and status.activity != "charging" and status.time - today.arrival < _LEAVING_S
-        if blocks and blocks[0].departure <= self._heard and not (is_out or self._is_stale):
-            # It stands in the depot during its usual hours, and may yet go out for the rest of them.
-            [leg], start = blocks[0].legs, self.now + _LEAVING_S
-            left = (leg.end - start) / (leg.end - leg.start)
-            rest = replace(leg, start=start, km=left * leg.km, hours=left * (leg.hours or 0))
-            blocks[:1] = [replace(blocks[0], legs=(rest,))] if left > 0.1 else []
-        return blocks
-
-    def _soc(self) -> tuple[float | None, str]:
-        """When it was last heard."""
-        status = self._status
-        if status is None or status.soc_pct is None:
-            return None, "unknown"
-        if status.soc_as_of is not None and status.soc_as_of >= status.time - 1:
-            return status.soc_pct, "measured"
-        since_kwh = status.kwh - status.charged_kwh - self.diary.soc_kwh
-        return min(max(status.soc_pct - 100 * since_kwh / self._capacity_kwh, 0), 100), "counted"
-
     def _levels_on_arrival(self, soc_pct: float | None, begun: list[Block]) -> tuple[float, float, float]:
         """Expected, the lower bound, and the lower bound's lowest. A silent bus keeps to its duties, uncharged."""
         status = self._status
         if soc_pct is None or status is None:
             return self._reserve_kwh, self._reserve_kwh, self._reserve_kwh
         expected_kwh = self._capacity_kwh * soc_pct / 100
-        lower_kwh = expected_kwh - _COUNTING_ERROR * abs(status.kwh - status.charged_kwh - self.diary.soc_kwh)
+        lower_kwh = expected_kwh - _COUNTING_ERROR * abs(self.diary.uncounted_kwh())
         if self._is_stale:
             lower_kwh -= _PARKED_KW * (self.now - self._heard) / 3600
         lowest_kwh = lower_kwh
@@ -199,9 +130,9 @@ class Planner:
     def _chargeable_kwh(self, start: float, end: float) -> float:
         return self._charge_kw * self.rules.efficiency * max(end - start, 0) / 3600
 
-    def _target_kwh(self, coming: list[Block], courses: list[Course], is_blind: bool) -> float:
+    def _target_kwh(self, coming: list[Block], courses: list[Course], is_guess: bool) -> float:
         """Backwards from the last block, since a short stay in the depot cannot make up for a light charge now."""
-        if is_blind or not coming:
+        if is_guess or not coming:
             return self._full_kwh
         needed_kwh, departure = 0.0, math.inf
         for block, course in zip(reversed(coming), reversed(courses), strict=True):

@@ -7,6 +7,7 @@ import msgspec
 
 from wattline.fields import Flags, Model, Revision, Time, about, one_of
 
+VALID_S = 1800
 _TIME_BAND_S = 600
 
 
@@ -51,6 +52,10 @@ class Request(msgspec.Struct, kw_only=True):
     failing_blocks: Annotated[list[FailingBlock], about("Every block of the next two days that cannot")]
     flags: Flags
     model: Model | None
+
+    def expired(self) -> "Request":
+        """What to ask for once nobody has kept it current."""
+        return msgspec.structs.replace(self, min_target_soc_pct=self.max_target_soc_pct, arrival_soc_pct=None)
 
 
 def differs(new: Request, old: Request, band_pct: float) -> bool:

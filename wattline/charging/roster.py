@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from wattline.charging.duties import (
     LONGEST_BLOCK_S,
@@ -71,6 +72,9 @@ def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
 
     schedule = Schedule(zone)
     for (bus, name, days), own in legs.items():
+        for index, ((earlier, _), (later, row)) in enumerate(pairwise(own), 1):
+            if later.start < min(earlier.start, own[0][0].start) - DAY_S / 2:  # The leg after 23:50 is at 00:10.
+                own[index] = replace(later, start=later.start + DAY_S, end=later.end + DAY_S), row
         own.sort(key=lambda pair: pair[0].start)
         for (earlier, first_row), (later, row) in pairwise(own):
             if later.start < earlier.end:
@@ -110,10 +114,10 @@ def _times(sheet: Sheet, zone: str) -> tuple[Array, Array, Array]:
 def _weekdays(text: str, place: str) -> frozenset[int]:
     """From such as "Mon-Fri" or "Sat Sun"."""
     days: set[int] = set()
-    for part in re.findall(r"\w+(?:\s*-\s*\w+)?", text.lower()):
-        try:
-            first, last = (_WEEKDAYS.index(name.strip()[:3]) for name in (part.split("-")[0], part.split("-")[-1]))
-        except ValueError:
-            raise WattlineError(f"{place}: days cannot be read; write such as Mon-Fri or Sat Sun.") from None
+    for part in re.sub(r"\s*(?:[-\u2010-\u2015]|\bto\b)\s*", "-", text.lower()).replace(",", " ").split():
+        names = [name[:3] if name.isalpha() else "" for name in part.split("-")]
+        if len(names) > 2 or not set(names) <= set(_WEEKDAYS):
+            raise WattlineError(f"{place}: days cannot be read; write such as Mon-Fri or Sat Sun.")
+        first, last = _WEEKDAYS.index(names[0]), _WEEKDAYS.index(names[-1])
         days |= {(first + step) % 7 for step in range((last - first) % 7 + 1)}
     return frozenset(days or range(7))

@@ -1,5 +1,6 @@
 """Planning ahead: which blocks fail in the cold or with aged batteries, and a table for depot simulators."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import product
@@ -9,7 +10,7 @@ import numpy as np
 
 from wattline.charging.capacity import Capacity
 from wattline.charging.course import Course, Outlook, Weather
-from wattline.charging.duties import Block, Schedule
+from wattline.charging.duties import Block, Schedule, day_of
 from wattline.charging.forecast import Drive, Forecaster
 from wattline.charging.history import PastTrip
 from wattline.config import Settings
@@ -49,7 +50,8 @@ class Experience:
         self, schedule: Schedule, day: int | None, temp_c: float, health_pct: float
     ) -> list[dict[str, Any]]:
         """The worst first. Each bus starts its day full, and charges flat out between its blocks."""
-        days = [day] if day is not None else _distinct_days(schedule)
+        latest = max((one.knowledge.time for one in self.forecasters.values()), default=0) or time.time()
+        days = [day] if day is not None else _distinct_days(schedule, day_of(latest, schedule.zone))
         worst: dict[tuple[str, str], dict[str, Any]] = {}
         for vehicle, one_day in product(schedule.duties, days):
             blocks = sorted(schedule.on(vehicle, one_day), key=lambda block: block.departure)
@@ -120,9 +122,9 @@ class Experience:
             }
 
 
-def _distinct_days(schedule: Schedule) -> list[int]:
+def _distinct_days(schedule: Schedule, near: int) -> list[int]:
     """One day for each set of duties that run together."""
     duties = [duty for own in schedule.duties.values() for duty in own]
     calendars = {duty.days for duty in duties}
-    candidates = sorted({day for days in calendars for day in days.landmarks()})
+    candidates = sorted({day for days in calendars for day in days.landmarks(near)}, reverse=True)
     return list({frozenset(days for days in calendars if day in days): day for day in candidates}.values())

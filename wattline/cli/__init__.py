@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from wattline.cli import charging, offline, streaming, studies
+from wattline.cli import bridges, charging, inspecting, offline, streaming, studies
 from wattline.errors import WattlineError
 
 app = typer.Typer(
@@ -21,14 +21,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(offline.demo, offline.train, offline.replay, offline.simulate),
+    *(offline.demo, inspecting.inspect, offline.train, offline.replay, offline.simulate),
     *(studies.evaluate, studies.explain),
     *(streaming.broker, streaming.produce, streaming.worker),
     *(charging.serve, charging.backtest, charging.plan),
 ):
     app.command()(command)
 bridge = typer.Typer(help="Connect Kafka to another system.", no_args_is_help=True, rich_markup_mode=None)
-bridge.command()(charging.vdv463)
+for link in (bridges.mqtt, bridges.gbt32960, bridges.can, charging.vdv463):
+    bridge.command()(link)
 app.add_typer(bridge, name="bridge")
 
 

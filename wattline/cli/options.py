@@ -1,7 +1,8 @@
 """Arguments that several commands take."""
 
-from collections.abc import Coroutine
-from contextlib import suppress
+import signal
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ import typer
 
 Files = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE...", help="Recordings (CSV, Parquet, JSON Lines), or folders of them."),
+    typer.Argument(metavar="FILE...", help="Tables or CAN logs, or folders or zips of them."),
 ]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", envvar="WATTLINE_CONFIG", help="Settings, in TOML.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -20,18 +21,24 @@ Broker = Annotated[
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A bundle's folder.")]
 Tune = Annotated[int, typer.Option(metavar="N", help="Trials of random search over the paper's ranges.")]
+Dbc = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="For CAN frames; repeatable.")]
 Roster = Annotated[Path | None, typer.Option(metavar="FILE", help="A table of each bus's duties.")]
 Gtfs = Annotated[Path | None, typer.Option(metavar="FEED", help="A timetable, in place of a roster.")]
 Assignments = Annotated[Path | None, typer.Option(metavar="FILE", help="Which bus runs which of the feed's blocks.")]
 
 
-def run_until_stopped(job: Coroutine[Any, Any, None]) -> None:
+@contextmanager
+def until_stopped() -> Iterator[None]:
     """Ctrl-C and SIGTERM are how a server is meant to end."""
-    import asyncio
-    import signal
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
+        yield
+
+
+def run_until_stopped(job: Coroutine[Any, Any, None]) -> None:
+    import asyncio
+
+    with until_stopped():
         asyncio.run(job)
 
 

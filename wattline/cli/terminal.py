@@ -72,20 +72,24 @@ def show(result: Any, as_json: bool, describe: Callable[[], Iterable[RenderableT
         console.print(part, soft_wrap=isinstance(part, str))
 
 
-def _table(title: str, header: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> Table:
-    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+def table(title: str, header: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> Table:
+    drawn = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
     for index, name in enumerate(header):
-        table.add_column(name, justify="left" if index < text_columns else "right")
+        drawn.add_column(name, justify="left" if index < text_columns else "right")
     for row in rows:
-        table.add_row(*("".join(filter(str.isprintable, cell)) for cell in row))
-    return table
+        drawn.add_row(*map(printable, row))
+    return drawn
+
+
+def printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text))
 
 
 def trained(bundle: Bundle, out: Path) -> Iterator[RenderableType]:
     manifest = bundle.manifest
     titles = {name: title for name, title in MODEL_TITLES.items() if name != "adapted"}
     rows = ([stage, *(number(scores[name], 2) for name in titles)] for stage, scores in manifest.validation.items())
-    yield _table("Validation RMSE, kW", ["Driven by", *titles.values()], rows)
+    yield table("Validation RMSE, kW", ["Driven by", *titles.values()], rows)
     yield f"Trained on {manifest.rows:,} readings. Saved bundle {bundle.id} to {out}"
 
 
@@ -99,7 +103,7 @@ def accuracy(summary: dict[str, Any]) -> Iterator[RenderableType]:
         [title, *(number(scores["models"][name][score], places) for score, places in digits.items())]
         for name, title in MODEL_TITLES.items()
     )
-    yield _table(f"Power on {scores['readings']:,} {which}", ["Model", "RMSE kW", "MAE kW", "Bias kW", "R2"], rows)
+    yield table(f"Power on {scores['readings']:,} {which}", ["Model", "RMSE kW", "MAE kW", "Bias kW", "R2"], rows)
     if scores["trips"]["count"]:
         trips = scores["trips"]
         yield f"Trip energy is off by {trips['predicted_error_pct']:.1f}% on average, over {trips['count']} trip(s)."
@@ -116,7 +120,7 @@ def evaluated(result: dict[str, Any], out: Path | None) -> Iterator[RenderableTy
         for name, scores in study["test"]["models"].items()
     )
     title = f"Power on {study['test']['readings']:,} test readings"
-    yield _table(title, ["Model", "RMSE kW", "MAE kW", "MAPE %", "R2", "Trips %"], rows)
+    yield table(title, ["Model", "RMSE kW", "MAE kW", "MAPE %", "R2", "Trips %"], rows)
     if result["accuracy"]["data"] != "unseen":
         yield "The bundle was TRAINED ON THIS DATA, so its figures flatter it."
     yield f"The 95% interval held {result['accuracy']['interval_coverage']:.1%} of readings."
@@ -130,11 +134,11 @@ def explained(result: dict[str, Any], out: Path | None) -> Iterator[RenderableTy
         [INPUT_TITLES[name], number(kw, 2), number(second["shap_kw"][name], 2)]
         for name, kw in result["importance_kw"].items()
     )
-    yield _table("SHAP values, kW", ["Input", "Mean size", f"{second['vehicle_id']} at {second['time']}"], rows)
+    yield table("SHAP values, kW", ["Input", "Mean size", f"{second['vehicle_id']} at {second['time']}"], rows)
     for trip in result["trips"]:
         largest = sorted(trip["reasons_kwh"].items(), key=lambda reason: -abs(reason[1]))[:3]
         reasons = ", ".join(f"{REASON_TITLES[name].lower()} {kwh:+.2f}" for name, kwh in largest)
-        name = "".join(filter(str.isprintable, trip["trip_id"]))
+        name = printable(trip["trip_id"])
         yield f"{name}: {trip['measured_kwh']:.2f} kWh against a usual {trip['usual_kwh']:.2f}; {reasons}"
     if out:
         yield f"Report: {out / 'explanation.html'}"
@@ -161,7 +165,7 @@ def _requests(digest: "Digest") -> Table:
         for request in requests[:_TRIPS_SHOWN]
     ]
     rows += [[f"{len(requests) - _TRIPS_SHOWN:,} more"]] * (len(requests) > _TRIPS_SHOWN)
-    return _table("Charging requests", ["Vehicle", "Leaves", "SOC %", "Target %", "Needs kWh", "Short kWh"], rows, 2)
+    return table("Charging requests", ["Vehicle", "Leaves", "SOC %", "Target %", "Needs kWh", "Short kWh"], rows, 2)
 
 
 def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
@@ -171,7 +175,7 @@ def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[Renderable
         "baseline": "A fixed kWh/km",
     }
     rows = ([title, number(summary[f"{name}_error_pct"], 2)] for name, title in titles.items())
-    yield _table(f"Energy of {summary['trips']:,} trips", ["", "Mean error %"], rows)
+    yield table(f"Energy of {summary['trips']:,} trips", ["", "Mean error %"], rows)
     yield f"The 95% upper bound held for {summary['upper_bound_held_pct']:.1f}% of them."
     if summary["arrival_soc_error_points"] is not None:
         yield f"Arrival SOC is off by {summary['arrival_soc_error_points']:.1f} points on average."
@@ -180,7 +184,7 @@ def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[Renderable
 
 
 def planned(
-    blocks: list[dict[str, Any]], temp_c: float, health_pct: float, table: Path | None
+    blocks: list[dict[str, Any]], temp_c: float, health_pct: float, written: Path | None
 ) -> Iterator[RenderableType]:
     failing = [block for block in blocks if not block["feasible"]]
     figures = {
@@ -196,13 +200,13 @@ def planned(
     )
     if blocks:
         title = f"{len(failing)} of {len(blocks)} blocks fail at {temp_c:g} C with batteries at {health_pct:g}%"
-        yield _table(title, ["Block", "Vehicle", *figures.values()], rows, text_columns=2)
+        yield table(title, ["Block", "Vehicle", *figures.values()], rows, text_columns=2)
     if any(block["extrapolated"] for block in blocks):
         yield "Past trips do not reach to this temperature, or to some blocks' speeds, so figures are extrapolated."
     if any(block["capacity_source"] == "assumed" for block in blocks):
         yield "Some batteries' capacity is assumed. Give capacity_kwh in fleet.vehicles."
-    if table:
-        yield f"Wrote {table}"
+    if written:
+        yield f"Wrote {written}"
 
 
 def replayed(digest: "Digest", summary: dict[str, Any], out: Path, subject: str) -> Iterator[RenderableType]:
@@ -223,7 +227,7 @@ def replayed(digest: "Digest", summary: dict[str, Any], out: Path, subject: str)
             totals = [number(summary[name][column], places) for column, places in columns.items()]
             rows.append([f"All {name}", "", *(totals[:2] if name == "charging" else totals)])
     header = ["Vehicle", f"Start, {digest.zone}", "km", "Measured", "Predicted", "Physics"]
-    yield _table(f"{subject}: energy in kWh", header, rows, text_columns=2)
+    yield table(f"{subject}: energy in kWh", header, rows, text_columns=2)
     yield from accuracy(summary)
     yield _requests(digest)
     yield account(summary["records"])

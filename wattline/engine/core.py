@@ -1,12 +1,14 @@
 """The engine. Training, replay and the worker all run this one pipeline."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from wattline.config import Settings
 from wattline.engine.adaptation import Adapter
+from wattline.engine.ledger import TRIP
 from wattline.engine.lineup import Lineup
 from wattline.engine.outputs import Columns, Output, as_times, known
-from wattline.engine.segmenting import TRIP
 from wattline.engine.trips import IdCache, News, TripBook, segment_columns, status_columns
 from wattline.features.alignment import Aligner
 from wattline.features.frame import Frame
@@ -18,6 +20,7 @@ from wattline.models.symptoms import SYMPTOMS, Examiner, as_shares
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
 
+_SOURCE_FLAGS = np.array([0, Flag.from_counter.value, Flag.from_soc.value])
 _MODES = np.array(MODES, object)
 # `heard_at` is the first tick after the vehicle's latest record, and NaN until that tick comes.
 _PRESENCE = blank_row([("heard_at", "f8"), ("closed", "?")], heard_at=np.nan)
@@ -30,8 +33,9 @@ class Engine:
     on where batches split, nor on other vehicles, nor on a save and restore in between.
     """
 
-    def __init__(self, lineup: Lineup, settings: Settings) -> None:
+    def __init__(self, lineup: Lineup, settings: Settings, on_frame: Callable[[Frame], None] | None = None) -> None:
         self.lineup = lineup
+        self._on_frame = on_frame
         self._settings = settings
         self._resampler = Resampler(settings)
         self._aligner = Aligner(settings.alignment.max_step_s)
@@ -112,6 +116,8 @@ class Engine:
         if not len(seconds.rows):
             return []
         frame = self._aligner.align(seconds.rows)
+        if self._on_frame:
+            self._on_frame(frame)
         vehicles = self.roster.ids[frame.slot]
         prediction = self.lineup.predict(frame, vehicles)
         # Rounded to the watt before they are summed, so that a reader's sum of the rows gives the totals.
@@ -120,7 +126,8 @@ class Engine:
         adapted = self._adapter.adapt(frame, phase, kw["predicted"], prediction)
         kw |= {name: values.round(3) for name, values in adapted.items()} | {"measured": frame["power_kw"].round(6)}
         flags = prediction["flags"] | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
-        readings, news = self._book.assign(frame, phase, kw, flags, prediction)
+        flags |= _SOURCE_FLAGS[frame["energy_source"].astype(np.int64)]
+        readings, news = self._book.assign(frame, phase, kw, flags, prediction, vehicles)
 
         models = self.lineup.model_ids(vehicles)
         mode = np.where(frame["on_charge"] > 0, CHARGING, prediction["mode"])

@@ -44,6 +44,10 @@ class Health(msgspec.Struct, array_like=True, gc=False):
     frozen_alarm: int = 0
     standing_load: float | None = None
 
+    @property
+    def is_alarmed(self) -> bool:
+        return bool(self.frozen_alarm) or any(watch.alarm for watch in self.watches)
+
 
 class DriftState(msgspec.Struct):
     vehicles: dict[str, Health] = {}

@@ -60,7 +60,9 @@ class FleetStage:
         """Keep requests current, and forget the health of vehicles that have long been silent."""
         state = self._state
         if wall_time - state.swept_at >= self._evict_after_s:
-            state.drift.vehicles = {name: one for name, one in state.drift.vehicles.items() if name in state.heard}
+            state.drift.vehicles = {
+                name: one for name, one in state.drift.vehicles.items() if name in state.heard or one.is_alarmed
+            }
             state.swept_at, state.heard = wall_time, set()
         return Output(requests=list(self._desk.tick(wall_time)))
 

@@ -58,11 +58,13 @@ class Segment(msgspec.Struct, gc=False):
     measured_kwh: Annotated[float | None, about("Over the measured seconds only")]
     predicted_kwh: float
     physics_kwh: float
-    energy_kwh: Annotated[float, about("Measured, or else adapted; the sum of the next four")]
+    energy_kwh: Annotated[float, about("The best estimate; the sum of the next four")]
     traction_kwh: float
     regeneration_kwh: Annotated[float, about("Zero or negative")]
     standstill_kwh: float
     charging_kwh: Annotated[float, about("Negative into the battery")]
+    estimated_km: Annotated[float, about("The part of distance_km that the odometer shows inside gaps")]
+    estimated_kwh: Annotated[float, about("The part of energy_kwh that is estimated for gaps")]
     coverage: Annotated[float, about("The share of its duration that has measured power")]
     soc_start_pct: float | None
     soc_end_pct: float | None

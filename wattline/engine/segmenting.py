@@ -3,73 +3,39 @@
 A segment is kept after it ends only while late data could still change it, which means beside a gap.
 """
 
-from typing import Any
-
 import numpy as np
 
+from wattline.engine.estimating import estimate_gap, forget_estimates, note_gap, replace_estimates
+from wattline.engine.ledger import (
+    CHARGED,
+    CHARGING,
+    CLIMB,
+    COVERED,
+    DEGREES,
+    DISTANCE,
+    IDLE,
+    MEASURED,
+    MEASURED_S,
+    PHYSICS,
+    PREDICTED,
+    REGENERATION,
+    STANDSTILL,
+    THERMOMETER,
+    TOTAL_COUNT,
+    TRACTION,
+    TRIP,
+    open_segment,
+    publish,
+)
 from wattline.kernels import (
     FIRST,
     LAST,
     Array,
     Row,
-    blank_row,
     helper,
-    insert_after,
     kernel,
     last_at_or_before,
     unlink,
-)
-
-KINDS = ("trip", "idle", "charging")
-TRIP, IDLE, CHARGING = range(len(KINDS))
-
-TOTALS = (
-    *("covered_s", "measured_s", "distance_km", "measured_kwh", "predicted_kwh", "physics_kwh"),
-    *("traction_kwh", "regeneration_kwh", "standstill_kwh", "charging_kwh"),
-    *("climb_m", "degree_s", "thermometer_s"),
-)
-_COUNT = len(TOTALS)
-_COVERED, _MEASURED_S, _DISTANCE, _MEASURED, _PREDICTED, _PHYSICS = range(6)
-_TRACTION, _REGENERATION, _STANDSTILL, _CHARGED, _CLIMB, _DEGREES, _THERMOMETER = range(6, _COUNT)
-
-READING = np.dtype(
-    [(name, "i8") for name in ("slot", "flags", "kind")]
-    + [(name, "f8") for name in ("start", "end", "route", "soc", "speed_ms", "opened", "period")]
-    + [(name, "f8") for name in ("measured", "predicted", "physics", "adapted", "grade", "ambient")]
-    + [(name, "?") for name in ("late", "moving", "on_charge")],
-    align=True,
-)
-"""`kind` and `opened` are filled in here: with the vehicle, they name the reading's segment."""
-
-SEGMENT: list[tuple[Any, ...]] = [
-    *((name, "i8") for name in ("slot", "kind", "serial", "revision", "flags", "successor_kind")),
-    *((name, "f8") for name in ("opened", "start", "end", "arrived", "still_s", "route")),
-    *((name, "f8") for name in ("soc_start", "soc_end", "successor_opened")),
-    ("totals", "f8", _COUNT),
-    ("changed", "?"),
-    ("closed", "?"),
-]
-LEDGER = blank_row(
-    [
-        ("segments", "i8", 2),
-        *((name, "i8") for name in ("slot", "current", "serial")),
-        *((name, "f8") for name in ("unreported_s", "gap_end", "as_of", "soc", "soc_as_of", "used_kwh", "charged_at")),
-        ("period", "f8"),  # totals are reported when live data enters a new one
-        # Of the data that arrived on time, since the vehicle was first seen.
-        ("totals", "f8", _COUNT),
-        *((name, "f8") for name in ("since", "opened", "moved_at", "route")),
-        ("kind", "i8"),
-        ("is_silent", "?"),
-    ],
-    moved_at=np.nan,
-    soc=np.nan,
-    soc_as_of=np.nan,
-    as_of=np.nan,
-    charged_at=-np.inf,
-)
-RUN = blank_row(
-    [(name, "f8") for name in ("standstill_s", "gap_s", "report_every_s", "max_step_s", "horizon_s")]
-    + [(name, "i8") for name in ("reports", "statuses")]
 )
 
 
@@ -91,46 +57,31 @@ def _belongs(segment: Row, reading: Row, run: Row) -> bool:
 
 
 @helper
-def _open(ledger: Row, segments: Array, before: int, reading: Row) -> int:
-    node = insert_after(segments, ledger.segments, before)
-    segment = segments[node]
-    ledger.serial += 1
-    segment.slot, segment.kind, segment.serial = reading.slot, reading.kind, ledger.serial
-    segment.revision = segment.flags = segment.successor_kind = 0
-    segment.opened = segment.start = segment.end = reading.start
-    segment.route = segment.soc_start = segment.soc_end = segment.successor_opened = np.nan
-    segment.arrived, segment.still_s, segment.closed = -np.inf, 0.0, reading.late
-    for total in range(_COUNT):
-        segment.totals[total] = 0
-    return node
-
-
-@helper
 def _add_up(totals: Array, reading: Row) -> float:
     """Returns the best estimate of its power."""
     dt = reading.end - reading.start
     hours = dt / 3600
-    totals[_COVERED] += dt
-    totals[_PREDICTED] += reading.predicted * hours
-    totals[_PHYSICS] += reading.physics * hours
+    totals[COVERED] += dt
+    totals[PREDICTED] += reading.predicted * hours
+    totals[PHYSICS] += reading.physics * hours
     if reading.speed_ms > 0:
-        totals[_DISTANCE] += reading.speed_ms * dt / 1000
+        totals[DISTANCE] += reading.speed_ms * dt / 1000
         if not np.isnan(reading.grade):
-            totals[_CLIMB] += reading.speed_ms * dt * reading.grade
+            totals[CLIMB] += reading.speed_ms * dt * reading.grade
     if not np.isnan(reading.ambient):
-        totals[_DEGREES] += reading.ambient * dt
-        totals[_THERMOMETER] += dt
-    best_kw = 0.0 if reading.on_charge else reading.adapted
+        totals[DEGREES] += reading.ambient * dt
+        totals[THERMOMETER] += dt
+    best_kw = reading.unmeasured
     if not np.isnan(reading.measured):
         best_kw = reading.measured
-        totals[_MEASURED_S] += dt
-        totals[_MEASURED] += best_kw * hours
+        totals[MEASURED_S] += dt
+        totals[MEASURED] += best_kw * hours
     if reading.on_charge:
-        totals[_CHARGED] += best_kw * hours
+        totals[CHARGED] += best_kw * hours
     elif reading.moving:
-        totals[_TRACTION if best_kw > 0 else _REGENERATION] += best_kw * hours
+        totals[TRACTION if best_kw > 0 else REGENERATION] += best_kw * hours
     else:
-        totals[_STANDSTILL] += best_kw * hours
+        totals[STANDSTILL] += best_kw * hours
     return best_kw
 
 
@@ -157,20 +108,12 @@ def _add(ledger: Row, segment: Row, reading: Row) -> None:
 
 
 @helper
-def _publish(segment: Row, reports: Array, run: Row) -> None:
-    segment.revision += 1
-    segment.changed = False
-    reports[run.reports] = segment
-    run.reports += 1
-
-
-@helper
 def _report(ledger: Row, segments: Array, reports: Array, statuses: Array, run: Row) -> None:
     node = ledger.segments[FIRST]
     while node:
         segment, following = segments[node], segments[node].next
         if segment.changed:
-            _publish(segment, reports, run)
+            publish(segment, reports, run)
         # A short stop may lie between a gap and the trip that late data will join across it.
         clear_of_gaps = ledger.gap_end < segment.start - run.standstill_s
         if node != ledger.current and (clear_of_gaps or segment.end < ledger.as_of - run.horizon_s - run.gap_s):
@@ -194,7 +137,7 @@ def _joins(earlier: Row, later: Row, run: Row) -> bool:
 def _absorb_next(ledger: Row, segments: Array, node: int, reports: Array, run: Row) -> None:
     """Merge a segment with the next. Of two of a kind, the one that was known first keeps its name."""
     kept, gone = segments[node], segments[segments[node].next]
-    for total in range(_COUNT):
+    for total in range(TOTAL_COUNT):
         kept.totals[total] += gone.totals[total]
         gone.totals[total] = 0
     kept.still_s = gone.still_s if gone.kind == TRIP else kept.still_s + gone.still_s
@@ -209,7 +152,7 @@ def _absorb_next(ledger: Row, segments: Array, node: int, reports: Array, run: R
         kept.serial, kept.revision, gone.revision = gone.serial, gone.revision, kept.revision
 
     gone.successor_kind, gone.successor_opened, gone.closed = kept.kind, kept.opened, True
-    _publish(gone, reports, run)
+    publish(gone, reports, run)
     if ledger.current == kept.next:
         ledger.current = node
     unlink(segments, ledger.segments, kept.next)
@@ -221,9 +164,11 @@ def _note_present(ledger: Row, segment: Row, reading: Row) -> None:
         ledger.since = reading.start
     if reading.start != ledger.as_of:
         ledger.gap_end = reading.start
-    ledger.slot, ledger.as_of, ledger.is_silent = reading.slot, reading.end, False
+    ledger.as_of, ledger.is_silent = reading.end, False
     ledger.kind, ledger.opened, ledger.route = segment.kind, segment.opened, segment.route
     _add_up(ledger.totals, reading)
+    if not np.isnan(reading.odometer):
+        ledger.odometer = reading.odometer
     if reading.moving:
         ledger.moved_at = reading.end
     if not np.isnan(reading.soc):
@@ -238,6 +183,7 @@ def assign(ledgers: Array, segments: Array, reports: Array, statuses: Array, run
     for row in range(len(readings)):
         reading = readings[row]
         ledger = ledgers[reading.slot]
+        ledger.slot = reading.slot
         reading.kind = CHARGING if reading.on_charge else TRIP if reading.moving else IDLE
 
         node = last_at_or_before(segments, ledger.segments, reading.start) if reading.late else ledger.current
@@ -245,12 +191,19 @@ def assign(ledgers: Array, segments: Array, reports: Array, statuses: Array, run
         if is_news:
             if node and not reading.late and not segments[node].closed:
                 segments[node].closed = segments[node].changed = True
-            node = _open(ledger, segments, node if reading.late else ledger.segments[LAST], reading)
+            before = node if reading.late else ledger.segments[LAST]
+            node = open_segment(ledger, segments, ledger.segments, before, reading.kind, reading.start)
+            segments[node].closed = reading.late
         segment = segments[node]
+        if reading.late:
+            replace_estimates(ledger, segments, segment, reading, reports, run)
+        elif reading.start > ledger.as_of:
+            note_gap(ledger, reading, 0 if is_news else segment.serial)
         if not reading.late:
             is_news |= segment.closed  # The vehicle had only fallen silent.
             is_news |= reading.period != ledger.period
             ledger.current, ledger.period, segment.closed = node, reading.period, False
+            is_news |= estimate_gap(ledger, segments, reading, reports, run)
             _note_present(ledger, segment, reading)
         _add(ledger, segment, reading)
         while reading.late and segment.next and _joins(segment, segments[segment.next], run):
@@ -276,5 +229,7 @@ def close(
             current.changed |= not current.closed
             current.closed = ledger.is_silent = True
             _report(ledger, segments, reports, statuses, runs[0])
+        if final:
+            forget_estimates(ledger, segments, np.inf)
         while final and ledger.segments[FIRST]:
             unlink(segments, ledger.segments, ledger.segments[FIRST])

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from wattline.charging.capacity import TYPICAL_KWH
 from wattline.config import Settings
-from wattline.engine import segmenting
+from wattline.engine import ledger, segmenting
 from wattline.engine.outputs import Columns, as_times, known
-from wattline.features.frame import Frame
+from wattline.features.frame import BY_SOC, Frame
+from wattline.flags import Flag
 from wattline.kernels import Array, Pool, State, VehicleTable
 from wattline.models.predictor import Prediction
 from wattline.summaries import Status
 from wattline.telemetry.records import Labels
 
-_KINDS = np.array(segmenting.KINDS, object)
+_KINDS = np.array(ledger.KINDS, object)
 
 
 @dataclass
@@ -26,19 +29,22 @@ class News:
 
 class TripBook:
     def __init__(self, settings: Settings) -> None:
-        self._rules = segmenting.RUN.copy()
+        self._rules = ledger.RUN.copy()
         for name, value in (*settings.trips, *settings.alignment):
             if name in (self._rules.dtype.names or ()):
                 self._rules[name] = value
-        self._ledgers = VehicleTable(segmenting.LEDGER)
-        self._segments = Pool(segmenting.SEGMENT)
+        self._capacity_of = {
+            name: one.capacity_kwh for name, one in settings.fleet.vehicles.items() if one.capacity_kwh
+        }
+        self._ledgers = VehicleTable(ledger.LEDGER)
+        self._segments = Pool(ledger.SEGMENT)
         self.state: State = {"ledgers": self._ledgers, "segments": self._segments}
 
     def assign(
-        self, frame: Frame, phase: Array, kw: dict[str, Array], flags: Array, prediction: Prediction
+        self, frame: Frame, phase: Array, kw: dict[str, Array], flags: Array, prediction: Prediction, vehicles: Array
     ) -> tuple[Array, News]:
         """The readings, which now name their segments, and whatever is due to be reported."""
-        readings = np.empty(len(frame), segmenting.READING)
+        readings = np.empty(len(frame), ledger.READING)
         columns = {
             "slot": frame.slot,
             "late": frame.late,
@@ -51,21 +57,31 @@ class TripBook:
             "grade": prediction["grade"],
             "ambient": prediction["ambient_temp_c"],
             **{name: frame[name] for name in ("speed_ms", "moving", "on_charge")},
-            **{name: kw[name] for name in ("measured", "predicted", "physics", "adapted")},
+            **{name: kw[name] for name in ("measured", "predicted", "physics")},
+            "unmeasured": np.where(frame["on_charge"] > 0, 0, kw["adapted"]),
+            "odometer": frame["odometer_km"],
+            "capacity_kwh": self._capacities_kwh(vehicles),
         }
         for name, column in columns.items():
             readings[name] = column
-        self._segments.reserve(len(frame))
+        by_soc = frame["energy_source"] == BY_SOC
+        readings["unmeasured"][by_soc] = (frame["soc_fall_pct"] / frame.dt * 36 * readings["capacity_kwh"])[by_soc]
+        self._segments.reserve(3 * len(frame))
         return readings, self._run(segmenting.assign, frame.slot, readings)
+
+    def _capacities_kwh(self, vehicles: Array) -> Array | float:
+        if not self._capacity_of:
+            return TYPICAL_KWH
+        return np.fromiter(map(self._capacity_of.get, vehicles, repeat(TYPICAL_KWH)), float, len(vehicles))
 
     def close(self, slots: Array, *, final: bool) -> News:
         return self._run(segmenting.close, slots, slots, final)
 
     def _run(self, step: Callable[..., None], slots: Array, *inputs: Any) -> News:
         self._ledgers.reserve(slots.max(initial=-1) + 1)
-        # A reading can close one segment, change another, and supersede one that it opened earlier.
-        reports = np.empty(3 * len(slots) + 2 * self._segments.used, self._segments.rows.dtype)
-        statuses = np.empty(len(slots), segmenting.LEDGER.dtype)
+        # A reading can close one segment, change another, supersede one, and bring two estimates.
+        reports = np.empty(5 * len(slots) + 2 * self._segments.used, self._segments.rows.dtype)
+        statuses = np.empty(len(slots), ledger.LEDGER.dtype)
         run = self._rules.copy()
         step(self._ledgers.rows, self._segments.rows, reports, statuses, run, *inputs)
         return News(reports[: run["reports"][0]], statuses[: run["statuses"][0]])
@@ -108,8 +124,9 @@ class IdCache:
 
 def segment_columns(segments: Array, vehicles: Array, labels: Labels) -> Columns:
     vehicle = vehicles[segments["slot"]]
-    totals = dict(zip(segmenting.TOTALS, segments["totals"].T, strict=True))
+    totals = dict(zip(ledger.TOTALS, segments["totals"].T, strict=True))
     merged = np.isfinite(segments["successor_opened"])
+    is_gap = segments["flags"] & Flag.gap.value > 0
     successor = np.full(len(segments), None)
     successor[merged] = segment_ids(
         vehicle[merged], segments["successor_kind"][merged], segments["successor_opened"][merged]
@@ -122,7 +139,8 @@ def segment_columns(segments: Array, vehicles: Array, labels: Labels) -> Columns
     totals["coverage"] = totals["measured_s"] / (segments["end"] - segments["start"])
     return {
         "vehicle_id": vehicle,
-        "trip_id": segment_ids(vehicle, segments["kind"], segments["opened"]),
+        "trip_id": segment_ids(vehicle, segments["kind"], segments["opened"])
+        + np.where(is_gap, "-gap", "").astype(object),
         "kind": _KINDS[segments["kind"]],
         "route_id": np.array(list(map(labels.get, segments["route"].tolist())), object),
         "soc_start_pct": segments["soc_start"],
@@ -135,7 +153,7 @@ def segment_columns(segments: Array, vehicles: Array, labels: Labels) -> Columns
 
 
 def status_columns(ledgers: Array, vehicles: Array, labels: Labels) -> Columns:
-    totals = dict(zip(segmenting.TOTALS, ledgers["totals"].T, strict=True))
+    totals = dict(zip(ledger.TOTALS, ledgers["totals"].T, strict=True))
     totals |= {"km": totals["distance_km"], "kwh": _used_kwh(totals), "charged_kwh": -totals["charging_kwh"]}
     return {
         "vehicle_id": vehicles[ledgers["slot"]],

@@ -6,7 +6,7 @@ import numpy as np
 
 from wattline.features import counters, motion
 from wattline.features.counters import counter_rate
-from wattline.features.frame import INDEX, Frame
+from wattline.features.frame import BY_COUNTER, BY_METER, BY_SOC, INDEX, Frame
 from wattline.features.motion import sense_motion
 from wattline.kernels import Array, Row, State, VehicleTable, blank_row, helper, kernel
 from wattline.telemetry.sequencing import next_cadence, usual_hold_s
@@ -36,7 +36,7 @@ _CHANGE_OF = {
     "motor_speed_rpm": "rpm_change",
 }
 _DIFFERENCED, _CHANGES = (tuple(INDEX[name] for name in names) for names in (_CHANGE_OF, _CHANGE_OF.values()))
-_RUNNING = INDEX["running_s"]
+_RUNNING, _SOURCE, _SOC = (INDEX[name] for name in ("running_s", "energy_source", "soc_pct"))
 
 _GRADE_MEMORY_M = 40.0
 _HEADING_BASE_M = 10.0
@@ -139,6 +139,7 @@ def _hold(track: Row, second: Row, max_step_s: float, out: Array) -> None:
 @helper
 def _measure_power(track: Row, second: Row, unbroken: bool, out: Array) -> bool:
     """Take the freshest of a power signal and voltage times current, or else the counter. Was it read now?"""
+    out[_SOURCE] = BY_METER
     product_kw = out[VOLTAGE] * out[CURRENT] / 1000
     current_is_newer = np.isnan(second.values[POWER]) and not np.isnan(second.values[CURRENT])
     if not np.isnan(product_kw) and (current_is_newer or np.isnan(out[POWER])):
@@ -150,6 +151,12 @@ def _measure_power(track: Row, second: Row, unbroken: bool, out: Array) -> bool:
     )
     if np.isnan(out[POWER]):
         out[POWER] = counted * 3600
+        # Only for a vehicle that has never had better. A model bridges a blank more finely than SOC does.
+        is_unmetered = max(track.read_at[POWER], track.read_at[CURRENT], track.read_at[_COUNTER]) == -np.inf
+        if not np.isnan(counted):
+            out[_SOURCE] = BY_COUNTER
+        elif is_unmetered and not np.isnan(out[_SOC]):
+            out[_SOURCE] = BY_SOC
         return False
     return current_is_newer or not np.isnan(second.values[POWER])
 

@@ -19,8 +19,11 @@ _DERIVED = (
     "moving",
     "on_charge",
     "standing_s",
+    "energy_source",
+    "soc_fall_pct",  # since the row before, where SOC is the source
     "running_s",  # since the vehicle was switched on, up to half an hour
 )
+BY_METER, BY_COUNTER, BY_SOC = range(3)
 INDEX = {name: index for index, name in enumerate((*NAMES, *_DERIVED))}
 
 

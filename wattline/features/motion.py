@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from wattline.features.frame import INDEX
+from wattline.features.frame import BY_SOC, INDEX
 from wattline.kernels import Array, Row, helper
 from wattline.telemetry.signals import CHARGING, POWER
 
 MOVING_MS = 0.3
 
-FIELDS: list[tuple[Any, ...]] = [("still_s", "f8"), ("inflow_s", "f8"), ("on_charge", "?")]
+FIELDS: list[tuple[Any, ...]] = [
+    *((name, "f8") for name in ("still_s", "inflow_s", "quiet_s", "last_soc", "soc_steady_s", "soc_risen")),
+    ("on_charge", "?"),
+]
 
 _SPEED, _RPM, _TORQUE, _FORCE, _MOVING, _ON_CHARGE, _STANDING = (
     INDEX[name]
@@ -20,7 +23,10 @@ _SPEED, _RPM, _TORQUE, _FORCE, _MOVING, _ON_CHARGE, _STANDING = (
     )
 )
 _INFLOW_KW = -2.0
-_ONLY_DRIVING_KW = 45.0
+_DRIVING_KW, _QUIET_S = 15.0, 180.0
+"""With no sign of motion but the meter, a bus drives until its power has stayed below this for so long."""
+_SOC_PATIENCE_S, _SOC_CHARGE_PCT = 900.0, 1.5
+_SOURCE, _SOC, _SOC_FALL = (INDEX[name] for name in ("energy_source", "soc_pct", "soc_fall_pct"))
 _SETTLED_S = 3.0
 _LONGEST_BRAKING_S = 60.0
 
@@ -40,6 +46,17 @@ def _evidence_of_motion(out: Array) -> float:
 
 
 @helper
+def _follow_soc(track: Row, dt: float, unbroken: bool, out: Array) -> bool:
+    """Is it rising by more than braking explains?"""
+    fall_pct = track.last_soc - out[_SOC] if unbroken and not np.isnan(track.last_soc) else 0.0
+    track.last_soc, out[_SOC_FALL] = out[_SOC], fall_pct
+    track.soc_steady_s = 0.0 if fall_pct else track.soc_steady_s + dt if unbroken else _SOC_PATIENCE_S
+    is_fresh = track.soc_steady_s < _SOC_PATIENCE_S
+    track.soc_risen = track.soc_risen - fall_pct if fall_pct <= 0 and is_fresh else 0.0
+    return track.soc_risen >= _SOC_CHARGE_PCT
+
+
+@helper
 def sense_motion(track: Row, second: Row, unbroken: bool, power_is_fresh: bool, speed_age_s: float, out: Array) -> None:
     """`speed_age_s` is the time since the speed was last read before this row, or 0 if it is derived."""
     evidence = _evidence_of_motion(out)
@@ -49,9 +66,16 @@ def sense_motion(track: Row, second: Row, unbroken: bool, power_is_fresh: bool, 
     track.inflow_s = track.inflow_s + second.dt if inflow and evidence != 1 else 0
     outlasts_braking = track.inflow_s >= _LONGEST_BRAKING_S
 
+    track.quiet_s = track.quiet_s + second.dt if abs(out[POWER]) <= _DRIVING_KW else 0
+    by_soc = out[_SOURCE] == BY_SOC
+    soc_is_rising = _follow_soc(track, second.dt, unbroken and by_soc, out)
+
     moving = evidence == 1
     if np.isnan(evidence):
-        was_moving = track.still_s == 0 or out[POWER] > _ONLY_DRIVING_KW
+        was_moving = (track.still_s == 0 and track.quiet_s < _QUIET_S) or out[POWER] > _DRIVING_KW
+        if by_soc:
+            was_moving = track.soc_steady_s < _SOC_PATIENCE_S and not soc_is_rising
+            was_moving = was_moving and (track.still_s == 0 or out[_SOC_FALL] > 0)
         moving = was_moving and not outlasts_braking and out[CHARGING] != 1
     has_settled = not unbroken or (track.still_s > 0 and track.still_s + second.dt >= _SETTLED_S)
     if moving:
@@ -63,5 +87,5 @@ def sense_motion(track: Row, second: Row, unbroken: bool, power_is_fresh: bool, 
         # A bus that has stood for a moment has nothing to regenerate. A held reading proves neither.
         surely_stands = evidence == 0 and has_settled and (not unbroken or speed_age_s <= max(second.dt, 5))
         is_sure = track.on_charge or outlasts_braking or (surely_stands and power_is_fresh)
-        track.on_charge = out[CHARGING] == 1 or (inflow and is_sure)
+        track.on_charge = out[CHARGING] == 1 or (inflow and is_sure) or soc_is_rising
     out[_MOVING], out[_ON_CHARGE], out[_STANDING] = moving, track.on_charge, track.still_s

@@ -11,6 +11,7 @@ import numpy as np
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.features.alignment import Aligner
+from wattline.features.audit import Audit
 from wattline.features.frame import Frame
 from wattline.jobs.progress import QUIET, Progress
 from wattline.kernels import Array
@@ -57,7 +58,16 @@ def _align_all(batches: Iterable[Records], settings: Settings, progress: Progres
     resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
     frames = [aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", batches)]
     frames.append(aligner.align(resampler.flush().rows))
-    return Frame.concat(frames), resampler.roster.ids, resampler.quality
+    audit, frame = Audit(), Frame.concat(frames)
+    audit.add(frame)
+    audit.check(resampler.quality, getattr(batches, "title", "The recordings"))
+    _warn_of_suspects(audit, resampler.roster.ids.tolist())
+    return frame, resampler.roster.ids, resampler.quality
+
+
+def _warn_of_suspects(audit: Audit, vehicles: list[str | None]) -> None:
+    for vehicle, problems in audit.suspects(vehicles).items():
+        log.warning("Results for %r will be wrong: %s", vehicle, " Also, ".join(problems))
 
 
 def replay(
@@ -85,10 +95,12 @@ def replay(
         zone = settings.fleet.timezone or (model.manifest.timezone if isinstance(model, Bundle) else "UTC")
         orders = Orders.read(settings, zone)
         bundle = model if isinstance(model, Bundle) else _train_on_earliest(batches, settings, model, progress)
-        engine = Engine(Lineup.configured(bundle, settings.fleet), settings)
+        audit, vehicles = Audit(), list[str | None]()
+        engine = Engine(Lineup.configured(bundle, settings.fleet), settings, audit.add)
         digest = Digest(zone)
         for output in _outputs(engine, progress.follow("Replaying", batches), settings, orders):
             digest.add(output)
+            vehicles = engine.roster.ids.tolist() if len(engine.roster.slot_of) > len(vehicles) else vehicles
             if folder:
                 folder.add(output)
             if on_output:
@@ -97,6 +109,8 @@ def replay(
             first = next(iter(digest.first_rejections), None)
             why = f" The first: {first.source}, line {first.position}: {first.detail}." if first else ""
             raise WattlineError(f"{subject}: not one record could be used.{why}")
+        audit.check(engine.quality, subject)
+        _warn_of_suspects(audit, vehicles)
         _warn_if_mostly_gaps(digest, settings)
         for bus, duties in orders.schedule.duties.items():
             if bus and digest.requests[bus].telemetry_as_of is None:

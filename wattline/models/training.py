@@ -88,7 +88,6 @@ def fit_bundle(
     frame = frame.take(usable[np.lexsort((frame.slot[usable], frame.time[usable]))])
     calendar = Calendar(fleet.timezone or "UTC", fleet.holidays, read_weather(fleet.weather))
     rows = feature_rows(frame, grid, calendar, options.left_out)
-    _check_sign(frame)
     grid, trial_grade = _mend_grid(grid, rows, frame)
     rows["grade"] = grade_of(rows, grid)
     inputs = describe(rows)
@@ -159,18 +158,6 @@ def _mend_grid(grid: SlopeGrid | None, rows: Features, frame: Frame) -> tuple[Sl
     if after > 0.9 * before:
         return grid, rows["grade"]
     return roadload.mended(grid, filled, rows, measured_kw), trial_grade
-
-
-def _check_sign(frame: Frame) -> None:
-    """Speeding up costs energy. A fleet where it yields energy has its current the wrong way round."""
-    effort = frame["speed_ms"] * frame["speed_change_ms2"]
-    known = np.isfinite(effort)
-    effort, power = effort[known], frame["power_kw"][known]
-    if len(effort) >= MIN_ROWS and effort.std() * power.std() > 0 and np.corrcoef(effort, power)[0, 1] < -0.4:
-        raise WattlineError(
-            "Power falls when these vehicles speed up, so its sign is reversed: discharge must be positive. "
-            'Under [layout.signals], set pack_current_a = { column = "...", sign = -1 }, or likewise for power_kw.'
-        )
 
 
 def describe(rows: Features) -> Inputs:

@@ -2,18 +2,21 @@
 
 import logging
 import os
+import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from wattline import archives
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.producers.layouts import is_header, map_columns
+from wattline.producers.layouts import map_columns
+from wattline.producers.opening import SUFFIXES, recordings_in
 from wattline.producers.recording import Recording
-from wattline.tables import CHUNK_ROWS, SUFFIXES, Table, arrow_table, format_of, open_table
+from wattline.tables import CHUNK_ROWS, Table, arrow_table, format_of
 from wattline.telemetry.records import Records
 
 log = logging.getLogger(__name__)
@@ -24,7 +27,8 @@ class Recordings:
 
     def __init__(self, sources: Any, settings: Settings) -> None:
         self._settings = settings
-        self._recordings: list[Recording] = []
+        self.members: list[Recording] = []
+        self._unpacked: list[tempfile.TemporaryDirectory[str]] = []
         for source in sources if isinstance(sources, list | tuple) else [sources]:
             if not isinstance(source, str | os.PathLike):
                 self._add(_frame_table(source))
@@ -32,7 +36,7 @@ class Recordings:
                 self._add_folder(Path(source))
             else:
                 self._add_file(Path(source))
-        if not self._recordings:
+        if not self.members:
             raise WattlineError("No recordings were given.")
 
     def __iter__(self) -> Iterator[Records]:
@@ -53,42 +57,60 @@ class Recordings:
 
     @property
     def title(self) -> str:
-        others = len(self._recordings) - 1
-        return Path(self._recordings[0].name).name + (f" and {others} more" if others else "")
+        others = len(self.members) - 1
+        return Path(self.members[0].name).name + (f" and {others} more" if others else "")
 
     def share_read(self) -> float:
-        return sum(recording.share_read for recording in self._recordings) / len(self._recordings)
+        return sum(recording.share_read for recording in self.members) / len(self.members)
 
     def _by_start(self) -> list[Recording]:
-        for recording in self._recordings:
+        for recording in self.members:
             recording.share_read = 0
-        return sorted(self._recordings, key=_start)
+        return sorted(self.members, key=_start)
 
     def _add(self, table: Table) -> None:
-        mapping = map_columns(table, self._settings.layout)
-        self._recordings.append(Recording(table, mapping, self._settings.fleet.timezone or "UTC"))
-
-    def _open(self, path: Path) -> Table:
-        layout = self._settings.layout
-        return open_table(path, lambda names: is_header(names, layout), layout.encoding)
+        self.members.append(Recording(table, map_columns(table, self._settings.layout), self._settings.fleet.timezone))
 
     def _add_file(self, path: Path) -> None:
-        self._add(self._open(path))
+        if path.suffix.lower() != ".zip" or not path.is_file():
+            self.members += recordings_in(path, self._settings)
+            return
+        self._unpacked.append(scratch := tempfile.TemporaryDirectory())
+        files = archives.unpack(path, Path(scratch.name), _is_recording)
+        self._add_each(path, files, lambda file: self._add_member(file, scratch.name, path))
+
+    def _add_member(self, file: Path, scratch: str, archive: Path) -> None:
+        try:
+            self.members += recordings_in(file, self._settings, str(file).replace(scratch, str(archive)))
+        except WattlineError as error:
+            error.args = (str(error).replace(scratch, str(archive)),)
+            raise
 
     def _add_folder(self, folder: Path) -> None:
+        files = [
+            path
+            for path in sorted(folder.rglob("*"))
+            if path.is_file() and _is_recording(path.relative_to(folder), ".zip")
+        ]
+        self._add_each(folder, files, self._add_file)
+
+    def _add_each(self, holder: Path, files: list[Path], add: Callable[[Path], None]) -> None:
         """A folder may hold other tables too. They are passed over aloud, provided that one file is read."""
-        before, problems = len(self._recordings), []
-        for path in sorted(folder.rglob("*")):
-            hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-            if path.is_file() and format_of(path) in SUFFIXES and not hidden:
-                try:
-                    self._add_file(path)
-                except WattlineError as problem:
-                    problems.append(problem)
-        if len(self._recordings) == before:
-            raise (problems[0] if problems else WattlineError(f"{folder}: holds no {', '.join(SUFFIXES)} file."))
+        before, problems = len(self.members), []
+        for path in files:
+            try:
+                add(path)
+            except WattlineError as problem:
+                problems.append(problem)
+        if len(self.members) == before:
+            raise (problems[0] if problems else WattlineError(f"{holder}: holds no {', '.join(SUFFIXES)} file."))
         for skipped in problems:
             log.warning("Skipping %s", skipped)
+
+
+def _is_recording(path: Path, *also: str) -> bool:
+    is_hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+    return format_of(path) in (*SUFFIXES, *also) and not is_hidden
 
 
 def _frame_table(frame: Any) -> Table:

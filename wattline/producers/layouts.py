@@ -1,54 +1,36 @@
-"""The layouts that are recognised by their headers, and the matching of a layout to a file."""
+"""Matching a layout to a file's columns."""
 
+import json
 import logging
 import re
+import textwrap
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from wattline.config import Column, Layout
 from wattline.errors import WattlineError, did_you_mean
+from wattline.kernels import Array
+from wattline.producers.known import KNOWN
+from wattline.producers.vocabulary import is_chinese, may_mean_time, understand
 from wattline.tables import Table, plain_name
+from wattline.telemetry.cleaning import SENTINEL, UNREADABLE
+from wattline.telemetry.records import Labels
 from wattline.telemetry.signals import COLUMN, CONVERSIONS, NAMES, SIGNALS
 
 log = logging.getLogger(__name__)
 
-ZTBUS = Layout(
-    time="time_unix",
-    vehicle_from_name=r"^B\d+|^[^.]+",
-    signals={
-        "power_kw": Column(column="electric_powerDemand", unit="W"),
-        "speed_kmh": Column(column="odometry_vehicleSpeed", unit="m/s"),
-        "traction_force_n": Column(column="traction_tractionForce"),
-        "latitude": Column(column="gnss_latitude", unit="rad"),
-        "longitude": Column(column="gnss_longitude", unit="rad"),
-        "altitude_m": Column(column="gnss_altitude"),
-        "heading_deg": Column(column="gnss_course", unit="rad"),
-        "ambient_temp_c": Column(column="temperature_ambient", unit="K"),
-        "passengers": Column(column="itcs_numberOfPassengers"),
-        "route_id": Column(column="itcs_busRoute"),
-    },
-)
+_GENERAL = {"decimal", "vehicle_from_name", "vehicle_id", "year", "datum"}
+"""The settings that apply to a known layout too."""
+_PLACES = ("time", "date", "vehicle_id", "position")
 
-I3 = Layout(
-    time="Time [s]",
-    relative_time=True,
-    vehicle_from_name=r"^[^.]+",
-    signals={
-        "speed_kmh": Column(column="Velocity [km/h]"),
-        "accel_ms2": Column(column="Longitudinal Acceleration [m/s^2]"),
-        "motor_torque_nm": Column(column="Motor Torque [Nm]"),
-        "pack_voltage_v": Column(column="Battery Voltage [V]"),
-        "pack_current_a": Column(column="Battery Current [A]", sign=-1),
-        "soc_pct": Column(column="SoC [%]"),
-        "altitude_m": Column(column="Elevation [m]"),
-        "cabin_temp_c": Column(column="Cabin Temperature Sensor [°C]"),
-        "ambient_temp_c": Column(column="Ambient Temperature [°C]"),
-        "heating_kw": Column(column="Heating Power CAN [kW]"),
-        "max_cell_temp_c": Column(column="max. Battery Temperature [°C]"),
-    },
-)
 
-_KNOWN = (ZTBUS, I3)
+class UnknownLayoutError(WattlineError):
+    def __init__(self, message: str, header: list[str]) -> None:
+        super().__init__(message)
+        self.header = header
 
 
 @dataclass(frozen=True)
@@ -59,56 +41,78 @@ class Source:
     scale: float
     offset: float
 
+    def converted(self, raw: Array, signal: str, labels: Labels) -> Array:
+        if signal == "route_id":
+            return labels.keys_of([None if np.isnan(value) else f"{value:g}" for value in raw.tolist()])
+        if signal == "charging":
+            return np.where(np.isnan(raw), np.nan, np.isin(np.char.mod("%g", raw), self.column.true_values))
+        values = np.where(raw == UNREADABLE, UNREADABLE, raw * self.scale + self.offset)
+        # Scaling must not bring a sentinel into the range of true readings.
+        values[np.isin(raw, (SENTINEL, *self.column.missing))] = SENTINEL
+        return values
+
 
 @dataclass(frozen=True)
 class Mapping:
     """A layout as it applies to one file."""
 
+    title: str
     layout: Layout
     sources: dict[str, Source]
     vehicle: str | None
     """The id of every row, where the file has no column for it."""
+    zone: str | None = None
+    """The one that such files keep, unless the settings give another."""
+
+    def places(self) -> list[str]:
+        """The columns that say when and whose."""
+        return [plain_name(name) for name in (self.layout.time, self.layout.date, self.layout.vehicle_id) if name]
 
     def columns(self) -> list[str]:
-        names = [self.layout.time, self.layout.vehicle_id]
-        names += [source.column.column for source in self.sources.values()]
-        return list(dict.fromkeys(map(plain_name, names)))
+        names = [self.layout.position or "", *(source.column.column for source in self.sources.values())]
+        return list(dict.fromkeys([*self.places(), *filter(None, map(plain_name, names))]))
 
 
-def _recognised(names: set[str]) -> Layout | None:
-    for layout in _KNOWN:
+def _recognised(names: set[str]) -> str | None:
+    for title, layout in KNOWN.items():
         present = sum(plain_name(column.column) in names for column in layout.signals.values())
         if plain_name(layout.time) in names and present >= 2:
-            return layout
+            return title
     return None
 
 
 def is_header(names: set[str], configured: Layout) -> bool:
-    return plain_name(configured.time) in names or "time" in names or _recognised(names) is not None
+    return plain_name(configured.time) in names or any(map(may_mean_time, names)) or _recognised(names) is not None
 
 
 def map_columns(table: Table, configured: Layout) -> Mapping:
-    """The configured layout if the file has its time column, or else a known one."""
+    """What the settings say; then a known layout; then whatever the headers themselves say."""
     names = set(map(plain_name, table.header))
     found = ", ".join(repr(name[:40]) for name in table.header[:12]) + (", ..." if len(table.header) > 12 else "")
 
     def missing(column: str, cure: str) -> WattlineError:
         hint = did_you_mean(column, table.header)
-        return WattlineError(f"{table.name}: no column {column!r} among {found or 'none'}.{hint} {cure}")
+        return UnknownLayoutError(
+            f"{table.name}: no column {column!r} among {found or 'none'}.{hint} {cure}", table.header
+        )
 
     if {"tripid", "predictedkw"} <= names:
         raise WattlineError(f"{table.name}: this is a replay's output, not a recording.")
+    is_mapped = bool(configured.signals) and plain_name(configured.time) in names
+    title = None if is_mapped else _recognised(names)
     layout = configured
-    if plain_name(configured.time) not in names:
-        known = _recognised(names)
-        if known is None:
-            raise missing(configured.time, "Name the time column in layout.time in a --config file.")
-        shared = configured.model_fields_set & {"decimal", "vehicle_from_name", "vehicle_id"}
-        layout = known.model_copy(update={name: getattr(configured, name) for name in shared})
-    else:
-        for signal, column in layout.signals.items():
-            if plain_name(column.column) not in names:
-                raise missing(column.column, f"Correct layout.signals.{signal}.")
+    if title:
+        shared = configured.model_fields_set & _GENERAL
+        layout = KNOWN[title].model_copy(update={name: getattr(configured, name) for name in shared})
+    if title in (None, "SCUT"):
+        layout = _with_headings(layout, table)
+    if plain_name(layout.time) not in names:
+        raise missing(layout.time, "Name the time column in layout.time in a --config file.")
+    if not title:
+        named = {f"signals.{signal}": column.column for signal, column in configured.signals.items()}
+        for setting, column in (named | {"date": configured.date, "position": configured.position}).items():
+            if column and plain_name(column) not in names:
+                raise missing(column, f"Correct layout.{setting}.")
 
     vehicle = None
     if plain_name(layout.vehicle_id) not in names:
@@ -117,17 +121,80 @@ def map_columns(table: Table, configured: Layout) -> Mapping:
         vehicle = _vehicle_from_name(table.name, layout.vehicle_from_name)
 
     columns = {name: Column(column=name) for name in NAMES} | layout.signals
-    mapping = Mapping(layout, {name: _source(name, column) for name, column in columns.items()}, vehicle)
-    if not any(plain_name(column.column) in names for column in columns.values()):
-        raise WattlineError(
-            f"{table.name}: none of its columns ({found}) is a known signal. "
-            "Map them under [layout.signals] in a --config file."
-        )
-    if layout is configured and not layout.signals:
+    if not (layout.position or any(plain_name(column.column) in names for column in columns.values())):
+        cure = "Map them under [layout.signals] in a --config file; `wattline inspect` drafts one."
+        raise UnknownLayoutError(f"{table.name}: none of its columns ({found}) is a known signal. {cure}", table.header)
+    title = title or ("mapped" if is_mapped else "self-describing" if layout.signals else "native")
+    sources = {name: source_of(name, column) for name, column in columns.items()}
+    mapping = Mapping(title, layout, sources, vehicle, "Asia/Shanghai" if is_chinese(table.header) else None)
+    if title not in KNOWN and not is_mapped:
         for name in table.header:
             if name.strip() and plain_name(name) not in mapping.columns():
                 log.warning("%s: ignoring the unknown column %r.%s", table.name, name, did_you_mean(name, NAMES))
     return mapping
+
+
+def _with_headings(layout: Layout, table: Table) -> Layout:
+    """Fill in what the layout leaves open from headers such as "Speed [mph]" and "总电流"."""
+    names, signals = set(map(plain_name, table.header)), dict(layout.signals)
+    places: dict[str, str] = {}
+    claimed = {plain_name(column.column) for column in signals.values()}
+    for header in table.header:
+        if not (heading := understand(header)) or plain_name(header) in claimed:
+            continue
+        meaning, unit = heading
+        if meaning in _PLACES:
+            if (
+                plain_name(getattr(layout, meaning) or "") not in names - {""}
+                and meaning not in layout.model_fields_set
+            ):
+                places.setdefault(meaning, header)
+        elif meaning not in layout.signals and plain_name(meaning) not in names:
+            if meaning in signals:
+                raise WattlineError(
+                    f"{table.name}: both {signals[meaning].column!r} and {header!r} could be {meaning}. "
+                    f"Choose one in layout.signals.{meaning}."
+                )
+            if unit and SIGNALS[COLUMN[meaning]].unit and not fitting_unit(meaning, unit):
+                raise WattlineError(
+                    f"{table.name}: the unit in {header!r} is not known. Map it in layout.signals.{meaning}."
+                )
+            signals[meaning] = Column(column=header, unit=fitting_unit(meaning, unit))
+    if "date" in places and "time" not in places and plain_name(layout.time) not in names:
+        places["time"] = places.pop("date")
+    if "latitude" in signals or "latitude" in names:
+        places.pop("position", None)
+    is_longitude_first = layout.longitude_first or plain_name(places.get("position", "")).startswith(
+        ("lon", "lng", "经")
+    )
+    return layout.model_copy(update={**places, "signals": signals, "longitude_first": is_longitude_first})
+
+
+def fitting_unit(signal: str, unit: str | None) -> str | None:
+    own = SIGNALS[COLUMN[signal]].unit if signal in COLUMN else None
+    return unit if own and unit in (own, *CONVERSIONS.get(own, {})) else None
+
+
+def draft_mapping(header: list[str]) -> str:
+    """TOML to start from: what the headers give away is filled in, and the rest is left in comments."""
+    known = {heading.meaning: (name, heading.unit) for name in reversed(header) if (heading := understand(name))}
+    text = partial(json.dumps, ensure_ascii=False)
+    lines = ["[layout]", f"time = {text(known.get('time', header)[0])}" + ("" if "time" in known else "  # a guess")]
+    lines += [f"{place} = {text(known[place][0])}" for place in _PLACES[1:] if place in known]
+    if "vehicle_id" not in known:
+        lines.append("vehicle_from_name = '^[^.]+'  # the file's name; or vehicle_id = \"COLUMN\"")
+    lines += ["", "[layout.signals]"]
+    for signal, (name, unit) in reversed(known.items()):
+        if signal in COLUMN:
+            unit = fitting_unit(signal, unit) or SIGNALS[COLUMN[signal]].unit
+            lines.append(f"{signal} = {{ column = {text(name)}, unit = {text(unit)} }}")
+    used = {known.get("time", header)[0], *(name for name, _ in known.values())}
+    lines += [
+        f"# SIGNAL = {{ column = {text(name)}, sign = 1 }}" for name in header if name.strip() and name not in used
+    ]
+    return "\n".join(
+        [*lines, "", *(f"# {line}" for line in textwrap.wrap(f"The signals are {', '.join(NAMES)}.", 110))]
+    )
 
 
 def _vehicle_from_name(name: str, pattern: str) -> str:
@@ -140,7 +207,7 @@ def _vehicle_from_name(name: str, pattern: str) -> str:
     return found[found.lastindex or 0]
 
 
-def _source(name: str, column: Column) -> Source:
+def source_of(name: str, column: Column) -> Source:
     if name not in COLUMN:
         raise WattlineError(f"layout.signals: {name!r} is not a signal.{did_you_mean(name, NAMES)}")
     unit = SIGNALS[COLUMN[name]].unit
@@ -148,4 +215,4 @@ def _source(name: str, column: Column) -> Source:
     if column.unit is not None and column.unit not in units:
         raise WattlineError(f"layout.signals.{name}: unknown unit {column.unit!r}; use {' or '.join(units)}.")
     scale, offset = units[column.unit or unit]
-    return Source(column, column.sign * scale, offset)
+    return Source(column, column.sign * scale * column.scale, column.sign * scale * column.offset + offset)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +15,14 @@ from wattline.errors import WattlineError
 from wattline.kernels import Array
 from wattline.producers.layouts import Mapping
 from wattline.producers.ordering import Outline, sorted_on_disk
+from wattline.producers.positions import from_gcj02, split_positions
 from wattline.tables import Chunk, Table, plain_name
-from wattline.telemetry.cleaning import SENTINEL, UNREADABLE, refuse, refuse_future
+from wattline.telemetry.cleaning import UNREADABLE, refuse, refuse_future
 from wattline.telemetry.records import MAX_NAME_LENGTH, Records, Rejection, quoted
-from wattline.telemetry.signals import COLUMN, WIDTH
-from wattline.times import DAY_S, TimeReader
+from wattline.telemetry.signals import COLUMN, LATITUDE, LONGITUDE, WIDTH
+from wattline.times import DAY_S, TimeReader, from_digits, from_local
+
+_JUMP_S = 300
 
 
 def nominal_start(name: str) -> float:
@@ -32,18 +36,20 @@ def nominal_start(name: str) -> float:
 
 
 class Recording:
-    def __init__(self, table: Table, mapping: Mapping, fleet_zone: str) -> None:
+    def __init__(self, table: Table, mapping: Mapping, fleet_zone: str | None) -> None:
         self.name = table.name
         self.share_read = 0.0
         self._table = table
         self._mapping = mapping
         self._layout = mapping.layout
-        self._times = TimeReader(self._layout.timezone or fleet_zone, self._layout.time_format, table.name)
+        zone = self._layout.timezone or fleet_zone or mapping.zone or "UTC"
+        self._times = TimeReader(zone, self._layout.time_format, table.name)
+        self._soc_scale: float | None = None
 
     @cached_property
     def outline(self) -> Outline:
         outline = Outline()
-        for chunk in self._table.chunks([plain_name(self._layout.time), plain_name(self._layout.vehicle_id)]):
+        for chunk in self._table.chunks(self._mapping.places()):
             seconds = self._seconds(chunk)
             outline.add(*self._vehicles(chunk), np.where(seconds > time.time() + DAY_S, np.nan, seconds))
         return outline
@@ -52,6 +58,31 @@ class Recording:
         """Chunks in which each vehicle's records are in time order, or all of them are."""
         is_ordered = self.outline.in_order if across_vehicles else self.outline.in_order_by_vehicle
         return self._chunks() if is_ordered else sorted_on_disk(self._chunks())
+
+    def describe(self) -> dict[str, Any]:
+        names, used = set(map(plain_name, self._table.header)), self._mapping.columns()
+        sources = {name: source.column for name, source in self._mapping.sources.items()}
+        return {
+            "name": self.name,
+            "layout": self._mapping.title,
+            "timezone": self._times.zone,
+            "columns": {name: column.column for name, column in sources.items() if plain_name(column.column) in names},
+            "unused_columns": [name for name in self._table.header if name.strip() and plain_name(name) not in used],
+            "clock_jumps": self._clock_jumps(),
+        }
+
+    def _clock_jumps(self) -> int:
+        """How often a vehicle's time steps against the order of the file by more than a few minutes."""
+        forward = backward = 0
+        jumps = [0, 0]
+        for chunk in self._table.chunks(self._mapping.places()):
+            seconds, (_, which) = self._seconds(chunk), self._vehicles(chunk)
+            order = np.argsort(which, kind="stable")
+            order = order[np.isfinite(seconds[order])]
+            steps_s = np.diff(seconds[order])[np.diff(which[order]) == 0]
+            forward, backward = forward + (steps_s > 0).sum(), backward + (steps_s < 0).sum()
+            jumps = [jumps[0] + (steps_s < -_JUMP_S).sum(), jumps[1] + (steps_s > _JUMP_S).sum()]
+        return int(jumps[bool(backward > forward)])
 
     def _chunks(self) -> Iterator[Records]:
         for chunk in self._table.chunks(self._mapping.columns()):
@@ -77,12 +108,10 @@ class Recording:
                 flags = [word.lower() in yes if word else np.nan for word in words]
                 values = np.array(flags, float)[which]
             else:
-                raw = self._numbers(chunk, source.column.column)
-                # Scaling must not bring a sentinel into the range of true readings.
-                is_mark = np.isin(raw, (SENTINEL, *source.column.missing))
-                values = np.where(raw == UNREADABLE, UNREADABLE, raw * source.scale + source.offset)
-                values[is_mark] = SENTINEL
+                values = source.converted(self._numbers(chunk, source.column.column), signal, records.labels)
             by_signal[COLUMN[signal]] = values
+        self._mend_soc(by_signal[COLUMN["soc_pct"]])
+        self._mend_positions(chunk, by_signal[LATITUDE], by_signal[LONGITUDE])
         records.values = np.ascontiguousarray(by_signal.T)
 
         untimed = ~np.isfinite(records.time)
@@ -95,6 +124,22 @@ class Recording:
         detail = f"column {self._layout.time!r} holds no time that can be read; see layout.time_format"
         records = refuse(records, ~np.isfinite(records.time), "bad_time", detail)
         return refuse_future(records, time.time())
+
+    def _mend_soc(self, soc: Array) -> None:
+        """A file whose first thousands of readings never pass 1 gives fractions, whatever its header says."""
+        is_reading = (soc > 0) & (soc <= 100)
+        if self._soc_scale is None and is_reading.any():
+            self._soc_scale = 100 if soc[is_reading].max() <= 1 and self._mapping.sources["soc_pct"].scale == 1 else 1
+        soc[is_reading] = (soc[is_reading] * (self._soc_scale or 1)).round(9)
+
+    def _mend_positions(self, chunk: Chunk, latitude: Array, longitude: Array) -> None:
+        column = chunk.columns.get(plain_name(self._layout.position or ""))
+        if self._layout.position and column is not None and len(column):
+            words, which = cells.distinct_words(column)
+            pairs = split_positions(words, longitude_first=self._layout.longitude_first, unreadable=UNREADABLE)
+            latitude[:], longitude[:] = pairs[which].T
+        if self._layout.datum == "gcj02":
+            latitude[:], longitude[:] = from_gcj02(latitude, longitude)
 
     def _numbers(self, chunk: Chunk, column: str) -> Array:
         return cells.numbers(
@@ -118,6 +163,11 @@ class Recording:
             return np.full(len(chunk.lines), np.nan)
         if self._layout.relative_time:
             return nominal_start(self._table.name) + self._numbers(chunk, self._layout.time)
+        if self._layout.year:
+            digits = self._numbers(chunk, self._layout.time)
+            return from_local(from_digits(digits + (digits < 1e10) * self._layout.year * 1e10), self._times.zone)
+        if self._layout.date and (dates := chunk.columns.get(plain_name(self._layout.date))) is not None:
+            column = cells.joined(dates, column)
         place = f"{self._table.name}, column {self._layout.time!r}"
         return cells.unix_seconds(column, self._times, place, has_format=self._layout.time_format is not None)
 

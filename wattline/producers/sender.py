@@ -16,11 +16,8 @@ from wattline.kernels import Array
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
-from wattline.telemetry.wire import CONTROL_HEADER, Control, as_objects
+from wattline.telemetry.wire import CONTROL_HEADER, MAX_PACK, Control, as_objects
 from wattline.topics import client_options, ensure_topics
-
-MAX_PACK = 50
-"""So many records with every signal still fit in the worker's default message size."""
 
 _SKIPPED_SILENCE_S = 60
 _MAX_UNCONFIRMED_BYTES = 8 << 20

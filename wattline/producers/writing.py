@@ -16,7 +16,7 @@ from wattline.telemetry.records import Records
 from wattline.telemetry.signals import NAMES, ROUTE
 from wattline.telemetry.wire import as_objects
 
-_SCHEMA = pa.schema(
+SCHEMA = pa.schema(
     (name, pa.string() if name.endswith("_id") else pa.float64()) for name in ("vehicle_id", "time", *NAMES)
 )
 
@@ -24,8 +24,8 @@ _SCHEMA = pa.schema(
 def records_table(records: Records) -> Any:
     columns = [records.vehicle, records.time, *records.values.T]
     columns[2 + ROUTE] = list(map(records.labels.get, records.values[:, ROUTE].tolist()))
-    arrays = [pa.array(column, field.type, from_pandas=True) for column, field in zip(columns, _SCHEMA, strict=True)]
-    return pa.Table.from_arrays(arrays, schema=_SCHEMA)
+    arrays = [pa.array(column, field.type, from_pandas=True) for column, field in zip(columns, SCHEMA, strict=True)]
+    return pa.Table.from_arrays(arrays, schema=SCHEMA)
 
 
 def write_records(batches: Iterable[Records], path: Path) -> None:
@@ -35,7 +35,7 @@ def write_records(batches: Iterable[Records], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with gzip.open(path, "wb", compresslevel=3) if path.suffix == ".gz" else path.open("wb") as file:
         if table_writer := writers[format_of(path)]:
-            with table_writer(file, _SCHEMA) as writer:
+            with table_writer(file, SCHEMA) as writer:
                 for records in batches:
                     writer.write_table(records_table(records))
             return

@@ -1,8 +1,10 @@
 """A replay's outputs boiled down as they pass: latest totals, scores, and samples to plot."""
 
 import math
+from datetime import datetime
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from wattline.charging.request import Request
@@ -19,6 +21,37 @@ _SAMPLE_ROWS = 6000
 _TRACED_VEHICLES = 6
 _TRACE_ROWS = 3600
 _SHOWN_REJECTIONS = 20
+
+
+class Session(msgspec.Struct):
+    """A charging session, as a charger's own log would give it."""
+
+    vehicle_id: str
+    session_id: str
+    start: str
+    end: str
+    hours: float
+    charged_kwh: float
+    mean_kw: float | None
+    """None where the session is only known to lie somewhere inside a gap."""
+    soc_start_pct: float | None
+    soc_end_pct: float | None
+    estimated_kwh: float
+    flags: str
+
+    @classmethod
+    def of(cls, stop: Segment) -> "Session":
+        hours = (datetime.fromisoformat(stop.end) - datetime.fromisoformat(stop.start)).total_seconds() / 3600
+        mean_kw = None if "gap" in stop.flags.split() else round(-stop.energy_kwh / hours, 3)
+        figures = (
+            round(hours, 4),
+            -stop.energy_kwh,
+            mean_kw,
+            stop.soc_start_pct,
+            stop.soc_end_pct,
+            abs(stop.estimated_kwh),
+        )
+        return cls(stop.vehicle_id, stop.trip_id, stop.start, stop.end, *figures, stop.flags)
 
 
 class Digest:
@@ -54,13 +87,23 @@ class Digest:
         chosen = (segment for segment in self._segments.values() if segment.kind in kinds)
         return sorted(chosen, key=lambda segment: (segment.vehicle_id, segment.start))
 
+    def sessions(self) -> list[Session]:
+        return [Session.of(stop) for stop in self.segments("charging") if not stop.superseded_by]
+
     def summary(self, model: str, quality: Quality) -> dict[str, Any]:
         def totals(kind: str) -> dict[str, Any]:
             segments = [segment for segment in self.segments(kind) if not segment.superseded_by]
             measured = [one.measured_kwh for one in segments if not math.isnan(one.measured_kwh or 0)]
             sums = {
                 name: math.fsum(getattr(segment, name) for segment in segments)
-                for name in ("distance_km", "energy_kwh", "predicted_kwh", "physics_kwh")
+                for name in (
+                    "distance_km",
+                    "energy_kwh",
+                    "predicted_kwh",
+                    "physics_kwh",
+                    "estimated_km",
+                    "estimated_kwh",
+                )
             }
             return {
                 "count": len(segments),

@@ -18,7 +18,7 @@ from wattline.charging import vdv463
 from wattline.engine.outputs import FORMAT, Output, Power, Segment
 from wattline.errors import WattlineError
 from wattline.kernels import Array
-from wattline.report.digest import Digest
+from wattline.report.digest import Digest, Session
 
 _TEXT_COLUMNS = ("vehicle_id", "trip_id", "mode", "flags", "model")
 POWER_SCHEMA = pa.schema(
@@ -74,6 +74,7 @@ class Folder:
         self._write_power()
         for name, kinds in {"trips": ["trip"], "stops": ["idle", "charging"]}.items():
             write_csv(self.path / f"{name}.csv", Segment.__struct_fields__, map(astuple, digest.segments(*kinds)))
+        write_csv(self.path / "sessions.csv", Session.__struct_fields__, map(astuple, digest.sessions()))
         (self.path / "drift.jsonl").write_bytes(_encode_lines(digest.drift))
         requests = list(digest.requests.values())
         (self.path / "charging.jsonl").write_bytes(_encode_lines(requests))

@@ -13,7 +13,7 @@ import aiohttp
 from yarl import URL
 
 from wattline.charging import vdv463
-from wattline.charging.request import Request
+from wattline.charging.request import VALID_S, Request
 from wattline.config import Settings, is_loopback
 from wattline.errors import WattlineError
 from wattline.stream.following import Follower, Reading
@@ -33,8 +33,9 @@ class _RefusedError(Exception):
 class Bridge:
     def __init__(self, settings: Settings, depot: str | None) -> None:
         self._rules, self._depot = settings.vdv463, depot
-        self._requests: dict[str, Request] = {}
-        self._follower = Follower(settings.kafka, {"charging": Reading(Request, self._note)})
+        self._requests: dict[str, tuple[Request, float]] = {}
+        self._reading = Reading(Request, self._note)
+        self._follower = Follower(settings.kafka, {"charging": self._reading})
 
     async def dry_run(self, show: Callable[[list[Any]], None]) -> None:
         """Show the one message that would be sent now."""
@@ -50,11 +51,15 @@ class Bridge:
         await asyncio.gather(self._follower.run(), self._stay_connected(url, self._connection(url)))
 
     def _note(self, request: Request) -> None:
-        self._requests[request.vehicle_id] = request
+        self._requests[request.vehicle_id] = request, self._reading.written_at
 
     def _payload(self) -> dict[str, Any] | None:
         """None while the list may be incomplete, or is empty: sending it would cancel what it lacks."""
-        own = [request for request in self._requests.values() if self._depot in (None, request.depot)]
+        own = [
+            request.expired() if time.time() - written_at > VALID_S else request
+            for request, written_at in self._requests.values()
+            if self._depot in (None, request.depot)
+        ]
         return vdv463.request_list(own) if own and self._follower.is_current.is_set() else None
 
     def _message(self, kind: int, identifier: str, action: str, payload: dict[str, Any]) -> list[Any]:

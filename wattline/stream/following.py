@@ -27,6 +27,8 @@ class Reading:
     handle: Callable[[Any], None]
     recent_s: float | None = None
     """Start this long ago, and not at the beginning."""
+    written_at: float = 0
+    """When the row that is being handled was sent."""
 
 
 @dataclass
@@ -101,6 +103,7 @@ class Follower:
         reading = self._reading_of[partition]
         decode: Callable[[bytes], Any] = msgspec.json.Decoder(reading.row_type).decode
         for message in messages:
+            reading.written_at = message.timestamp / 1000
             try:
                 reading.handle(decode(message.value or b""))
             except (msgspec.DecodeError, UnicodeDecodeError) as error:

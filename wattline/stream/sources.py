@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from wattline.errors import WattlineError
-
 log = logging.getLogger(__name__)
 
 Loaded = TypeVar("Loaded")
@@ -33,7 +31,7 @@ class Watched(Generic[Loaded]):
             self._loaded = seen
             try:
                 self.value = await asyncio.to_thread(self._load)
-            except WattlineError as error:
+            except Exception as error:  # Whatever is wrong with a new file, the old one still serves.
                 log.error("Keeping the %s in use. %s", self._name, error)
             else:
                 log.info("%s", describe(self.value))

@@ -24,6 +24,9 @@ from wattline.times import both_meanings, from_unix
 CONTROL_HEADER = "wattline"
 """Marks a message as a `Control`, so that other readers of the topic can skip it."""
 
+MAX_PACK = 50
+"""Records in one message. With every signal, that many stay within the default limit on its size."""
+
 _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | int
 
 Record: Any = msgspec.defstruct(

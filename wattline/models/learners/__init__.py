@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from wattline.errors import WattlineError, did_you_mean
+from wattline.errors import WattlineError, did_you_mean, require
 from wattline.models.learners import catboost, lightgbm, scikit, xgboost
 from wattline.models.learners.contract import Boosting, Learner
 
@@ -49,5 +49,5 @@ def is_installed(name: str) -> bool:
 def check_usable(name: str) -> None:
     if name not in LEARNERS:
         raise WattlineError(f"Unknown learner {name!r}.{did_you_mean(name, LEARNERS)} There are {', '.join(LEARNERS)}.")
-    if not is_installed(name):
-        raise WattlineError(f"{LEARNERS[name].title} is an extra. Install it with: pip install 'wattline[study]'")
+    if package := LEARNERS[name].extra:
+        require(package, "study")

@@ -1,0 +1,33 @@
+"""Zip files, within a limit on what they unpack to."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wattline.errors import WattlineError
+
+MAX_UNPACKED_BYTES = 4 << 30
+MAX_MEMBERS = 10_000
+
+
+@contextmanager
+def opened(path: Path, limit: int = MAX_UNPACKED_BYTES) -> Iterator[zipfile.ZipFile]:
+    """Python never reads more of a member than the archive declares, so the declared sizes can be trusted."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            if sum(member.file_size for member in members) > limit or len(members) > MAX_MEMBERS:
+                raise WattlineError(
+                    f"{path}: unpacks to more than {limit >> 20:,} MiB, or {MAX_MEMBERS:,} files. Split it up."
+                )
+            yield archive
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise WattlineError(f"{path}: cannot be read: {error}") from None
+
+
+def unpack(path: Path, folder: Path, is_wanted: Callable[[Path], bool]) -> list[Path]:
+    with opened(path) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir() and is_wanted(Path(member.filename))]
+        return [Path(archive.extract(member, folder)) for member in members]

@@ -1,0 +1,71 @@
+"""The commands that bring live feeds into Kafka."""
+
+import threading
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wattline.cli.options import Broker, Config, Dbc, run_until_stopped, until_stopped
+
+if TYPE_CHECKING:
+    from wattline.config import Settings
+
+
+def _settings(config: Config, broker: Broker) -> "Settings":
+    from wattline.config import load_settings
+    from wattline.stream.monitoring import start_logging
+
+    start_logging()
+    return load_settings(config).with_broker(broker)
+
+
+def mqtt(
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="The MQTT broker.  [default: 127.0.0.1]")] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, metavar="N")] = None,
+    topic: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Such as fleet/{vehicle_id}/{signal}; repeatable.")
+    ] = None,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Bring JSON messages in from an MQTT broker."""
+    from wattline.producers.bridges.mqtt import Subscriber
+    from wattline.producers.bridges.outlet import Outlet
+
+    settings = _settings(config, broker).overriding("mqtt", host=host, port=port, topics=topic)
+    subscriber = Subscriber(settings)
+    with Outlet(settings.kafka) as outlet, until_stopped():
+        subscriber.run(outlet)
+
+
+def gbt32960(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="To listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 32960,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Take GB/T 32960 terminals' connections."""
+    from wattline.producers.bridges.outlet import Outlet
+    from wattline.producers.bridges.terminals import Platform
+
+    settings = _settings(config, broker)
+    with Outlet(settings.kafka) as outlet:
+        run_until_stopped(Platform(settings, outlet).serve(host, port))
+
+
+def can(
+    vehicle: Annotated[str, typer.Option(metavar="ID", help="This bus.")],
+    channel: Annotated[str, typer.Option(metavar="NAME")] = "can0",
+    interface: Annotated[str, typer.Option(metavar="NAME", help="One of python-can's.")] = "socketcan",
+    dbc: Dbc = None,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Read the CAN interface of a gateway on the bus."""
+    from wattline.producers.bridges.gateway import Gateway
+    from wattline.producers.bridges.outlet import Outlet
+
+    settings = _settings(config, broker).overriding("layout", dbc=dbc)
+    gateway = Gateway(settings, vehicle, channel=channel, interface=interface)
+    with Outlet(settings.kafka) as outlet, until_stopped():
+        gateway.run(outlet, threading.Event())

@@ -1,0 +1,77 @@
+"""The command that audits recordings."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from wattline.cli.options import Config, Dbc, Files, Json
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+def inspect(files: Files, dbc: Dbc = None, config: Config = None, json: Json = False) -> None:
+    """Say what recordings hold, and what is wrong with them."""
+    from wattline.cli import terminal
+    from wattline.config import load_settings
+    from wattline.jobs import inspecting
+
+    with terminal.Bars() as progress:
+        found = inspecting.inspect(files, load_settings(config).overriding("layout", dbc=dbc), progress)
+    terminal.show(found, json, lambda: _describe(found))
+
+
+def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
+    from wattline.cli.terminal import account, printable, table
+    from wattline.report.wording import number
+
+    if "mapping" in found:
+        yield from (f"# {printable(line)}" for line in (*found["problems"], "Complete this, and give it as --config."))
+        yield found["mapping"]
+        return
+    layouts = ", ".join(sorted({file["layout"] for file in found["files"]}))
+    rate = f"every {found['step_s']:g} s" if found["step_s"] >= 1 else f"{1 / found['step_s']:.3g} times a second"
+    yield f"{len(found['files'])} file(s), {layouts} layout: {found['vehicle_count']} vehicle(s), reporting {rate}."
+    yield f"From {found['start']} to {found['end']}, with {found['hours']:,.1f} hours of data."
+    yield account(found["records"] | {"signals": {}}).partition(";")[0] + ".\n"
+    masks = {"sentinel": "Sentinels", "impossible": "Impossible", "unreadable": "Unreadable"}
+    rows = (
+        [
+            name,
+            f"{one['coverage']:.0%}",
+            *(f"{one[end]:.6g}" if one[end] is not None and name != "route_id" else "-" for end in ("min", "max")),
+            *(number(one[mask]) for mask in masks),
+        ]
+        for name, one in found["signals"].items()
+    )
+    yield table("Signals", ["", "Coverage", "Lowest", "Highest", *masks.values()], rows)
+    for file in found["files"][:1]:
+        if file["unused_columns"]:
+            yield f"Not used: {printable(', '.join(file['unused_columns']))}."
+    yield f"Gaps: {found['gaps']:,}, of {found['gap_hours']:,.1f} hours. Clock jumps: {found['clock_jumps']:,}."
+    for vehicle, own in found["vehicles"].items():
+        if own["distance_in_gaps_km"] or own["charges_in_gaps"]:
+            drove = (
+                f"drove {own['distance_in_gaps_share']:.0%} of its distance, and " if own["distance_in_gaps_km"] else ""
+            )
+            yield f"  {printable(vehicle)} {drove}charged {own['charges_in_gaps']} time(s) inside gaps."
+        if own["odometer_falls"]:
+            yield f"  {printable(vehicle)}'s odometer ran backwards {own['odometer_falls']} time(s)."
+
+    checks = found["checks"]
+    if checks["sign_judged_by"]:
+        verdict = "agrees" if checks["discharge_is_positive"] else "DISAGREES"
+        yield f"The sign of power {verdict} with {checks['sign_judged_by']}."
+    if checks["speed_judged_by"]:
+        yield f"Speed adds up to {checks['speed_over_distance']:.0%} of the distance by {checks['speed_judged_by']}."
+    for name, key in (("The sign of power", "sign_judged_by"), ("The unit of speed", "speed_judged_by")):
+        if not checks[key]:
+            yield f"{name} could not be checked."
+    yield (
+        "\nSupports: "
+        + (", ".join(use for use, one in found["supports"].items() if one["supported"]) or "nothing")
+        + "."
+    )
+    yield from (
+        f"Not {use}, which needs {one['needs']}." for use, one in found["supports"].items() if not one["supported"]
+    )
+    yield from (f"PROBLEM: {printable(problem)}" for problem in found["problems"])

@@ -1,0 +1,160 @@
+"""Auditing recordings before anything else is set up."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattline.config import Settings
+from wattline.errors import WattlineError
+from wattline.features import audit
+from wattline.features.alignment import Aligner
+from wattline.jobs.progress import QUIET, Progress
+from wattline.producers import canbus
+from wattline.producers.files import Recordings
+from wattline.producers.layouts import UnknownLayoutError, draft_mapping
+from wattline.tables import format_of
+from wattline.telemetry.records import Records
+from wattline.telemetry.resampling import Resampler, Seconds
+from wattline.telemetry.signals import NAMES, WIDTH
+from wattline.times import as_stamp
+
+_LISTED_VEHICLES = 100
+_PRESENT = 0.2
+"""A signal that covers less of the time than this is not one to build on."""
+
+
+def inspect(sources: Any, settings: Settings, progress: Progress = QUIET) -> dict[str, Any]:
+    """For a layout that is not known, only `problems` and a `mapping` to start from."""
+    paths = [
+        Path(one)
+        for one in (sources if isinstance(sources, list | tuple) else [sources])
+        if isinstance(one, str | Path)
+    ]
+    if (
+        settings.layout.dbc
+        and not settings.layout.signals
+        and any(format_of(path) in canbus.SUFFIXES for path in paths)
+    ):
+        return {"problems": ["The DBC's signals are not mapped yet."], "mapping": _can_mapping(settings)}
+    try:
+        recordings = Recordings(sources, settings)
+    except UnknownLayoutError as error:
+        return {"problems": [str(error)], "mapping": draft_mapping(error.header)}
+    survey = _Survey(settings)
+    survey.read(progress.follow("Reading", recordings))
+    if not survey.resampler.quality.used:
+        raise WattlineError(f"{recordings.title}: not one record could be used.{survey.first_rejection}")
+    files = [one.describe() for one in recordings.members]
+    return {"files": files, **survey.findings(sum(one["clock_jumps"] for one in files))}
+
+
+def _can_mapping(settings: Settings) -> str:
+    lines = [
+        "[layout]",
+        f"dbc = {json.dumps([str(path.resolve()) for path in settings.layout.dbc])}",
+        "",
+        "[layout.signals]",
+    ]
+    for signal, names in canbus.candidates(settings.layout).items():
+        choices = [json.dumps(name) for name in names[:8]] or ['"MESSAGE.SIGNAL"']
+        lines += [f"# {signal} = {choice}" for choice in choices]
+    return "\n".join(lines)
+
+
+class _Survey:
+    def __init__(self, settings: Settings) -> None:
+        self.resampler, self.first_rejection = Resampler(settings), ""
+        self._aligner, self._audit = Aligner(settings.alignment.max_step_s), audit.Audit()
+        self._low, self._high, self._covered_s = np.full(WIDTH, np.nan), np.full(WIDTH, np.nan), np.zeros(WIDTH)
+        self._steps_s: dict[float, float] = {}
+        self._span = [np.inf, -np.inf]
+
+    def read(self, batches: Iterable[Records]) -> None:
+        for records in batches:
+            self._add(self.resampler.push(records))
+        self._add(self.resampler.flush())
+
+    def _add(self, seconds: Seconds) -> None:
+        for first in seconds.rejected[: not self.first_rejection]:
+            self.first_rejection = f" The first: {first.source}, line {first.position}: {first.detail}."
+        if not len(rows := seconds.rows):
+            return
+        frame = self._aligner.align(rows)
+        self._audit.add(frame)
+        self._low = np.fmin(self._low, np.fmin.reduce(rows["values"]))
+        self._high = np.fmax(self._high, np.fmax.reduce(rows["values"]))
+        self._covered_s += frame.dt @ np.isfinite(frame.matrix[:, :WIDTH])
+        self._span = [min(self._span[0], frame.time.min()), max(self._span[1], frame.time.max() + 1)]
+        for step_s, count in zip(*np.unique(frame.dt, return_counts=True), strict=True):
+            self._steps_s[float(step_s)] = self._steps_s.get(float(step_s), 0) + step_s * count
+
+    def findings(self, clock_jumps: int) -> dict[str, Any]:
+        quality, sums = self.resampler.quality, self._audit.sums()
+        vehicles, counts = self.resampler.roster.ids.tolist(), quality.by_signal()
+        coverage = dict(zip(NAMES, (self._covered_s / sums["covered_s"]).tolist(), strict=True))
+        step_s = max(self._steps_s, key=self._steps_s.__getitem__)
+        problems = audit.problems(sums) + audit.unit_problems(quality, NAMES)
+        if not problems:
+            problems = [f"{vehicle}: {one}" for vehicle, own in self._audit.suspects(vehicles).items() for one in own]
+        return {
+            "vehicle_count": len(vehicles),
+            "vehicles": {name: _gaps(self._audit.sums(slot)) for slot, name in enumerate(vehicles[:_LISTED_VEHICLES])},
+            "start": as_stamp(self._span[0]),
+            "end": as_stamp(self._span[1]),
+            "step_s": step_s if step_s > 1 else round(sums["covered_s"] / quality.used, 4),
+            "records": {name: value for name, value in quality.as_dict().items() if name != "signals"},
+            "signals": {
+                name: {
+                    "coverage": round(coverage[name], 4),
+                    "min": _plain(self._low[column]),
+                    "max": _plain(self._high[column]),
+                    **counts[name],
+                }
+                for column, name in enumerate(NAMES)
+                if name in counts
+            },
+            **_gaps(sums),
+            "clock_jumps": clock_jumps + quality.rejected["wild_time"] + quality.rejected["future_time"],
+            "checks": audit.verdicts(sums),
+            "supports": _supports({name for name, share in coverage.items() if share >= _PRESENT}, step_s),
+            "problems": problems,
+        }
+
+
+def _plain(value: float) -> float | None:
+    return None if np.isnan(value) else round(float(value), 6)
+
+
+def _gaps(sums: dict[str, float]) -> dict[str, Any]:
+    km = sums["gap_km"] + sums["odometer_km"]
+    return {
+        "hours": round(sums["covered_s"] / 3600, 3),
+        "gaps": int(sums["gaps"]),
+        "gap_hours": round(sums["gap_s"] / 3600, 3),
+        "distance_in_gaps_km": round(sums["gap_km"], 1) if km else None,
+        "distance_in_gaps_share": round(sums["gap_km"] / km, 3) if km else None,
+        "charges_in_gaps": int(sums["gap_charges"]),
+        "odometer_falls": int(sums["odometer_falls"]),
+    }
+
+
+def _supports(has: set[str], step_s: float) -> dict[str, dict[str, Any]]:
+    located, metered = {"latitude", "longitude"} <= has, "power_kw" in has
+    moves = located or bool(has & {"speed_kmh", "odometer_km"})
+    driven = bool(has & {"motor_torque_nm", "traction_force_n"})
+    needs = {
+        "measured trip energy": (metered, "power, voltage and current, or an energy counter"),
+        "estimated trip energy": (metered or moves or "soc_pct" in has, "SOC, or a sign of motion"),
+        "distance": (moves, "speed, an odometer or positions"),
+        "a model of road load": (metered and moves, "measured power, and speed"),
+        "a model of torque": (metered and driven, "measured power, and torque or traction force"),
+        "grade": (located or "altitude_m" in has, "positions or altitude"),
+        "drift alarms": (metered and moves and step_s <= 2, "measured power and speed, at least every 2 s"),
+        "SOC in charging requests": ("soc_pct" in has, "SOC"),
+        "battery capacity": (metered and "soc_pct" in has, "measured power and SOC"),
+        "recovering gaps": (bool(has & {"odometer_km", "soc_pct"}), "an odometer or SOC"),
+    }
+    return {use: {"supported": is_met, "needs": what} for use, (is_met, what) in needs.items()}

@@ -1,0 +1,36 @@
+"""Files of GB/T 32960 frames in hexadecimal: one on each line, or in a table's column `frame`."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from wattline import cells
+from wattline.producers.gbt32960 import Frame
+from wattline.producers.spooling import Row, Spool
+from wattline.producers.writing import SCHEMA
+from wattline.tables import Table, text_lines
+
+SUFFIX = ".hex"
+
+
+def from_lines(path: Path, *, is_gcj02: bool) -> Table:
+    return Spool(SCHEMA, lambda: _rows(text_lines(path), is_gcj02)).table(str(path))
+
+
+def from_column(table: Table, *, is_gcj02: bool) -> Table:
+    def rows() -> Iterator[Row]:
+        for chunk in table.chunks(["frame"]):
+            yield from ((line, (fault, text)) for line, fault, text in chunk.broken)
+            if "frame" in chunk.columns:
+                words, which = cells.distinct_words(chunk.columns["frame"])
+                yield from _rows(zip(chunk.lines.tolist(), map(words.__getitem__, which), strict=True), is_gcj02)
+
+    return Spool(SCHEMA, rows).table(table.name)
+
+
+def _rows(lines: Iterable[tuple[int, str]], is_gcj02: bool) -> Iterator[Row]:
+    for number, text in lines:
+        try:
+            if text.strip() and (record := Frame.parse(bytes.fromhex(text)).record(is_gcj02=is_gcj02)):
+                yield number, record
+        except ValueError as error:
+            yield number, (str(error), text)
