@@ -42,7 +42,7 @@ schemas: .venv/.installed
 	@touch .venv/.installed
 
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
-	$(call install,.venv-bench,--editable '.[can,mqtt,study]' --requirement benchmarks/requirements.txt)
+	$(call install,.venv-bench,--editable '.[dev]' --requirement benchmarks/requirements.txt)
 
 # lleaves needs an older llvmlite than Numba does.
 .venv-lleaves/.installed:

@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-NAMES = ("forest", "replay", "throughput", "live", "accuracy", "drift", "charging")
+NAMES = ("forest", "replay", "throughput", "live", "sources", "accuracy", "drift", "charging", "study")
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -108,7 +108,7 @@ def test_the_scut_buses_replay_as_they_are(data, bus, kwh, capacity_kwh):
 def test_inspect_finds_what_scut_bus_9_did_inside_gaps(data):
     found = wattline.inspect(data / "scut" / "vehicle#9.zip")
     assert (found["charges_in_gaps"], found["step_s"], found["problems"]) == (17, 10, [])
-    assert 0.3 < found["distance_in_gaps_share"] < 0.45
+    assert found["distance_in_gaps_over_a_minute_share"] == approx(1 / 3, abs=0.01)
     assert found["signals"]["pack_voltage_v"]["sentinel"] and found["checks"]["sign_judged_by"] == "SOC"
     assert not found["supports"]["a model of torque"]["supported"]
 

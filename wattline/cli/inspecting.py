@@ -33,27 +33,27 @@ def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
     yield f"{len(found['files'])} file(s), {layouts} layout: {found['vehicle_count']} vehicle(s), reporting {rate}."
     yield f"From {found['start']} to {found['end']}, with {found['hours']:,.1f} hours of data."
     yield account(found["records"] | {"signals": {}}).partition(";")[0] + ".\n"
-    masks = {"sentinel": "Sentinels", "impossible": "Impossible", "unreadable": "Unreadable"}
+    masks = {"Sentinels": ["sentinel", "zero_position"], "Other bad": ["impossible", "unreadable"]}
     rows = (
         [
             name,
             f"{one['coverage']:.0%}",
             *(f"{one[end]:.6g}" if one[end] is not None and name != "route_id" else "-" for end in ("min", "max")),
-            *(number(one[mask]) for mask in masks),
+            *(number(sum(map(one.get, kinds))) for kinds in masks.values()),
         ]
         for name, one in found["signals"].items()
     )
-    yield table("Signals", ["", "Coverage", "Lowest", "Highest", *masks.values()], rows)
+    yield table("Signals", ["", "Covers", "Lowest", "Highest", *masks], rows)
     for file in found["files"][:1]:
         if file["unused_columns"]:
             yield f"Not used: {printable(', '.join(file['unused_columns']))}."
     yield f"Gaps: {found['gaps']:,}, of {found['gap_hours']:,.1f} hours. Clock jumps: {found['clock_jumps']:,}."
     for vehicle, own in found["vehicles"].items():
-        if own["distance_in_gaps_km"] or own["charges_in_gaps"]:
-            drove = (
-                f"drove {own['distance_in_gaps_share']:.0%} of its distance, and " if own["distance_in_gaps_km"] else ""
-            )
-            yield f"  {printable(vehicle)} {drove}charged {own['charges_in_gaps']} time(s) inside gaps."
+        if share := own["distance_in_all_gaps_share"]:
+            long = f"{own['distance_in_gaps_over_a_minute_share']:.0%} of its distance inside gaps of over a minute"
+            yield f"  {printable(vehicle)} drove {long}, and {share:.0%} inside gaps of any length."
+        if own["charges_in_gaps"]:
+            yield f"  {printable(vehicle)} charged {own['charges_in_gaps']} time(s) inside gaps."
         if own["odometer_falls"]:
             yield f"  {printable(vehicle)}'s odometer ran backwards {own['odometer_falls']} time(s)."
 

@@ -75,7 +75,7 @@ def show(result: Any, as_json: bool, describe: Callable[[], Iterable[RenderableT
 def table(title: str, header: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> Table:
     drawn = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
     for index, name in enumerate(header):
-        drawn.add_column(name, justify="left" if index < text_columns else "right")
+        drawn.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
         drawn.add_row(*map(printable, row))
     return drawn

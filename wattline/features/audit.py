@@ -15,16 +15,28 @@ _SPEED_KMH, _SPEED, _ACCEL, _ODOMETER, _SOC = (
     INDEX[name] for name in ("speed_kmh", "speed_ms", "speed_change_ms2", "odometer_km", "soc_pct")
 )
 _SUMS = (
-    *("covered_s", "gaps", "gap_s", "gap_km", "gap_charges", "odometer_km", "odometer_falls", "speed_km"),
+    *(
+        "covered_s",
+        "gaps",
+        "gap_s",
+        "gap_km",
+        "long_gap_km",
+        "gap_charges",
+        "odometer_km",
+        "odometer_falls",
+        "speed_km",
+    ),
     *("fix_km", "fix_speed_km", "soc_agreeing_pct", "soc_opposing_pct", "soc_kwh"),
     *("n", "x", "y", "xx", "yy", "xy"),
 )
 _LAST = ("time", "odometer", "soc", "latitude", "longitude")
 _STATE = blank_row(
-    [(name, "f8") for name in (*_SUMS, *_LAST, "km", "kwh", "fix_run_km")] + [("gap_odometer", "?"), ("gap_soc", "?")],
+    [(name, "f8") for name in (*_SUMS, *_LAST, "km", "kwh", "fix_run_km", "odometer_at")]
+    + [("gap_odometer", "?"), ("gap_soc", "?")],
     **dict.fromkeys(_LAST, np.nan),
 )
 _ENOUGH_KM, _ENOUGH_PCT, _ENOUGH_ROWS = 3.0, 5.0, 120
+_LONG_GAP_S = 60.0
 _SPEED_UNITS = {"m/s": 1 / 3.6, "mph": 1 / 1.609344}
 _VITAL = ("power_kw", "pack_voltage_v", "pack_current_a", "speed_kmh")
 
@@ -132,9 +144,11 @@ def _tally(states: Array, slots: Array, time: Array, dt: Array, late: Array, mat
             state.odometer_falls += rise_km < 0
             if state.gap_odometer and 0 < rise_km < 2000:
                 state.gap_km += rise_km
+                state.long_gap_km += rise_km * (time[row] - state.odometer_at > _LONG_GAP_S)
             elif not state.gap_odometer and abs(rise_km) < 20 and not np.isnan(state.km):
                 state.odometer_km, state.speed_km = state.odometer_km + rise_km, state.speed_km + state.km
             state.odometer, state.km, state.gap_odometer = now[_ODOMETER], 0.0, False
+            state.odometer_at = time[row]
 
         if not np.isnan(now[_SOC]) and (state.gap_soc or now[_SOC] != state.soc):
             fall_pct = state.soc - now[_SOC]

@@ -134,8 +134,8 @@ def _gaps(sums: dict[str, float]) -> dict[str, Any]:
         "hours": round(sums["covered_s"] / 3600, 3),
         "gaps": int(sums["gaps"]),
         "gap_hours": round(sums["gap_s"] / 3600, 3),
-        "distance_in_gaps_km": round(sums["gap_km"], 1) if km else None,
-        "distance_in_gaps_share": round(sums["gap_km"] / km, 3) if km else None,
+        "distance_in_gaps_over_a_minute_share": round(sums["long_gap_km"] / km, 3) if km else None,
+        "distance_in_all_gaps_share": round(sums["gap_km"] / km, 3) if km else None,
         "charges_in_gaps": int(sums["gap_charges"]),
         "odometer_falls": int(sums["odometer_falls"]),
     }
