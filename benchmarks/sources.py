@@ -1,5 +1,6 @@
 """Each reader and bridge beside the bare library calls under it (simulated data, and repeats of the Leaf's drive)."""
 
+import io
 import json
 import socket
 import sys
@@ -7,6 +8,7 @@ import threading
 import time
 import timeit
 import zipfile
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -71,7 +73,7 @@ def readers(folder, leaf):
     one_thread = {"read_options": pyarrow.csv.ReadOptions(use_threads=False)}
     bare = {
         "csv": lambda path: pyarrow.csv.read_csv(path, **one_thread),
-        "zip": lambda path: pyarrow.csv.read_csv(zipfile.ZipFile(path).open("a.csv"), **one_thread),
+        "zip": lambda path: pyarrow.csv.read_csv(io.BytesIO(zipfile.Path(path, "a.csv").read_bytes()), **one_thread),
         "parquet": lambda path: pyarrow.parquet.read_table(path, use_threads=False),
         "jsonl": lambda path: pyarrow.json.read_json(path, pyarrow.json.ReadOptions(use_threads=False)),
         "xlsx": lambda path: CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python(),
@@ -84,7 +86,7 @@ def readers(folder, leaf):
     for kind, call in bare.items():
         path, settings = folder / f"a.{kind}", leaf if kind in ("log", "asc", "blf", "mf4") else Settings()
         times = (
-            min(timeit.repeat(job, number=1, repeat=2)) for job in (lambda: read(path, settings), lambda: call(path))
+            min(timeit.repeat(job, number=1, repeat=2)) for job in (partial(read, path, settings), partial(call, path))
         )
         show(kind, *times, read(path, settings))
 

@@ -71,6 +71,7 @@ class Sheet:
         if column not in self._columns or not len(self):
             return np.full(len(self), "", object)
         words, which = cells.distinct_words(self._columns[column])
+        self.refuse(np.array(["\ufffd" in word for word in words])[which], "not UTF-8 text; save the file as UTF-8")
         return np.array(words, object)[which]
 
     def filled_words(self, column: str) -> Array:

@@ -283,6 +283,11 @@ def _objects(lines: Iterable[str], first: int) -> tuple[dict[int, dict[str, Any]
 def _json_lines(path: Path, encoding: str) -> Table:
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
         for first, block, share_read in _blocks(path, encoding):
+            if (table := _regular_json(block, schema)) is not None:
+                named = {plain_name(key): table.column(key).combine_chunks() for key in table.column_names}
+                lines = np.arange(first, first + len(table))
+                yield Chunk({name: named[name] for name in wanted if name in named}, lines, share_read=share_read)
+                continue
             objects, broken = _objects(block.split("\n"), first)
             rows, keys = list(objects.values()), set().union(*objects.values())
             if len(set(map(plain_name, keys))) < len(keys):
@@ -297,7 +302,29 @@ def _json_lines(path: Path, encoding: str) -> Table:
     sample, _ = _objects(_first_lines(path, encoding, 1000), 1)
     if not sample:
         raise WattlineError(f"{path}: not JSON Lines, which has one object on each line.")
-    return Table(str(path), list(dict.fromkeys(key for row in sample.values() for key in row)), chunks)
+    keys = list(dict.fromkeys(key for row in sample.values() for key in row))
+    # Given no types, Arrow would read times itself, and lose their zones.
+    schema = {key: _json_type([row.get(key) for row in sample.values()]) for key in keys}
+    schema = schema if len(set(map(plain_name, keys))) == len(keys) else {}
+    return Table(str(path), keys, chunks)
+
+
+def _json_type(cells: list[Any]) -> Any:
+    kinds = set(map(type, cells)) - {type(None)}
+    is_exact = all(abs(cell) < 2**53 for cell in cells if isinstance(cell, int))
+    return pa.bool_() if kinds == {bool} else pa.float64() if kinds <= {int, float} and is_exact else pa.string()
+
+
+def _regular_json(block: str, schema: dict[str, Any]) -> Any:
+    """None unless every line is an object like the first ones."""
+    import pyarrow.json
+
+    options = pyarrow.json.ParseOptions(pa.schema(schema), unexpected_field_behavior="error")
+    try:
+        table = pyarrow.json.read_json(io.BytesIO(block.encode()), pyarrow.json.ReadOptions(False, 1 << 26), options)
+    except pa.ArrowException:
+        return None
+    return table if len(table) == block.count("\n") else None
 
 
 def _json_column(cells: list[Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from wattline.errors import WattlineError
 from wattline.kernels import Array
-from wattline.times import DAY_S, TimeReader, to_local
+from wattline.times import DAY_S, to_local
 
 PERIODS = ("early", "morning peak", "off-peak", "evening peak", "late")
 PERIOD_STARTS_S = 60 * np.array([6 * 60 + 20, 8 * 60 + 20, 16 * 60, 18 * 60])
@@ -42,37 +42,20 @@ class Weather:
 def read_weather(path: Path | None) -> Weather:
     if path is None:
         return Weather()
-    from wattline import cells
-    from wattline.tables import open_table, plain_name
+    from wattline.sheets import Sheet
 
-    table = open_table(path, lambda names: "date" in names)
-    present = set(map(plain_name, table.header))
-    if "date" not in present or not present & set(map(plain_name, _WEATHER_LIMITS)):
+    sheet = Sheet(path, dict.fromkeys(("date", *_WEATHER_LIMITS), ()), ["date"])
+    if len(sheet.spelling) < 2:
         raise WattlineError(f"{path}: weather needs the column date, and any of {', '.join(_WEATHER_LIMITS)}.")
-
-    by_day: dict[float, Array] = {}
-    reader = TimeReader("UTC", place=str(path))
-    for chunk in table.chunks(["date", *map(plain_name, _WEATHER_LIMITS)]):
-        for line, fault, _ in chunk.broken:
-            raise WattlineError(f"{path}, line {line}: {fault}.")
-        readings = np.full((len(chunk.lines), len(_WEATHER_LIMITS)), np.nan)
-        for index, (name, (low, high)) in enumerate(_WEATHER_LIMITS.items()):
-            if (column := chunk.columns.get(plain_name(name))) is not None:
-                place = f"{path}, column {name}"
-                values = cells.numbers(column, place, unreadable=np.inf, comma_likely=chunk.decimal_comma_likely)
-                for line in chunk.lines[(values < low) | (values > high)]:
-                    raise WattlineError(f"{path}, line {line}: {name} must be a number from {low} to {high}.")
-                readings[:, index] = values
-        words, which = cells.distinct_words(chunk.columns["date"])
-        days = reader.read(words)[which] // DAY_S
-        for line, day, reading in zip(chunk.lines, days, readings, strict=True):
-            if np.isnan(reading).all():
-                continue
-            if np.isnan(day):
-                raise WattlineError(f"{path}, line {line}: the date cannot be read; write it as 2024-01-31.")
-            if not np.array_equal(by_day.setdefault(day, reading), reading, equal_nan=True):
-                raise WattlineError(f"{path}, line {line}: a second, different row for one day; keep one.")
-    return Weather(np.array(sorted(by_day)), np.array([by_day[day] for day in sorted(by_day)]))
+    readings = np.column_stack([sheet.numbers(name, *limits) for name, limits in _WEATHER_LIMITS.items()])
+    has_reading = np.isfinite(readings).any(axis=1)
+    sheet.keep(has_reading)
+    sheet.filled_words("date")
+    days, first, which = np.unique(sheet.days("date"), return_index=True, return_inverse=True)
+    readings = readings[has_reading]
+    differs = ~np.isclose(readings, readings[first][which], equal_nan=True).all(axis=1)
+    sheet.refuse(differs, "a second, different row for one day; keep one")
+    return Weather(days, readings[first])
 
 
 class Calendar:
