@@ -18,6 +18,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.json
 
 from wattline.errors import WattlineError
 from wattline.kernels import Array
@@ -317,7 +318,6 @@ def _json_type(cells: list[Any]) -> Any:
 
 def _regular_json(block: str, schema: dict[str, Any]) -> Any:
     """None unless every line is an object like the first ones."""
-    import pyarrow.json
 
     options = pyarrow.json.ParseOptions(pa.schema(schema), unexpected_field_behavior="error")
     try:
