@@ -3,11 +3,12 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 
-# $(call install,FOLDER,PIP ARGUMENTS)
+# $(call install,FOLDER,PIP ARGUMENTS). uv is for torch, whose gigabytes take pip many minutes.
 define install
 	@test -n "$(PYTHON)" || { echo "Wattline needs Python 3.11 or newer." >&2; exit 2; }
 	test -x $(1)/bin/pip || $(PYTHON) -m venv $(1)
-	$(1)/bin/pip install --quiet $(2)
+	test -x $(1)/bin/uv || $(1)/bin/pip install --quiet --constraint constraints.txt uv
+	$(1)/bin/uv pip install --quiet --system-certs --python $(1) $(2)
 	@touch $@
 endef
 

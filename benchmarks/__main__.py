@@ -1,7 +1,19 @@
 import importlib
 import sys
 
-NAMES = ("forest", "replay", "throughput", "live", "sources", "accuracy", "drift", "charging", "study")
+NAMES = (
+    "forest",
+    "replay",
+    "throughput",
+    "live",
+    "sources",
+    "accuracy",
+    "drift",
+    "charging",
+    "study",
+    "tables",
+    "federation",
+)
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -1,6 +1,9 @@
 """Small hand-built recordings, and ways to run them."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import msgspec
@@ -59,9 +62,29 @@ def example(page, language):
     return text.split(f"```{language}\n")[1].split("```")[0]
 
 
+def command(*arguments, cwd=None, **environment):
+    line = [sys.executable, "-m", "wattline", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, timeout=200)
+
+
 def rmse(power, column="predicted_kw"):
     driven = power[power["mode"] != "charging"]
     return float(np.sqrt(((driven[column] - driven.measured_kw) ** 2).mean()))
+
+
+def duties_table(count=300, seed=0):
+    """Energy is 1.2 kWh/km, 0.5 kWh for each kelvin below 20, and 6 more on route b, give or take 1."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "km": random.uniform(5, 60, count).round(1),
+            "temp_c": random.uniform(-10, 20, count).round(1),
+            "route": random.choice(list("abc"), count),
+            "noise": random.normal(0, 1, count).round(2),
+        }
+    )
+    kwh = 1.2 * table.km + 0.5 * (20 - table.temp_c) + 6 * (table.route == "b") + random.normal(0, 1, count)
+    return table.assign(kwh=kwh.round(2))
 
 
 def sample_requests(count):

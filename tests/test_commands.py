@@ -2,15 +2,12 @@
 
 import doctest
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import jsonschema
 import pandas as pd
 import pytest
-from drives import example, leg, replay
+from drives import command, example, leg, replay
 from pytest import approx
 
 import wattline
@@ -19,11 +16,6 @@ from wattline.engine.outputs import json_schemas
 from wattline.stream.broker import free_port
 
 ROOT = Path(__file__).parent.parent
-
-
-def command(*arguments, cwd=None, **environment):
-    line = [sys.executable, "-m", "wattline", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, timeout=200)
 
 
 def test_the_demo_writes_every_output_and_finds_its_planted_fault(tmp_path):

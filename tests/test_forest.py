@@ -11,7 +11,7 @@ import xgboost
 from sklearn.ensemble import AdaBoostRegressor, GradientBoostingRegressor
 
 from wattline.models.forest import Forest
-from wattline.models.learners import LEARNERS, PUBLISHED, scikit
+from wattline.models.learners import BOOSTERS, PUBLISHED, scikit
 from wattline.models.learners.contract import Boosting, Samples
 from wattline.models.learners.tuning import tune
 from wattline.models.learners.xgboost import as_forest
@@ -46,7 +46,7 @@ def samples(seed, missing_share):
     "settings", [SMALL, replace(SMALL, trees=20, depth=12, leaves=300), replace(SMALL, trees=1, depth=1)]
 )
 def test_scores_equal_the_librarys_own(learner, missing_in_training, settings, tmp_path):
-    booster = LEARNERS[learner].fit(samples(0, missing_in_training), None, settings)
+    booster = BOOSTERS[learner].fit(samples(0, missing_in_training), None, settings)
     booster.forest.save(tmp_path / "forest.npz")
     forest = Forest.load(tmp_path / "forest.npz")
 
@@ -79,7 +79,7 @@ def test_scikit_learns_scores_equal_its_own(model, convert, tmp_path):
 
 
 def test_random_search_stays_within_the_papers_ranges_and_beats_a_poor_start():
-    learner = LEARNERS["lightgbm"]
+    learner = BOOSTERS["lightgbm"]
     best = tune(learner, replace(SMALL, trees=1), samples(0, 0), samples(1, 0), trials=2)
     assert all(low <= getattr(best, name) <= high for name, (low, high) in learner.ranges.items())
 
@@ -95,5 +95,5 @@ def test_a_bundles_native_files_are_the_forests_that_it_scores_with(bundle):
     stage = bundle.manifest.stages[0]
     inputs = np.random.default_rng(0).normal(5, 20, (500, len(stage.features)))
     for name in PUBLISHED:
-        expected = native_predictions(name, bundle.native_models[f"{stage.name}.{name}{LEARNERS[name].suffix}"], inputs)
+        expected = native_predictions(name, bundle.native_models[f"{stage.name}.{name}{BOOSTERS[name].suffix}"], inputs)
         np.testing.assert_allclose(bundle.forests[stage.name][name].predict(inputs.T), expected, atol=TOLERANCE[name])

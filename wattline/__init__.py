@@ -12,7 +12,21 @@ from typing import TYPE_CHECKING, Any
 from wattline.errors import WattlineError
 
 if TYPE_CHECKING:
-    from wattline.api import Replay, backtest, demo, evaluate, explain, inspect, plan, replay, simulate, train
+    from wattline.api import (
+        Replay,
+        backtest,
+        compare,
+        demo,
+        evaluate,
+        explain,
+        federate,
+        inspect,
+        plan,
+        predict,
+        replay,
+        simulate,
+        train,
+    )
     from wattline.config import Settings
     from wattline.models.bundle import Bundle
     from wattline.producers.simulator import Fault
@@ -24,11 +38,14 @@ __all__ = [
     "Settings",
     "WattlineError",
     "backtest",
+    "compare",
     "demo",
     "evaluate",
     "explain",
+    "federate",
     "inspect",
     "plan",
+    "predict",
     "replay",
     "simulate",
     "train",

@@ -170,6 +170,72 @@ def plan(
     return pd.DataFrame(planning.plan(list(map(Path, paths)), _settings(config), temp_c, health_pct))
 
 
+def compare(
+    table: Source,
+    target: str,
+    out: PathLike | None = None,
+    *,
+    learners: Collection[str] = (),
+    protocol: str = "default",
+    inputs: Collection[str] = (),
+    without: Collection[str] = (),
+    planning: bool = False,
+    select: bool = False,
+    folds: int | None = None,
+    config: Config = None,
+) -> pd.DataFrame:
+    """Each learner's scores on a table, best first. `attrs` holds the rest. With `out`, the winner is saved."""
+    from wattline.jobs import comparing
+    from wattline.models.tabular.dataset import Choice
+
+    choice = Choice(target, _names(inputs), _names(without), planning)
+    rules = comparing.protocol_of(protocol, _names(learners), folds, select)
+    result = comparing.compare(_table(table), choice, rules, _settings(config), _path(out))
+    ranking = pd.DataFrame(result.pop("learners")).set_index("name")
+    ranking.attrs = result
+    return ranking
+
+
+def predict(
+    learner: PathLike,
+    table: Source,
+    *,
+    budget: float | str | None = None,
+    threshold: float = 0.05,
+    config: Config = None,
+) -> pd.DataFrame:
+    """A saved learner's prediction for each row. With a budget, or a column of them, the chance of exceeding it."""
+    from wattline.jobs import comparing
+
+    rows = pd.DataFrame(comparing.predict(Path(learner), _table(table), _settings(config), budget, threshold))
+    return rows.set_axis(table.index[rows.pop("line") - 1]) if isinstance(table, pd.DataFrame) else rows
+
+
+def federate(
+    data: Source | Sequence[Source] = (),
+    out: PathLike | None = None,
+    *,
+    target: str | None = None,
+    by: str | None = None,
+    clients: int = 3,
+    rule: str = "average",
+    rounds: int = 120,
+    tolerance: float = 0.001,
+    config: Config = None,
+) -> pd.DataFrame:
+    """A trial on this machine: local, federated and pooled models, a row for each. `attrs` holds the rest."""
+    from wattline.jobs import federating
+    from wattline.models.tabular.dataset import Choice
+    from wattline.study.federated.coordination import Plan
+
+    sources = list(map(_table, [data] if isinstance(data, str | os.PathLike | pd.DataFrame) else data))
+    choice, plan = Choice(target) if target else None, Plan(rule, rounds, tolerance)
+    result = federating.trial(sources, choice, by, clients, plan, _settings(config), _path(out))
+    table = pd.DataFrame.from_dict(result["models"], orient="index").rename_axis("model").drop(columns="by_client")
+    table.attrs = result
+    return table
+
+
 def simulate(
     buses: int = 3, days: int = 1, hours: float = 2, seed: int = 0, faults: Sequence[Fault] = ()
 ) -> pd.DataFrame:
@@ -220,6 +286,10 @@ def _names(names: Collection[str]) -> list[str]:
 
 def _path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+def _table(table: Source) -> Path | pd.DataFrame:
+    return table if isinstance(table, pd.DataFrame) else Path(table)
 
 
 def _settings(config: Config) -> Settings:

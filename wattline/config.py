@@ -135,6 +135,10 @@ class Charging(Section):
     gtfs: Path | None = None
     assignments: Path | None = None
     """Which bus runs which of the GTFS feed's blocks."""
+    trip_model: Path | None = None
+    """A saved learner, to forecast the energy of drives."""
+    session_model: Path | None = None
+    """A saved learner, to say what each bus will take when it next plugs in."""
     depots: dict[str, Place] = {}
     depot_run_km: Annotated[float, Field(ge=0, le=200)] = 5
     """Each way, for GTFS blocks where no depot has a position."""
@@ -218,6 +222,17 @@ class Vdv463(Login):
     """The least time between two lists."""
 
 
+class Federation(Section):
+    ca_file: Path | None = None
+    """For a client: who vouches for the server, if not the system's own authorities."""
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    token: SecretStr | None = None
+    """What a client must know to take part."""
+    timeout_s: Positive = 600
+    """How long the server waits for clients to join, and for each answer."""
+
+
 class Alignment(Section):
     disorder_s: Annotated[float, Field(ge=0, le=3600)] = 5
     """Records this far out of order are put back in order."""
@@ -295,6 +310,7 @@ class Settings(BaseSettings):
     mqtt: Mqtt = Mqtt()
     gbt32960: Gbt32960 = Gbt32960()
     vdv463: Vdv463 = Vdv463()
+    federation: Federation = Federation()
     kafka: Kafka = Kafka()
     worker: Worker = Worker()
 
@@ -370,7 +386,7 @@ def _paths_beside(settings: Settings, folder: Path) -> Settings:
             return tuple(map(anchored, value))
         if isinstance(value, dict):
             return {key: anchored(item) for key, item in value.items()}
-        if isinstance(value, Settings | Layout | Fleet | Charging | Login):
+        if isinstance(value, Settings | Layout | Fleet | Charging | Login | Federation):
             return value.model_copy(update=anchored({name: getattr(value, name) for name in value.model_fields_set}))
         return value
 

@@ -43,29 +43,31 @@ class Course:
     @classmethod
     def of(cls, block: Block, outlook: Outlook, start: float | None = None, factor: float = 1) -> Self:
         """From `start` on, if it has begun. `factor` scales what the forecaster says."""
-        forecaster, drives = outlook.forecaster, []
-        for leg, following in zip(block.legs, (*block.legs[1:], None), strict=True):
+        forecaster, drives, harsher, offered_kwh = outlook.forecaster, {}, {}, []
+        for index, (leg, following) in enumerate(zip(block.legs, (*block.legs[1:], None), strict=True)):
             left = 1.0 if start is None else min(max((leg.end - start) / max(leg.end - leg.start, 1), 0), 1)
             began = leg.end - left * (leg.end - leg.start)
             hours = left * ((leg.end - leg.start) / 3600 if leg.hours is None else leg.hours)
             temp_c, doubt_k = outlook.weather_at((began + leg.end) / 2)
             clock_s = clock_at(began, outlook.zone)
             drive = Drive(left * leg.km, hours, temp_c, left * leg.climb_m, clock_s, leg.route, outlook.vehicle)
-            kwh = harsh_kwh = forecaster.energy_kwh(drive) if left else 0.0
+            if left:
+                drives[index] = drive
             if left and temp_c is not None and doubt_k:
-                harsh_kwh = forecaster.energy_kwh(
-                    drive._replace(temp_c=temp_c + (doubt_k if temp_c > 19 else -doubt_k))
-                )
+                harsher[index] = drive._replace(temp_c=temp_c + (doubt_k if temp_c > 19 else -doubt_k))
             wait_s = following.start - max(leg.end + _CONNECTING_S, start or 0) if following else 0
-            drives.append(
-                (kwh * factor, max(harsh_kwh - kwh, 0), leg.charger_kw * outlook.efficiency * max(wait_s, 0) / 3600)
-            )
+            offered_kwh.append(leg.charger_kw * outlook.efficiency * max(wait_s, 0) / 3600)
+        forecasts = forecaster.energies_kwh([*drives.values(), *harsher.values()])
+        usual_kwh = dict(zip(drives, forecasts, strict=False))
+        extra_kwh = sum(max(kwh - usual_kwh[at], 0) for at, kwh in zip(harsher, forecasts[len(drives) :], strict=True))
+        legs_kwh = [factor * usual_kwh.get(index, 0.0) for index in range(len(block.legs))]
 
         # The forecaster's error, the weather's and the length's are independent, and a fault comes on top.
-        total_kwh = max(sum(abs(kwh) for kwh, _, _ in drives), 1e-9)
-        shares = (forecaster.margin(total_kwh), sum(extra for _, extra, _ in drives) / total_kwh, block.spread)
+        total_kwh = max(sum(map(abs, legs_kwh)), 1e-9)
+        shares = (forecaster.margin(total_kwh), extra_kwh / total_kwh, block.spread)
         margin = sum(share**2 for share in shares) ** 0.5 + outlook.widening
-        return cls([Step(kwh, kwh + margin * abs(kwh), offered) for kwh, _, offered in drives])
+        steps = zip(legs_kwh, offered_kwh, strict=True)
+        return cls([Step(kwh, kwh + margin * abs(kwh), offered) for kwh, offered in steps])
 
     @property
     def kwh(self) -> float:

@@ -8,6 +8,7 @@ import msgspec
 from wattline.charging.course import Outlook, Weather
 from wattline.charging.diary import Diary, Mark
 from wattline.charging.duties import Schedule, day_of
+from wattline.charging.experts import Experts
 from wattline.charging.forecast import Forecaster, Knowledge
 from wattline.charging.planning import Planner
 from wattline.charging.request import VALID_S, Request, differs
@@ -66,13 +67,15 @@ class DeskState(msgspec.Struct):
 
 
 class Desk:
-    def __init__(self, state: DeskState, settings: Settings, excess_of: Callable[[str], float]) -> None:
+    def __init__(
+        self, state: DeskState, settings: Settings, experts: Experts, excess_of: Callable[[str], float]
+    ) -> None:
         """`excess_of` gives the share by which a vehicle's drift alarms say that it uses more than it should."""
-        self._state, self._settings, self._excess_of = state, settings, excess_of
-        self._forecasters = {kind: Forecaster(knowledge) for kind, knowledge in state.knowledge.items()}
+        self._state, self._settings, self._experts, self._excess_of = state, settings, experts, excess_of
+        self._forecasters: dict[str, Forecaster] = {}
 
     def take(self, orders: Orders) -> None:
-        self._state.orders = orders
+        self._state.orders, self._forecasters = orders, {}
         for vehicle in filter(None, (*orders.schedule.duties, *self._settings.fleet.vehicles)):
             self._state.accounts.setdefault(vehicle, Account())
         for account in self._state.accounts.values():
@@ -102,6 +105,7 @@ class Desk:
         is_due = always or abs(now - account.published_at) >= VALID_S / 2
         if last and not is_due and not differs(request, last, self._settings.charging.dead_band_pct):
             return []
+        request.session_kwh = self._experts.session_kwh(request)
         request.revision = last.revision + 1 if last else 1
         account.request, account.published_at = request, now
         return [request]
@@ -156,7 +160,8 @@ class Desk:
     def _forecaster(self, vehicle: str) -> Forecaster:
         kind = self._settings.fleet.vehicle(vehicle).type
         if kind not in self._forecasters:
-            self._forecasters[kind] = Forecaster(self._state.knowledge.setdefault(kind, Knowledge()))
+            knowledge = self._state.knowledge.setdefault(kind, Knowledge())
+            self._forecasters[kind] = Forecaster(knowledge, self._experts.on_drives(self._state.orders.zone))
         return self._forecasters[kind]
 
     def _plan(self, vehicle: str, diary: Diary, now: float) -> Request:

@@ -5,6 +5,7 @@ the route and the last few trips follow what it leaves over. The upper bound com
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -38,6 +39,7 @@ _KEPT_ERRORS = 200
 _MISS_RATE, _CAUTION_STEP = 0.05, 0.01
 _FIRST_MARGIN, _FIRST_TRIPS = 0.35, 10
 _SAFE_MARGIN = 0.02
+_MOST_APART = 10
 
 
 class Drive(NamedTuple):
@@ -107,9 +109,13 @@ def _roughness(kwh: float) -> float:
     return math.sqrt(1 + _SHORT_KWH / max(kwh, 1))
 
 
+Expert = Callable[[list[Drive]], list[tuple[Drive, float]]]
+"""A model that stands in for the regression. For each drive, it gives the nearest that it knows, and that one's kWh."""
+
+
 class Forecaster:
-    def __init__(self, knowledge: Knowledge | None = None) -> None:
-        self.knowledge = knowledge or Knowledge()
+    def __init__(self, knowledge: Knowledge | None = None, expert: Expert | None = None) -> None:
+        self.knowledge, self._expert = knowledge or Knowledge(), expert
         self._settle()
 
     @property
@@ -117,7 +123,11 @@ class Forecaster:
         return self.knowledge.trips < _FIRST_TRIPS
 
     def energy_kwh(self, drive: Drive) -> float:
-        return float(self._weights @ _features(drive)) * (1 + sum(self._factors(drive).values()))
+        return self.energies_kwh([drive])[0]
+
+    def energies_kwh(self, drives: list[Drive]) -> list[float]:
+        factors = (1 + sum(self._factors(drive).values()) for drive in drives)
+        return [kwh * factor for kwh, factor in zip(self._plain_kwh(drives), factors, strict=True)]
 
     def margin(self, kwh: float) -> float:
         """The share to add to a forecast of this size for it to hold nineteen times in twenty."""
@@ -129,7 +139,7 @@ class Forecaster:
 
     def learn(self, drive: Drive, kwh: float, time: float) -> None:
         known, features = self.knowledge, np.array(_features(drive))
-        factors, plain_kwh = self._factors(drive), max(float(self._weights @ features), 0.1)
+        factors, plain_kwh = self._factors(drive), max(self._plain_kwh([drive])[0], 0.1)
         expected_kwh = plain_kwh * (1 + sum(factors.values()))
         error = (kwh / expected_kwh - 1) / _roughness(expected_kwh)
         if known.trips >= _FIRST_TRIPS // 2:
@@ -160,6 +170,18 @@ class Forecaster:
             name in ranges and ranges[name][0] - slack[name] <= value <= ranges[name][1] + slack[name]
             for name, value in conditions(drive).items()
         )
+
+    def _plain_kwh(self, drives: list[Drive]) -> list[float]:
+        def regressed_kwh(drive: Drive) -> float:
+            return float(self._weights @ _features(drive))
+
+        if not (self._expert and drives):
+            return list(map(regressed_kwh, drives))
+        # Trees cannot extrapolate, so the regression carries an expert's figure from its drive to the real one.
+        return [
+            regressed_kwh(drive) * min(max(kwh / max(regressed_kwh(known), 0.1), 1 / _MOST_APART), _MOST_APART)
+            for drive, (known, kwh) in zip(drives, self._expert(drives), strict=True)
+        ]
 
     def _sums(self) -> tuple[Array, Array]:
         known, count = self.knowledge, len(_GUESS)

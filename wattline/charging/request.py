@@ -45,6 +45,7 @@ class Request(msgspec.Struct, kw_only=True):
     max_target_soc_pct: float
     battery_kwh: Annotated[float, about("From the lower bound on arrival to the minimum target")]
     grid_kwh: float
+    session_kwh: Annotated[float | None, about("What the session model says that it will take, if there is one")] = None
     max_charge_kw: float
     charging_minutes: float
     feasible: Annotated[bool, about("This block and the next can both be finished with the reserve in hand")]

@@ -11,6 +11,7 @@ import numpy as np
 from wattline.charging.capacity import Capacity
 from wattline.charging.course import Course, Outlook, Weather
 from wattline.charging.duties import Block, Schedule, day_of
+from wattline.charging.experts import Experts
 from wattline.charging.forecast import Drive, Forecaster
 from wattline.charging.history import PastTrip
 from wattline.config import Settings
@@ -29,8 +30,9 @@ class Experience:
     """What a fleet's past trips teach: a forecaster for each vehicle type, and each battery's capacity."""
 
     def __init__(self, settings: Settings, trips: Iterable[PastTrip] = ()) -> None:
-        self._settings = settings
-        self.forecasters: dict[str, Forecaster] = defaultdict(Forecaster)
+        self._settings, self.experts = settings, Experts.load(settings.charging)
+        expert = self.experts.on_drives(settings.fleet.timezone or "UTC")
+        self.forecasters: dict[str, Forecaster] = defaultdict(lambda: Forecaster(expert=expert))
         self.capacities: dict[str | None, Capacity] = defaultdict(Capacity)
         for trip in sorted(trips, key=lambda trip: trip.end):
             self.learn(trip)

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from wattline.cli import bridges, charging, inspecting, offline, streaming, studies
+from wattline.cli import bridges, charging, federation, inspecting, offline, streaming, studies, tables
 from wattline.errors import WattlineError
 
 app = typer.Typer(
@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 for command in (
     *(offline.demo, inspecting.inspect, offline.train, offline.replay, offline.simulate),
-    *(studies.evaluate, studies.explain),
+    *(studies.evaluate, studies.explain, tables.compare, tables.predict),
     *(streaming.broker, streaming.produce, streaming.worker),
     *(charging.serve, charging.backtest, charging.plan),
 ):
@@ -31,6 +31,12 @@ bridge = typer.Typer(help="Connect Kafka to another system.", no_args_is_help=Tr
 for link in (bridges.mqtt, bridges.gbt32960, bridges.can, charging.vdv463):
     bridge.command()(link)
 app.add_typer(bridge, name="bridge")
+federate = typer.Typer(
+    help="Train one model across depots that share no data.", no_args_is_help=True, rich_markup_mode=None
+)
+for role in (federation.trial, federation.server, federation.client):
+    federate.command()(role)
+app.add_typer(federate, name="federate")
 
 
 def _show_version(asked: bool) -> None:

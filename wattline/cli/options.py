@@ -25,6 +25,9 @@ Dbc = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="For CAN fr
 Roster = Annotated[Path | None, typer.Option(metavar="FILE", help="A table of each bus's duties.")]
 Gtfs = Annotated[Path | None, typer.Option(metavar="FEED", help="A timetable, in place of a roster.")]
 Assignments = Annotated[Path | None, typer.Option(metavar="FILE", help="Which bus runs which of the feed's blocks.")]
+Inputs = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these columns, taken as they are.")]
+Without = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to leave out.")]
+Planning = Annotated[bool, typer.Option("--planning", help="Leave out what is known only after a row's start.")]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Progress on stderr, and short results on stdout."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -60,6 +61,18 @@ class Bars(Progress):
     def _complete(self) -> None:
         for task in self._display.task_ids[-1:]:
             self._display.update(task, total=1, completed=1)
+
+
+class Steps(Bars):
+    """For a job of many short steps: one line on a terminal, and a line for each anywhere else."""
+
+    def begin(self, activity: str) -> None:
+        if self._display.disable:
+            print(printable(activity), file=sys.stderr)
+        for task in self._display.task_ids:
+            self._display.update(task, description=activity, count="")
+        if not self._display.task_ids:
+            super().begin(activity)
 
 
 def show(result: Any, as_json: bool, describe: Callable[[], Iterable[RenderableType]]) -> None:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from wattline.charging.desk import Desk, DeskState, Orders
+from wattline.charging.experts import Experts
 from wattline.config import Settings
 from wattline.engine.drift import DriftJudge, DriftState
 from wattline.engine.outputs import Columns, Output, as_rows
@@ -32,7 +33,7 @@ class _State(_Version):
 class FleetStage:
     """Like the engine, it does no I/O and reads no clock: its results depend on its input's order alone."""
 
-    def __init__(self, settings: Settings, saved: bytes | None = None) -> None:
+    def __init__(self, settings: Settings, saved: bytes | None = None, experts: Experts | None = None) -> None:
         self._state = _State()
         if saved:
             packed = bytes(cramjam.zstd.decompress(saved))
@@ -40,7 +41,7 @@ class FleetStage:
             self._state = msgspec.msgpack.decode(packed, type=_State)
         self._evict_after_s = settings.worker.evict_after_s
         self._judge = DriftJudge(self._state.drift, len(settings.fleet.vehicles))
-        self._desk = Desk(self._state.desk, settings, self._judge.excess_of)
+        self._desk = Desk(self._state.desk, settings, experts or Experts(), self._judge.excess_of)
 
     def take(self, orders: Orders) -> None:
         self._desk.take(orders)

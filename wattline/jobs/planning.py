@@ -13,7 +13,7 @@ from wattline.charging.history import read_trips
 from wattline.charging.whatif import Experience
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.report.folder import write_csv
+from wattline.report.folder import check_apart, write_csv
 from wattline.study import backtest as walking
 from wattline.times import TimeReader
 
@@ -25,7 +25,7 @@ def backtest(trips: Path, first: str, settings: Settings, out: Path | None) -> t
     start = TimeReader(zone, place="--from").read([first])[0]
     if np.isnan(start):
         raise WattlineError(f"--from: {first!r} is not a date; write it as 2024-01-31.")
-    _check_apart([trips], out)
+    check_apart([trips], out)
     rows = walking.backtest(read_trips(trips, zone), start, settings)
     if out:
         write_csv(out, list(rows.columns), rows.itertuples(index=False))
@@ -42,7 +42,7 @@ def plan(
     consumption: Path | None = None,
 ) -> list[dict[str, Any]]:
     zone, charging = settings.fleet.timezone or "UTC", settings.charging
-    _check_apart([*trips, charging.roster, charging.assignments], out, consumption)
+    check_apart([*trips, charging.roster, charging.assignments], out, consumption)
     schedule = Orders.read(settings, zone).schedule
     if not (schedule.duties or consumption):
         raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
@@ -56,9 +56,3 @@ def plan(
         if path and rows:
             write_csv(path, list(rows[0]), (row.values() for row in rows))
     return blocks
-
-
-def _check_apart(inputs: list[Path | None], *outputs: Path | None) -> None:
-    for output in outputs:
-        if output and output.resolve() in {path.resolve() for path in inputs if path}:
-            raise WattlineError(f"{output}: is one of the inputs, and would be overwritten. Choose another name.")

@@ -22,8 +22,8 @@ from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler
 
 if TYPE_CHECKING:
-    from wattline.charging.desk import Orders
     from wattline.engine.core import Engine
+    from wattline.engine.fleet import FleetStage
     from wattline.engine.outputs import Output
     from wattline.report.digest import Digest
 
@@ -33,7 +33,7 @@ _EARLIEST_SHARE = 0.6
 
 
 def train(batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET) -> Bundle:
-    frame, vehicles, quality = _align_all(batches, settings, progress)
+    frame, vehicles, quality = align_all(batches, settings, progress)
     if quality.rejected:
         reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
         log.warning("Left out of training: %s. `wattline replay` lists them.", reasons)
@@ -44,7 +44,7 @@ def _train_on_earliest(
     batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
 ) -> Bundle:
     """For a replay that was given no model. The later part is left unseen, to judge the model by."""
-    frame, vehicles, _ = _align_all(batches, settings, progress)
+    frame, vehicles, _ = align_all(batches, settings, progress)
     earliest = np.sort(np.argsort(frame.time, kind="stable")[: int(_EARLIEST_SHARE * len(frame))])
     try:
         return fit_bundle(frame.take(earliest), vehicles, options, settings.fleet, progress.begin)
@@ -54,7 +54,7 @@ def _train_on_earliest(
         return Bundle.untrained()
 
 
-def _align_all(batches: Iterable[Records], settings: Settings, progress: Progress) -> tuple[Frame, Array, Quality]:
+def align_all(batches: Iterable[Records], settings: Settings, progress: Progress) -> tuple[Frame, Array, Quality]:
     resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
     frames = [aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", batches)]
     frames.append(aligner.align(resampler.flush().rows))
@@ -85,7 +85,9 @@ def replay(
     """
     # Imported here so that training need not load River, nor the report its templates.
     from wattline.charging.desk import Orders
+    from wattline.charging.experts import Experts
     from wattline.engine.core import Engine
+    from wattline.engine.fleet import FleetStage
     from wattline.engine.lineup import Lineup
     from wattline.report.digest import Digest
     from wattline.report.folder import writing
@@ -93,12 +95,13 @@ def replay(
 
     with writing(out) if out else nullcontext() as folder:
         zone = settings.fleet.timezone or (model.manifest.timezone if isinstance(model, Bundle) else "UTC")
-        orders = Orders.read(settings, zone)
+        orders, stage = Orders.read(settings, zone), FleetStage(settings, experts=Experts.load(settings.charging))
+        stage.take(orders)
         bundle = model if isinstance(model, Bundle) else _train_on_earliest(batches, settings, model, progress)
         audit, vehicles = Audit(), list[str | None]()
         engine = Engine(Lineup.configured(bundle, settings.fleet), settings, audit.add)
         digest = Digest(zone)
-        for output in _outputs(engine, progress.follow("Replaying", batches), settings, orders):
+        for output in _outputs(engine, stage, progress.follow("Replaying", batches)):
             digest.add(output)
             vehicles = engine.roster.ids.tolist() if len(engine.roster.slot_of) > len(vehicles) else vehicles
             if folder:
@@ -133,8 +136,8 @@ def _warn_if_mostly_gaps(digest: "Digest", settings: Settings) -> None:
         )
 
 
-def _outputs(engine: "Engine", batches: Iterable[Records], settings: Settings, orders: "Orders") -> Iterator["Output"]:
-    from wattline.engine.fleet import Backlog, FleetStage
+def _outputs(engine: "Engine", stage: "FleetStage", batches: Iterable[Records]) -> Iterator["Output"]:
+    from wattline.engine.fleet import Backlog
 
     def by_vehicle() -> Iterator["Output"]:
         yield from map(engine.step, batches)
@@ -144,8 +147,6 @@ def _outputs(engine: "Engine", batches: Iterable[Records], settings: Settings, o
     for output in by_vehicle():
         backlog.add(output)
         yield output
-    stage = FleetStage(settings)
-    stage.take(orders)
     for summaries in backlog.in_time_order():
         yield stage.step(summaries, issuing=False)
     yield stage.finish()

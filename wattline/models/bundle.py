@@ -113,7 +113,7 @@ class Bundle:
             forests = {
                 stage.name: {name: Forest.load(folder / f"{stage.name}.{name}.npz") for name in learners}
                 for stage in manifest.stages
-                if stage.features
+                if stage.features and not stage.network
             }
             grid = SlopeGrid.load(folder / _GRID) if _GRID in manifest.files else None
         except (OSError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:

@@ -9,7 +9,7 @@ from wattline.features.frame import Frame
 from wattline.features.rows import STANDING, Features, take
 from wattline.kernels import Array
 from wattline.models import physics
-from wattline.models.learners import LEARNERS, PUBLISHED
+from wattline.models.learners import BOOSTERS, PUBLISHED
 from wattline.models.learners.contract import Booster, Boosting, Samples
 from wattline.models.learners.tuning import tune
 from wattline.models.predictor import MODELS, Calibration, Inputs, Stage, forces, score_stage
@@ -78,7 +78,7 @@ class StageFitter:
             kept = {name: int(np.median([counts.get(name, 1) for counts in trees])) for name in settings}
             settings = {name: replace(one, trees=kept[name]) for name, one in settings.items()}
         stage, boosters = self._fit_on(self.rows, np.arange(count), settings, None)
-        stage.calibration = _calibrate(self.frame.take(validated), self.trial_rows["mode"][validated], scored)
+        stage.calibration = calibrate(self.frame.take(validated), self.trial_rows["mode"][validated], scored)
         measured_kw = self.frame["power_kw"][validated]
         return Fitted(stage, boosters, {name: _rms(measured_kw - scored[name]) for name in MODELS})
 
@@ -91,21 +91,15 @@ class StageFitter:
         coefficients = physics.fit(form, part, measured_kw[chosen], self.inputs.typical)
         names = [self.effort if name == EFFORT else name for name in recipe.features]
         features = [name for name in names if name and np.ptp(part[name]) > 0]
-        stage = Stage(self.effort, form, coefficients, features, recipe.on_physics, self._gearing(part))
+        stage = Stage(
+            self.effort, form, coefficients, features, recipe.on_physics, gearing_of(self.inputs, self.effort, part)
+        )
         if not recipe.on_physics:
             return stage, measured_kw
-        left_kw = measured_kw - physics.power_kw(form, coefficients, rows)
-        return stage, np.clip(left_kw, *np.quantile(left_kw[fitting], [_WILD_SHARE, 1 - _WILD_SHARE]))
-
-    def _gearing(self, rows: Features) -> float | None:
-        road_kn = self.inputs.road_kn(rows)
-        road_kn, pull = road_kn[np.isfinite(road_kn)], rows["pull"][np.isfinite(road_kn)]
-        if not self.effort or len(pull) < _MIN_MODE_ROWS or not pull.std() * road_kn.std() > 0:
-            return None
-        return float(pull @ road_kn / (pull @ pull)) if np.corrcoef(pull, road_kn)[0, 1] > 0.5 else None
+        return stage, left_by_physics(stage, rows, measured_kw, fitting)
 
     def _samples(self, rows: Features, stage: Stage, target: Array, chosen: Array, learner: str) -> Samples:
-        chosen = subset(subset(chosen, self.recipe.max_rows), LEARNERS[learner].max_rows)
+        chosen = subset(subset(chosen, self.recipe.max_rows), BOOSTERS[learner].max_rows)
         return Samples(np.column_stack([rows[name][chosen] for name in stage.features]), target[chosen], stage.features)
 
     def _fit_on(
@@ -115,7 +109,7 @@ class StageFitter:
         if not stage.features:
             return stage, {}
         return stage, {
-            name: LEARNERS[name].fit(
+            name: BOOSTERS[name].fit(
                 self._samples(rows, stage, target, fitting, name),
                 None if watching is None else self._samples(rows, stage, target, subset(watching, 100_000), name),
                 one,
@@ -129,11 +123,24 @@ class StageFitter:
         tuned = {}
         for name in self.recipe.blend if stage.features else ():
             train, validation = (self._samples(self.trial_rows, stage, target, part, name) for part in (earlier, block))
-            tuned[name] = tune(LEARNERS[name], settings[name], train, validation, self.trials)
+            tuned[name] = tune(BOOSTERS[name], settings[name], train, validation, self.trials)
         return tuned
 
 
-def _calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibration:
+def left_by_physics(stage: Stage, rows: Features, measured_kw: Array, fitting: Array) -> Array:
+    left_kw = measured_kw - physics.power_kw(stage.form, stage.coefficients, rows)
+    return np.clip(left_kw, *np.quantile(left_kw[fitting], [_WILD_SHARE, 1 - _WILD_SHARE]))
+
+
+def gearing_of(inputs: Inputs, effort: physics.Effort, rows: Features) -> float | None:
+    road_kn = inputs.road_kn(rows)
+    road_kn, pull = road_kn[np.isfinite(road_kn)], rows["pull"][np.isfinite(road_kn)]
+    if not effort or len(pull) < _MIN_MODE_ROWS or not pull.std() * road_kn.std() > 0:
+        return None
+    return float(pull @ road_kn / (pull @ pull)) if np.corrcoef(pull, road_kn)[0, 1] > 0.5 else None
+
+
+def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibration:
     measured_kw = frame["power_kw"]
     error = measured_kw - scored["predicted"]
     calibration = Calibration()

@@ -4,6 +4,7 @@ The drivetrain form rises with the force at the wheels, and is convex in it, wha
 more torque never costs less, and a climb and its descent never cost less than level road.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Literal
 
@@ -40,7 +41,7 @@ _GUESSES = {
 _GUESS_WORTH_K = 0.7
 """A guess weighs as much as data that spreads over this many kelvin."""
 _WILD_SHARE = 0.01
-_BRAKING_LIMIT = "braking_limit"
+BRAKING_LIMIT = "braking_limit"
 """Among the coefficients: the most wheel power that the battery takes. Resistors burn the rest."""
 
 
@@ -94,12 +95,13 @@ def _paper(rows: Features) -> Features:
     }
 
 
+TERMS = tuple(_drivetrain(defaultdict(lambda: np.zeros(1))))
 _FORMS: dict[Form, Callable[[Features], Features]] = {"drivetrain": _drivetrain, "paper": _paper}
 
 
 def power_kw(form: Form, coefficients: dict[str, float], rows: Features) -> Array:
     coefficients = dict(coefficients)
-    if limit := coefficients.pop(_BRAKING_LIMIT, None):
+    if limit := coefficients.pop(BRAKING_LIMIT, None):
         rows = rows | {"pull": np.maximum(rows["pull"], -limit / np.maximum(rows["shaft_speed"], 1e-9))}
     if coefficients.get("windings"):
         # No controller regenerates harder than pays.
@@ -112,31 +114,52 @@ def power_kw(form: Form, coefficients: dict[str, float], rows: Features) -> Arra
 
 def fit(form: Form, rows: Features, measured_kw: Array, signals: Collection[str]) -> dict[str, float]:
     """Least squares. `signals` are the inputs that the fleet has."""
-    guesses = {name: share * measured_kw.std() for name, (signal, share) in _GUESSES.items() if signal in signals}
-    terms = {name: term for name, term in _FORMS[form](rows).items() if name in ("base", *guesses) or np.ptp(term) > 0}
-    matrix = np.column_stack(list(terms.values()))
     if form == "paper":
-        return dict(zip(terms, np.linalg.lstsq(matrix, measured_kw)[0].tolist(), strict=True))
+        terms = {name: term for name, term in _paper(rows).items() if name == "base" or np.ptp(term) > 0}
+        return dict(
+            zip(terms, np.linalg.lstsq(np.column_stack(list(terms.values())), measured_kw)[0].tolist(), strict=True)
+        )
+    coefficients = fit_condensed(lambda so_far: condensed(rows, measured_kw, so_far), signals)
+    return coefficients | braking_limit(coefficients, rows, measured_kw)
 
+
+def condensed(rows: Features, measured_kw: Array, so_far: dict[str, float]) -> Array:
+    """A few rows with the same sums of products as all these, for each of `TERMS` and then power."""
+    terms = _drivetrain(rows)
+    matrix = np.column_stack([*(terms[name] for name in TERMS), measured_kw])
+    if so_far:
+        # A glitch in a sensor, or one strange morning, must not set a coefficient.
+        error = np.abs(matrix @ [*(so_far.get(name, 0) for name in TERMS), -1]) + 1e-9
+        matrix *= np.minimum(np.quantile(error, 1 - _WILD_SHARE) / error, 1)[:, None]
+    return np.asarray(np.linalg.qr(matrix, "r"))
+
+
+def fit_condensed(condense: Callable[[dict[str, float]], Array], signals: Collection[str]) -> dict[str, float]:
+    """The drivetrain's coefficients. `condense` may stack the condensed rows of several depots."""
     from scipy.optimize import lsq_linear
 
-    belief = np.diag([_GUESS_WORTH_K * np.sqrt(len(matrix)) * (name in guesses) for name in terms])
-    believed = np.column_stack([belief, belief @ [guesses.get(name, 0) for name in terms]])
-    lowest = [-np.inf if name == "lag" else 0 for name in terms]
-    weight = np.ones(len(matrix))
+    rows, base = condense({}), TERMS.index("base")
+    products = rows.T @ rows
+    count, squares = products[base, base], np.diag(products) / products[base, base]
+    variances = squares - (products[base] / count) ** 2
+    guesses = {
+        name: share * max(variances[-1], 0) ** 0.5 for name, (signal, share) in _GUESSES.items() if signal in signals
+    }
+    used = [at for at, name in enumerate(TERMS) if name in ("base", *guesses) or variances[at] > 1e-10 * squares[at]]
+    names = [TERMS[at] for at in used]
+
+    belief = np.diag([_GUESS_WORTH_K * count**0.5 * (name in guesses) for name in names])
+    believed = np.column_stack([belief, belief @ [guesses.get(name, 0) for name in names]])
+    lowest, coefficients = [-np.inf if name == "lag" else 0 for name in names], dict[str, float]()
     for _ in range(3):
-        weighted = np.column_stack([matrix, measured_kw]) * weight[:, None]
-        system = np.asarray(np.linalg.qr(np.vstack([weighted, believed]), "r"))
+        system = np.vstack([(condense(coefficients) if coefficients else rows)[:, [*used, -1]], believed])
         scale = np.linalg.norm(system[:, :-1], axis=0)
         solution = lsq_linear(system[:, :-1] / scale, system[:, -1], (lowest, np.inf), method="bvls").x / scale
-        # A glitch in a sensor, or one strange morning, must not set a coefficient.
-        error = np.abs(measured_kw - matrix @ solution) + 1e-9
-        weight = np.minimum(np.quantile(error, 1 - _WILD_SHARE) / error, 1)
-    coefficients = dict(zip(terms, solution.tolist(), strict=True))
-    return coefficients | _braking_limit(coefficients, rows, measured_kw)
+        coefficients = dict(zip(names, solution.tolist(), strict=True))
+    return coefficients
 
 
-def _braking_limit(coefficients: dict[str, float], rows: Features, measured_kw: Array) -> dict[str, float]:
+def braking_limit(coefficients: dict[str, float], rows: Features, measured_kw: Array) -> dict[str, float]:
     """The limit that best explains the hardest braking, if any explains it much better than none."""
     wheel_kw = rows["pull"] * rows["shaft_speed"]
     hardest = np.flatnonzero(wheel_kw < min(np.quantile(wheel_kw, 0.02), 0))
@@ -145,9 +168,9 @@ def _braking_limit(coefficients: dict[str, float], rows: Features, measured_kw: 
     part = take(rows, hardest)
     errors = {
         limit: np.mean(
-            (power_kw("drivetrain", coefficients | {_BRAKING_LIMIT: limit}, part) - measured_kw[hardest]) ** 2
+            (power_kw("drivetrain", coefficients | {BRAKING_LIMIT: limit}, part) - measured_kw[hardest]) ** 2
         )
         for limit in (0.0, *np.quantile(-wheel_kw[hardest], np.linspace(0, 0.96, 25)).tolist())
     }
     best = min(errors, key=errors.__getitem__)
-    return {_BRAKING_LIMIT: best} if errors[best] < 0.8 * errors[0.0] else {}
+    return {BRAKING_LIMIT: best} if errors[best] < 0.8 * errors[0.0] else {}

@@ -12,6 +12,7 @@ from wattline.kernels import Array
 from wattline.models import physics
 from wattline.models.forest import Forest
 from wattline.models.learners import PUBLISHED
+from wattline.models.network import Network
 from wattline.models.roadload import RoadLoad
 
 MODELS = ("predicted", "physics", *PUBLISHED)
@@ -91,6 +92,8 @@ class Stage(msgspec.Struct):
     gearing: float | None = None
     """Road load in kN for each thousand of the effort signal."""
     calibration: Calibration = msgspec.field(default_factory=Calibration)
+    network: Network | None = None
+    """Takes the features in place of trees. A federation makes one, since trees cannot be averaged."""
 
     @property
     def name(self) -> str:
@@ -121,6 +124,8 @@ def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float
     columns = np.array([rows[name] for name in stage.features])
     kw = dict.fromkeys((*MODELS, *blend), physics_kw)
     kw |= {name: forest.predict(columns) + physics_kw * stage.on_physics for name, forest in forests.items()}
+    if stage.network:
+        kw["mlp"] = physics_kw + stage.network.predict(columns.T)
     kw["predicted"] = sum((share * kw[name] for name, share in blend.items()), np.zeros(len(physics_kw)))
     return {name: kw[name] for name in MODELS}
 
@@ -148,6 +153,8 @@ class Predictor:
         for forests in self.forests.values():
             for forest in forests.values():
                 forest.predict(np.zeros((forest.features, 1)))
+        for network in filter(None, (stage.network for stage in self.stages)):
+            network.predict(np.zeros((1, network.sizes[0])))
 
     def score(self, stage: Stage, filled: Features) -> dict[str, Array]:
         return score_stage(stage, self.forests.get(stage.name, {}), self.blend, filled)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from wattline.features.calendar import CALENDAR_FEATURES
-from wattline.models.learners import LEARNERS
+from wattline.models.learners import BOOSTERS
 from wattline.models.learners.contract import Boosting
 from wattline.models.physics import Form
 
@@ -26,7 +26,7 @@ class Recipe:
     """For the trees. Neighbouring seconds are so alike that more rows add only time."""
 
     def settings(self, learner: str) -> Boosting:
-        return self.boosting or LEARNERS[learner].paper
+        return self.boosting or BOOSTERS[learner].paper
 
 
 _MOTION_AND_AIR = ("speed_ms", "accel_ms2", "motor_speed_rpm", "cabin_temp_c", "ambient_temp_c")

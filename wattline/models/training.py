@@ -16,7 +16,7 @@ from wattline.kernels import Array
 from wattline.models import physics, roadload
 from wattline.models.bundle import Bundle, Manifest
 from wattline.models.fitting import BLOCKS, StageFitter
-from wattline.models.learners import LEARNERS, check_usable
+from wattline.models.learners import BOOSTERS, check_usable
 from wattline.models.learners.tuning import check_trials
 from wattline.models.predictor import Inputs
 from wattline.models.recipes import RECIPES
@@ -73,19 +73,14 @@ def fit_bundle(
     frame: Frame, vehicles: Array, options: Options, fleet: Fleet, announce: Callable[[str], None]
 ) -> Bundle:
     """`vehicles` holds the id of each slot in the frame."""
-    usable = np.flatnonzero(np.isfinite(frame["power_kw"]) & (frame["on_charge"] == 0))
-    if len(usable) < MIN_ROWS:
-        raise TooLittleDataError(
-            f"The recordings hold {len(usable)} readings of power off the charger, and training needs {MIN_ROWS}. "
-            "Power comes from power_kw, from pack_voltage_v and pack_current_a, or from energy_kwh."
-        )
+    usable = usable_rows(frame)
     from wattline.features.survey import survey  # SciPy is slow to import, and replays do without it.
 
     announce("Mapping slopes")
     is_located = not {"latitude", "longitude"} & set(options.without)
     grid = survey(frame, options.dem, "altitude_m" not in options.without) if is_located else None
 
-    frame = frame.take(usable[np.lexsort((frame.slot[usable], frame.time[usable]))])
+    frame = frame.take(usable)
     calendar = Calendar(fleet.timezone or "UTC", fleet.holidays, read_weather(fleet.weather))
     rows = feature_rows(frame, grid, calendar, options.left_out)
     grid, trial_grade = _mend_grid(grid, rows, frame)
@@ -131,8 +126,19 @@ def fit_bundle(
             forests[stage.name] = {name: booster.forest for name, booster in fitted.boosters.items()}
         for name, booster in fitted.boosters.items():
             if booster.native:
-                native_models[f"{stage.name}.{name}{LEARNERS[name].suffix}"] = booster.native
+                native_models[f"{stage.name}.{name}{BOOSTERS[name].suffix}"] = booster.native
     return Bundle(manifest, forests, grid if grid and grid.is_mapped else None, native_models)
+
+
+def usable_rows(frame: Frame) -> Array:
+    """Those with measured power off the charger, in time order."""
+    usable = np.flatnonzero(np.isfinite(frame["power_kw"]) & (frame["on_charge"] == 0))
+    if len(usable) < MIN_ROWS:
+        raise TooLittleDataError(
+            f"The recordings hold {len(usable)} readings of power off the charger, and training needs {MIN_ROWS}. "
+            "Power comes from power_kw, from pack_voltage_v and pack_current_a, or from energy_kwh."
+        )
+    return usable[np.lexsort((frame.slot[usable], frame.time[usable]))]
 
 
 def efforts(inputs: Inputs) -> list[physics.Effort]:

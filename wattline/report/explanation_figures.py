@@ -11,41 +11,42 @@ from wattline.report.wording import INPUT_TITLES, REASON_TITLES
 
 
 def figures(result: dict[str, Any]) -> dict[str, Figure]:
+    sizes = {INPUT_TITLES[name]: kw for name, kw in result["importance_kw"].items()}
+    swarms = {INPUT_TITLES[name]: (one["value"], one["shap_kw"]) for name, one in result["sample"].items()}
     drawn = {
-        "importance": _importance(result["importance_kw"]),
-        "beeswarm": _beeswarm(result["sample"]),
+        "importance": importance(sizes, "Mean size of the SHAP value, kW"),
+        "beeswarm": beeswarm(swarms, "SHAP value, kW"),
         "second": _second(result["second"], result["baseline_kw"]),
         **{f"dependence-{name}": _dependence(name, points) for name, points in result["sample"].items()},
     }
     return drawn | ({"trips": _trips(result["trips"])} if result["trips"] else {})
 
 
-def _importance(importance_kw: dict[str, float]) -> Figure:
-    bars: Figure = {"type": "bar", "orientation": "h", "marker": {"color": TEAL}, "texttemplate": "%{x:.2f}"}
-    bars |= {"x": list(importance_kw.values()), "y": [INPUT_TITLES[name] for name in importance_kw]}
-    return figure([bars], "Mean size of the SHAP value, kW", "", y={"autorange": "reversed"})
+def importance(sizes: dict[str, float], measure: str) -> Figure:
+    bars: Figure = {"type": "bar", "orientation": "h", "marker": {"color": TEAL}, "texttemplate": "%{x:.3~r}"}
+    bars |= {"x": list(sizes.values()), "y": list(sizes)}
+    return figure([bars], measure, "", y={"autorange": "reversed", "type": "category"})
 
 
-def _beeswarm(sample: dict[str, dict[str, list[float]]]) -> Figure:
+def beeswarm(sample: dict[str, tuple[list[float], list[float]]], measure: str) -> Figure:
+    """From each input's values and their effects."""
     jitter, swarms = np.random.default_rng(0), []
-    for row, (name, points) in enumerate(sample.items()):
-        count = len(points["value"])
+    for row, (name, (values, effects)) in enumerate(sample.items()):
+        count = len(values)
         marker = {
             "size": 5,
-            "color": rounded(rankdata(points["value"]) / count, 2),
+            "color": rounded(rankdata(values) / count, 2),
             "colorscale": [[0, TEAL], [0.5, GREY], [1, AMBER]],
             "showscale": not row,
             "colorbar": {"tickvals": [0.05, 0.95], "ticktext": ["low", "high"], "thickness": 10, "outlinewidth": 0},
             "cmin": 0,
             "cmax": 1,
         }
-        place = {"x": points["shap_kw"], "y": rounded(row + jitter.uniform(-0.3, 0.3, count), 2)}
-        hover = {"name": INPUT_TITLES[name], "customdata": points["value"], "hovertemplate": "%{customdata}: %{x} kW"}
+        place = {"x": effects, "y": rounded(row + jitter.uniform(-0.3, 0.3, count), 2)}
+        hover = {"name": name, "customdata": values, "hovertemplate": "%{customdata}: %{x}"}
         swarms.append(place | hover | {"mode": "markers", "marker": marker})
-    labels = {"tickvals": list(range(len(sample))), "ticktext": [INPUT_TITLES[name] for name in sample]}
-    return figure(
-        swarms, "SHAP value, kW", "", y=labels | {"autorange": "reversed", "zeroline": False}, showlegend=False
-    )
+    labels = {"tickvals": list(range(len(sample))), "ticktext": list(sample)}
+    return figure(swarms, measure, "", y=labels | {"autorange": "reversed", "zeroline": False}, showlegend=False)
 
 
 def _dependence(name: str, points: dict[str, list[float]]) -> Figure:

@@ -92,6 +92,12 @@ def check_folder(out: Path) -> None:
         raise WattlineError(f"{out}: is a file, and --out needs a folder.")
 
 
+def check_apart(inputs: list[Path | None], *outputs: Path | None) -> None:
+    for output in outputs:
+        if output and output.resolve() in {path.resolve() for path in inputs if path}:
+            raise WattlineError(f"{output}: is one of the inputs, and would be overwritten. Choose another name.")
+
+
 @contextmanager
 def writing(out: Path) -> Iterator[Folder]:
     """Files take their places only once all are whole, so a failed replay leaves the last one's alone."""

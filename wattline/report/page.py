@@ -8,10 +8,11 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from wattline.report import wording
 from wattline.report.digest import Digest
 from wattline.report.figures import figures
 from wattline.report.plotting import Figure
-from wattline.report.wording import MODEL_TITLES, local_time, number
+from wattline.report.wording import MODEL_TITLES, left_out, local_time, number
 
 _TABLE_ROWS = 200
 
@@ -24,9 +25,10 @@ def render(template: str, plots: dict[str, Figure], zone: str = "UTC", **values:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"number": number, "local": lambda time: local_time(time, zone)}
+    environment.filters |= {"number": number, "figures": wording.figures, "local": lambda time: local_time(time, zone)}
     return environment.get_template(template).render(
         plots=plots,
+        left_out=left_out,
         # With no "<" left in it, no vehicle's name can end the script.
         plots_json=Markup(msgspec.json.encode(plots).decode().replace("<", "\\u003c")),
         plotly=Markup((files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")),

@@ -1,4 +1,4 @@
-"""The pages and JSON files of `evaluate` and `explain`."""
+"""The pages and JSON files of `evaluate`, `explain`, `compare` and `federate`."""
 
 from pathlib import Path
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from wattline.engine.outputs import FORMAT
-from wattline.report import evaluation_figures, explanation_figures
+from wattline.kernels import Array
+from wattline.report import evaluation_figures, explanation_figures, table_figures
 from wattline.report.folder import as_json
 from wattline.report.page import render
 from wattline.report.plotting import Figure
-from wattline.report.wording import INPUT_TITLES, REASON_TITLES, STUDY_TITLES
+from wattline.report.wording import FEDERATED_TITLES, INPUT_TITLES, REASON_TITLES, STUDY_TITLES
 
 
 def write_evaluation(out: Path, result: dict[str, Any], test: pd.DataFrame, subject: str) -> None:
@@ -19,6 +20,20 @@ def write_evaluation(out: Path, result: dict[str, Any], test: pd.DataFrame, subj
 
 def write_explanation(out: Path, result: dict[str, Any], subject: str) -> None:
     _write(out / "explanation", result, explanation_figures.figures(result), subject, INPUT_TITLES | REASON_TITLES)
+
+
+def write_comparison(
+    out: Path, result: dict[str, Any], maps: dict[str, Any], actual: Array, predicted: Array, subject: str
+) -> None:
+    _write(
+        out / "comparison", result, table_figures.comparison(result, maps, actual, predicted), Path(subject).name, {}
+    )
+
+
+def write_federation(out: Path, result: dict[str, Any]) -> None:
+    _write(
+        out / "federation", result, table_figures.federation(result), f"Federated {result['task']}", FEDERATED_TITLES
+    )
 
 
 def _write(stem: Path, result: dict[str, Any], plots: dict[str, Figure], subject: str, titles: dict[str, str]) -> None:

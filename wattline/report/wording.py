@@ -1,21 +1,23 @@
 """Names and numbers as the page and the terminal both show them."""
 
 import math
+from collections.abc import Iterator, Mapping
 from datetime import datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
-from wattline.models.learners import LEARNERS, PUBLISHED
+from wattline.models.learners import BOOSTERS, PUBLISHED
 
 MODEL_TITLES = {
     "predicted": "Predicted",
     "adapted": "Adapted",
-    **{name: LEARNERS[name].title for name in PUBLISHED},
+    **{name: BOOSTERS[name].title for name in PUBLISHED},
     "physics": "Physics",
 }
 STUDY_TITLES = {
     **MODEL_TITLES,
     "eq14": "Paper: Eq. 14",
-    **{f"paper_{name}": f"Paper: {learner.title}" for name, learner in LEARNERS.items()},
+    **{f"paper_{name}": f"Paper: {learner.title}" for name, learner in BOOSTERS.items()},
 }
 INPUT_TITLES = {
     "motor_torque_nm": "Torque, Nm",
@@ -40,6 +42,28 @@ REASON_TITLES = {
     "extra_force": "Other force",
     "unexplained": "Unexplained",
 }
+FEDERATED_TITLES = {
+    "local": "Each client alone",
+    "average": "Federated average",
+    "best": "Best local model",
+    "pooled": "Pooled",
+}
+
+
+def left_out(result: Mapping[str, Any]) -> Iterator[str]:
+    """Of a table."""
+    reasons = result["columns_left_out"]
+    for reason in dict.fromkeys(reasons.values()):
+        yield f"Left out as {reason}: {', '.join(name for name in reasons if reasons[name] == reason)}."
+    for reason, count in result["rows_left_out"].items():
+        yield f"Rows left out, {reason}: {count}."
+    for name, count in result["cells_unreadable"].items():
+        yield f"Unreadable cells in {name}, taken as missing: {count}."
+
+
+def figures(value: float | None) -> str:
+    """Four significant ones, for a quantity of any size."""
+    return number(value) if value is None or not abs(value) < 1000 else f"{value:z#.4g}"
 
 
 def number(value: float | None, digits: int = 0) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from aiokafka.partitioner import murmur2
 
 from wattline.charging.desk import Orders
+from wattline.charging.experts import Experts
 from wattline.config import Settings
 from wattline.engine import snapshot
 from wattline.engine.core import Engine
@@ -49,6 +50,7 @@ class Context:
     topics: dict[str, Topic]
     lineup: Watched[Lineup]
     orders: Watched[Orders]
+    experts: Experts
     metrics: Metrics
 
 
@@ -106,7 +108,7 @@ class SummaryTranslator(Translator):
 
     def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
         super().__init__(context, partition, saved)
-        self._stage = FleetStage(context.settings, saved)
+        self._stage = FleetStage(context.settings, saved, context.experts)
         self._orders: Orders | None = None
 
     def save(self) -> bytes:

@@ -18,6 +18,7 @@ from faust.exceptions import ProducerSendError
 from faust.types import TP
 
 from wattline.charging.desk import Orders
+from wattline.charging.experts import Experts
 from wattline.config import Settings
 from wattline.engine.core import Engine
 from wattline.engine.lineup import Lineup
@@ -50,13 +51,14 @@ def run(model: Path | None, settings: Settings) -> None:
     zone = fleet.timezone or lineup.value.bundles[0].manifest.timezone
     duties = [charging.roster, charging.gtfs, charging.assignments, fleet.weather]
     orders = Watched("duties", duties, lambda: Orders.read(settings, zone))
+    experts = Experts.load(charging)
     topics = ensure_topics(settings.kafka, WRITTEN)
     check_unchanged(
         settings.kafka, topics["telemetry"], topics["telemetry"]._replace(partitions=topics["state"].partitions)
     )
     _warm_up(lineup.value, settings)
     gc.freeze()  # A full collection of the libraries' objects would stall every partition.
-    worker, status = _Worker(Context(settings, topics, lineup, orders, monitoring.Metrics())), 1
+    worker, status = _Worker(Context(settings, topics, lineup, orders, experts, monitoring.Metrics())), 1
     try:
         asyncio.new_event_loop().run_until_complete(worker.serve())
         status = 0

@@ -13,7 +13,7 @@ from wattline.features.rows import Features, take
 from wattline.kernels import Array
 from wattline.models import physics
 from wattline.models.fitting import BLOCKS, subset
-from wattline.models.learners import LEARNERS, PUBLISHED, check_usable, is_installed
+from wattline.models.learners import BOOSTERS, PUBLISHED, check_usable, is_installed
 from wattline.models.learners.contract import Boosting, Samples
 from wattline.models.learners.tuning import check_trials, tune
 from wattline.models.recipes import EFFORT, RECIPES
@@ -39,7 +39,7 @@ class Entries:
 
     @property
     def names(self) -> list[str]:
-        return [name for name in LEARNERS if (name in self.learners if self.learners else is_installed(name))]
+        return [name for name in BOOSTERS if (name in self.learners if self.learners else is_installed(name))]
 
 
 @dataclass
@@ -77,10 +77,10 @@ class Contest:
             table[f"{EQ14}_kw"] = physics.power_kw("paper", coefficients, rows)
         for name in self.entries.names:
             self._settings[name] = self._choose_settings(name)
-            self.announce(f"Fitting {LEARNERS[name].title}")
+            self.announce(f"Fitting {BOOSTERS[name].title}")
             began, samples = time.perf_counter(), self._samples(name, everything)
-            forest = LEARNERS[name].fit(samples, None, self._settings[name]).forest
-            settings = {key: asdict(self._settings[name])[key] for key in ("depth", *LEARNERS[name].ranges)}
+            forest = BOOSTERS[name].fit(samples, None, self._settings[name]).forest
+            settings = {key: asdict(self._settings[name])[key] for key in ("depth", *BOOSTERS[name].ranges)}
             fits[PREFIX + name] = {"rows": len(samples.target), "seconds": time.perf_counter() - began, **settings}
             self.train[f"{PREFIX}{name}_kw"] = forest.predict(self._columns(self._train_rows))
             self.test[f"{PREFIX}{name}_kw"] = forest.predict(self._columns(self._test_rows))
@@ -96,12 +96,12 @@ class Contest:
         return np.array([rows[name] for name in self._inputs])
 
     def _samples(self, learner: str, chosen: Array) -> Samples:
-        chosen = subset(chosen, LEARNERS[learner].max_rows)
+        chosen = subset(chosen, BOOSTERS[learner].max_rows)
         target = self.train["measured_kw"].to_numpy()[chosen]
         return Samples(self._columns(take(self._train_rows, chosen)).T, target, self._inputs)
 
     def _choose_settings(self, name: str) -> Boosting:
-        learner = LEARNERS[name]
+        learner = BOOSTERS[name]
         if not self.entries.trials:
             return learner.paper
         self.announce(f"Tuning {learner.title}")
@@ -115,7 +115,7 @@ class Contest:
             return self.test
         columns, table = self._columns(self._test_rows), self.test[["vehicle_id", "measured_kw"]].copy()
         for name in learners:
-            booster = LEARNERS[name].fit(self._samples(name, chosen), None, self._settings[name])
+            booster = BOOSTERS[name].fit(self._samples(name, chosen), None, self._settings[name])
             table[f"{PREFIX}{name}_kw"] = booster.forest.predict(columns)
         return table
 

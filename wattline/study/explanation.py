@@ -1,10 +1,9 @@
 """SHAP values for a whole bundle, physics and trees together: for seconds in kW, and for trips in kWh.
 
-Inputs that belong together, such as torque and its change, are one player. SHAP is handed row numbers in
-place of values, one for each player, and the model gathers each player's columns from the row that it names.
+Inputs that belong together, such as torque and its change, are one player.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ from wattline.features.rows import Features, take
 from wattline.kernels import Array
 from wattline.models.predictor import Predictor, Stage
 from wattline.study.readings import features_of
+from wattline.study.shapley import shapley
 from wattline.times import as_stamp
 
 Players = Mapping[str, tuple[str, ...]]
@@ -71,7 +71,7 @@ class Explainer:
         by_power = usable[np.argsort(self.table["predicted_kw"].to_numpy()[usable])]
         background = by_power[((np.arange(_BACKGROUND) + 0.5) / _BACKGROUND * len(usable)).astype(int)]
         players = self._that_matter(stage, _INPUTS, explained)
-        baseline_kw, values = _shap(lambda rows: self._power_kw(stage, players, rows), players, background, explained)
+        baseline_kw, values = shapley(lambda rows: self._power_kw(stage, players, rows), players, background, explained)
 
         shown = inputs.filled(take(self._rows, explained), stage.effort)
         ranked = sorted(players, key=lambda name: -np.abs(values[name][:-1]).mean())
@@ -134,7 +134,7 @@ class Explainer:
         def mean_kw(sides: Array) -> Array:
             return np.array([self._power_kw(stage, _CIRCUMSTANCES, pairs[side.astype(int)].T).mean() for side in sides])
 
-        _, values = _shap(mean_kw, _CIRCUMSTANCES, np.zeros(1), np.ones(1))
+        _, values = shapley(mean_kw, _CIRCUMSTANCES, np.zeros(1), np.ones(1))
         return {name: float(value[0]) for name, value in values.items()}
 
     def _power_kw(self, stage: Stage, players: Players, numbers: Array) -> Array:
@@ -157,16 +157,3 @@ class Explainer:
 
 def _plain(numbers: dict[str, Any]) -> dict[str, float]:
     return {name: float(value) for name, value in numbers.items()}
-
-
-def _shap(
-    model: Callable[[Array], Array], players: Players, background: Array, explained: Array
-) -> tuple[float, dict[str, Array]]:
-    import shap
-
-    def spread(numbers: Array) -> Array:
-        return np.repeat(numbers[:, None], len(players), axis=1).astype(float)
-
-    explainer = shap.KernelExplainer(model, spread(background))
-    values = explainer.shap_values(spread(explained), nsamples=2 ** len(players), l1_reg=False, silent=True)
-    return float(explainer.expected_value), dict(zip(players, values.T, strict=True))

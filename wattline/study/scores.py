@@ -15,11 +15,20 @@ _NEARLY_ZERO = 0.01
 def scores(actual: Array, predicted: Array) -> dict[str, float | None]:
     error, size = predicted - actual, np.abs(actual)
     sizeable = size > _NEARLY_ZERO * size.mean()
+    relative = error[sizeable] / size[sizeable]
+    mare, msre = (float(np.mean(np.abs(relative) ** power)) if len(relative) else None for power in (1, 2))
+    mse, variance = float(np.mean(error**2)), float(actual.var())
     return {
-        "rmse": float(np.sqrt(np.mean(error**2))),
+        "rmse": mse**0.5,
         "mae": float(np.abs(error).mean()),
-        "mape_pct": float(100 * np.mean(np.abs(error[sizeable]) / size[sizeable])) if sizeable.any() else None,
-        "r2": float(1 - np.mean(error**2) / actual.var()) if actual.var() > 0 else None,
+        "mape_pct": mare and 100 * mare,
+        "r2": 1 - mse / variance if variance > 0 else None,
+        "explained_variance": 1 - float(error.var()) / variance if variance > 0 else None,
+        "mse": mse,
+        "mare": mare,
+        "msre": msre,
+        "rmsre": msre and msre**0.5,
+        "rmspe_pct": msre and 100 * msre**0.5,
     }
 
 

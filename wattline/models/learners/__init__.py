@@ -1,53 +1,94 @@
-"""The boosting libraries behind one contract. A new one is a row in `LEARNERS`."""
+"""Every learner, behind one contract. A new one is a row in `LEARNERS`."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 
 from wattline.errors import WattlineError, did_you_mean, require
-from wattline.models.learners import catboost, lightgbm, scikit, xgboost
-from wattline.models.learners.contract import Boosting, Learner
+from wattline.models.learners import catboost, dense, estimators, lightgbm, neighbours, scikit, transformer, xgboost
+from wattline.models.learners.contract import Booster, Boosting, BoostingLearner, Learner, Model
 
 _TABLE_3 = Boosting(trees=646, learning_rate=0.122, depth=8, subsample=0.885, l1=4.722, l2=1.196)
 _GRADIENT = {"trees": (100, 1000), "learning_rate": (0.01, 0.2), "depth": (3, 10), "subsample": (0.6, 1.0)}
 _REGULARISED = _GRADIENT | {"l1": (0.0, 10.0), "l2": (0.0, 10.0)}
+_PATIENT = Boosting(trees=1000, learning_rate=0.06, depth=6, subsample=0.8, l2=1, leaves=16, min_leaf_rows=5)
 
-LEARNERS = {
-    "lightgbm": Learner("LightGBM", lightgbm.fit, _TABLE_3, _REGULARISED, ".txt"),
-    "xgboost": Learner("XGBoost", xgboost.fit, _TABLE_3, _REGULARISED, ".json"),
-    "catboost": Learner(
+BOOSTERS = {
+    "lightgbm": BoostingLearner(
+        "LightGBM", lightgbm.fit, _PATIENT, stops_early=True, paper=_TABLE_3, ranges=_REGULARISED, suffix=".txt"
+    ),
+    "xgboost": BoostingLearner(
+        "XGBoost", xgboost.fit, _PATIENT, stops_early=True, paper=_TABLE_3, ranges=_REGULARISED, suffix=".json"
+    ),
+    "catboost": BoostingLearner(
         "CatBoost",
         catboost.fit,
-        Boosting(trees=886, learning_rate=0.127, depth=9),
-        {"trees": (200, 1000), "learning_rate": (0.01, 0.2), "depth": (4, 10)},
-        ".cbm",
-        extra="catboost",
+        _PATIENT,
+        stops_early=True,
+        needs=("catboost", "study"),
+        paper=Boosting(trees=886, learning_rate=0.127, depth=9),
+        ranges={"trees": (200, 1000), "learning_rate": (0.01, 0.2), "depth": (4, 10)},
+        suffix=".cbm",
     ),
-    "gbdt": Learner(
+    "gbdt": BoostingLearner(
         "GBDT",
         scikit.fit_gbdt,
-        Boosting(trees=869, learning_rate=0.134, depth=7, subsample=0.889),
-        _GRADIENT,
+        replace(_PATIENT, trees=200),
         max_rows=50_000,
+        paper=Boosting(trees=869, learning_rate=0.134, depth=7, subsample=0.889),
+        ranges=_GRADIENT,
     ),
-    "adaboost": Learner(
+    "adaboost": BoostingLearner(
         "AdaBoost",
         scikit.fit_adaboost,
-        Boosting(trees=137, learning_rate=0.068, depth=3),
-        {"trees": (50, 500), "learning_rate": (0.01, 1.0)},
+        replace(_PATIENT, trees=100),
         max_rows=200_000,
+        paper=Boosting(trees=137, learning_rate=0.068, depth=3),
+        ranges={"trees": (50, 500), "learning_rate": (0.01, 1.0)},
     ),
 }
-
 PUBLISHED = ("lightgbm", "xgboost")
-"""Every bundle has these, and every second carries their predictions."""
+"""Every second carries their predictions."""
+
+LEARNERS: dict[str, Learner[Model]] = {
+    "linear": Learner("Linear regression", dense.fit_linear, "LinearRegression"),
+    "ridge": Learner("Ridge regression", dense.fit_linear, "RidgeCV"),
+    "elastic-net": Learner("Elastic net", dense.fit_linear, "ElasticNetCV"),
+    "omp": Learner("Orthogonal matching pursuit", dense.fit_linear, "OrthogonalMatchingPursuitCV"),
+    "tree": Learner("Decision tree", scikit.fit_tree),
+    "forest": Learner("Random forest", estimators.fit_forest, "RandomForestRegressor", max_rows=100_000),
+    "extra-trees": Learner("Extra trees", estimators.fit_forest, "ExtraTreesRegressor", max_rows=100_000),
+    "knn": Learner("KNN", neighbours.fit, max_rows=50_000),
+    "knn-grid": Learner("KNN, grid search", neighbours.fit, neighbours.on_grid, max_rows=50_000),
+    "knn-random": Learner("KNN, random search", neighbours.fit, neighbours.at_random, max_rows=50_000),
+    "knn-optuna": Learner("KNN, Optuna", neighbours.fit, neighbours.by_optuna, max_rows=50_000),
+    "knn-swarm": Learner(
+        "KNN, particle swarm", neighbours.fit, neighbours.by_swarm, max_rows=50_000, needs=("pyswarms", "study")
+    ),
+    "stack": Learner("Stack of KNN and forests", estimators.fit_stack, max_rows=50_000),
+    **BOOSTERS,
+    "mlp": Learner("MLP", dense.fit_mlp, stops_early=True),
+    "ft-transformer": Learner(
+        "FT-Transformer",
+        transformer.fit,
+        transformer.Schedule(),
+        stops_early=True,
+        max_rows=20_000,
+        needs=("rtdl_revisiting_models", "neural"),
+    ),
+}
+MODEL_TYPES: dict[str, type[Model]] = {
+    kind.suffix: kind for kind in (Booster, dense.Dense, estimators.Estimator, transformer.Transformer)
+}
 
 
 def is_installed(name: str) -> bool:
-    package = LEARNERS[name].extra
-    return package is None or find_spec(package) is not None
+    needs = LEARNERS[name].needs
+    return needs is None or find_spec(needs[0]) is not None
 
 
-def check_usable(name: str) -> None:
-    if name not in LEARNERS:
-        raise WattlineError(f"Unknown learner {name!r}.{did_you_mean(name, LEARNERS)} There are {', '.join(LEARNERS)}.")
-    if package := LEARNERS[name].extra:
-        require(package, "study")
+def check_usable(name: str, among: Mapping[str, Learner[Model]] = BOOSTERS) -> None:
+    if name not in among:
+        raise WattlineError(f"Unknown learner {name!r}.{did_you_mean(name, among)} There are {', '.join(among)}.")
+    if needs := among[name].needs:
+        require(*needs)

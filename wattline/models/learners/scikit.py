@@ -1,4 +1,4 @@
-"""scikit-learn's GBDT and AdaBoost, and their trees as arrays. Neither takes missing values, or stops early."""
+"""scikit-learn's tree, GBDT and AdaBoost, as arrays. None takes missing values, or stops early."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +8,15 @@ import numpy as np
 from wattline.kernels import Array
 from wattline.models.forest import NODE, Forest
 from wattline.models.learners.contract import Booster, Boosting, Samples
+
+
+def fit_tree(train: Samples, _: Samples | None, __: None) -> Booster:
+    """No leaf speaks for fewer than five rows, so the tree gives no one row's target away."""
+    from sklearn.tree import DecisionTreeRegressor
+
+    model = DecisionTreeRegressor(min_samples_leaf=max(len(train.target) // 2000, 5), random_state=0)
+    nodes, roots = _joined([model.fit(train.inputs, train.target)], 1)
+    return Booster(Forest(nodes, roots, model.n_features_in_, single_precision=True))
 
 
 def fit_gbdt(train: Samples, _: Samples | None, settings: Boosting) -> Booster:

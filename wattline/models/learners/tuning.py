@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wattline.errors import WattlineError
-from wattline.models.learners.contract import Boosting, Learner, Samples
+from wattline.models.learners.contract import Boosting, BoostingLearner, Samples
 
 _MOST_TRIALS = 1000
 
@@ -16,12 +16,12 @@ def check_trials(trials: int) -> None:
         raise WattlineError(f"--tune takes 0 to {_MOST_TRIALS} trials.")
 
 
-def tune(learner: Learner, start: Boosting, train: Samples, validation: Samples, trials: int) -> Boosting:
+def tune(learner: BoostingLearner, start: Boosting, train: Samples, validation: Samples, trials: int) -> Boosting:
     """The settings with the lowest validation RMSE, among `start` and this many drawn from the paper's ranges."""
     import optuna
 
     def error(settings: Boosting) -> float:
-        predicted = learner.fit(train, None, settings).forest.predict(validation.inputs.T)
+        predicted = learner.fit(train, None, settings).predict(validation.inputs)
         return float(np.sqrt(np.mean((predicted - validation.target) ** 2)))
 
     def drawn(trial: Any) -> float:

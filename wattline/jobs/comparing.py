@@ -1,0 +1,130 @@
+"""Ranking learners on a table, and predicting with the one that won."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattline.config import Settings
+from wattline.errors import WattlineError
+from wattline.jobs.progress import QUIET, Progress
+from wattline.kernels import Array
+from wattline.models.learners import LEARNERS, check_usable, is_installed
+from wattline.models.tabular import trained
+from wattline.models.tabular.dataset import Choice, Dataset, dataset_of
+from wattline.models.tabular.inputs import derive, is_number
+from wattline.models.tabular.reading import Columns, Kind, Source
+from wattline.report.folder import check_folder
+from wattline.study.tables.protocols import Protocol, protocol_named
+
+log = logging.getLogger(__name__)
+
+_MOST_FOLDS = 20
+
+
+def read_dataset(source: Source, choice: Choice, settings: Settings) -> Dataset:
+    return dataset_of(Columns(source, [choice.target], settings.layout, settings.fleet.timezone or "UTC"), choice)
+
+
+def protocol_of(name: str, learners: Collection[str] = (), folds: int | None = None, select: bool = False) -> Protocol:
+    """A named one, with a user's changes."""
+    protocol = protocol_named(name)
+    if folds is not None and not 1 <= folds <= _MOST_FOLDS:
+        raise WattlineError(f"--folds takes 1 to {_MOST_FOLDS}.")
+    names = list(dict.fromkeys(map(str.lower, learners)))
+    names = list(filter(is_installed, LEARNERS)) if names == ["all"] else names or list(protocol.learners)
+    for learner in names:
+        check_usable(learner, LEARNERS)
+    preparing = replace(protocol.preparing, select=select or protocol.preparing.select)
+    return replace(protocol, learners=tuple(names), folds=folds or protocol.folds, preparing=preparing)
+
+
+def compare(
+    source: Source,
+    choice: Choice,
+    protocol: Protocol,
+    settings: Settings,
+    out: Path | None = None,
+    progress: Progress = QUIET,
+) -> dict[str, Any]:
+    """With `out`, the winner is also explained, and saved there."""
+    if out:
+        check_folder(out)
+        trained.check_replaceable(out / "learner")
+    progress.begin("Reading")
+    dataset = protocol.inputs(read_dataset(source, choice, settings))
+    from wattline.study.tables import description  # Only now, so that a bad table is refused at once.
+    from wattline.study.tables.ranking import Ranking
+
+    ranking = Ranking(dataset, protocol, progress.begin)
+    learners = ranking.summaries()
+    for entry, summary in zip(ranking.entries, learners, strict=True):
+        if coefficients := description.coefficients(entry.models[0], ranking.preparation):
+            summary["coefficients"] = coefficients
+    result = {
+        "learners": learners,
+        "target": dataset.target_name,
+        "rows": len(dataset),
+        "inputs": list(dataset.inputs),
+        "split": protocol.split_name(dataset),
+        **dataset.notes,
+        **description.describe(ranking.train, ranking.preparation),
+    }
+    if out:
+        from wattline.report import studies
+        from wattline.study.tables.attribution import Attribution
+
+        best = ranking.entries[0]
+        progress.begin(f"Explaining {learners[0]['title']}")
+        result["explanation"] = Attribution(ranking.last_fit(best), ranking.test).findings()
+        progress.begin("Mapping the rows")
+        maps = description.maps(ranking.train, ranking.preparation)
+        progress.begin("Fitting the winner to every row")
+        ranking.winner().save(out / "learner")
+        studies.write_comparison(out, result, maps, ranking.actual, np.concatenate(best.predictions), dataset.title)
+    return result
+
+
+def predict(
+    folder: Path, source: Source, settings: Settings, budget: str | float | None = None, threshold: float = 0.05
+) -> dict[str, Array]:
+    """Columns, with a row for each of the table's. `budget` is a number, or names a column."""
+    if not 0 < threshold < 1:
+        raise WattlineError("--threshold is a probability, such as 0.05.")
+    learner = trained.Trained.load(folder)
+    card = learner.card
+    kinds: dict[str, Kind] = {column.after: "time" for column in card.columns if column.after}
+    kinds |= {column.name: column.kind for column in card.columns}
+    table = Columns(source, kinds, settings.layout, card.timezone)
+    for line, fault in table.broken:
+        log.warning("%s, line %d: %s, so it has no prediction.", table.title, line, fault)
+    if not len(table.lines):
+        raise WattlineError(f"{table.title}: has no rows.")
+    values = {name: table.read(name, kind) for name, kind in kinds.items()}
+    values = {name: np.where(np.isinf(own), np.nan, own) if is_number(own) else own for name, own in values.items()}
+    inputs = derive(card.columns, values, card.timezone)
+    blanks = [np.isnan(own) if is_number(own) else own == "" for own in map(inputs.__getitem__, card.preparation.names)]
+    result = {
+        "line": table.lines,
+        "predicted": learner.predict(inputs),
+        "extrapolated": learner.is_beyond(inputs),
+        "missing_inputs": np.sum(blanks, axis=0),
+    }
+    if budget is not None:
+        assert card.doubt
+        limit = _budget(table, budget)
+        chance = card.doubt.chance_over(result["predicted"], limit)
+        # A duty whose budget is unknown is not known to be safe.
+        result |= {"budget": limit, "p_over_budget": chance, "at_risk": ~(chance <= threshold)}
+    return result
+
+
+def _budget(table: Columns, budget: str | float) -> Array:
+    try:
+        values = np.full(len(table.lines), float(budget))
+    except ValueError:
+        values = table.read(str(budget), "number")
+    return np.where(np.isinf(values), np.nan, values)

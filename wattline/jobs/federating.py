@@ -1,0 +1,154 @@
+"""A federation's server, its clients, and a trial of both on one machine."""
+
+import logging
+import secrets
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import SecretStr
+
+from wattline.config import Federation, Settings
+from wattline.errors import WattlineError
+from wattline.features.frame import Frame
+from wattline.jobs.comparing import read_dataset
+from wattline.jobs.progress import QUIET, Progress
+from wattline.jobs.running import align_all
+from wattline.models import bundle
+from wattline.models.tabular import trained
+from wattline.models.tabular.dataset import MIN_ROWS, Choice, dataset_of
+from wattline.models.tabular.reading import Columns, Source
+from wattline.producers.files import Recordings
+from wattline.producers.simulator import Fault, Simulation
+from wattline.report import studies
+from wattline.report.folder import check_folder
+from wattline.study.federated import flower, power
+from wattline.study.federated.coordination import Plan, coordinate
+from wattline.study.federated.member import Member
+from wattline.study.federated.power import Depot
+from wattline.study.federated.table import Holder
+from wattline.telemetry.records import Records
+
+log = logging.getLogger(__name__)
+
+_MOST_CLIENTS, _MOST_IN_A_TRIAL = 200, 16
+_CLIMATES = (0, -0.8, -1.6)
+"""As cold snaps: about 2, 14 and 26 °C."""
+
+
+def serve(
+    address: str, clients: int, plan: Plan, settings: Settings, out: Path, progress: Progress = QUIET
+) -> dict[str, Any]:
+    _check(clients, _MOST_CLIENTS, out)
+    server = flower.Server(address, settings.federation)
+    log.info("Waiting for %d clients at %s", clients, server.address)
+    with server.gathered(clients) as (circle, task):
+        return _save(*coordinate(circle, task, plan, progress.begin), out)
+
+
+def take_part(
+    sources: Sequence[Path], choice: Choice | None, name: str, address: str, settings: Settings, progress: Progress
+) -> dict[str, int]:
+    """With a choice of columns, the source is a table; without, recordings."""
+    flower.is_exposed(address)
+    member: Member
+    if choice:
+        member = Holder.of(name, read_dataset(_only(sources), choice, settings))
+    else:
+        member = Depot.of(name, align_all(Recordings(sources, settings), settings, progress)[0], settings.fleet)
+    progress.begin("Taking part")
+    return flower.take_part(member, address, settings.federation)
+
+
+def trial(
+    sources: Sequence[Source],
+    choice: Choice | None,
+    by: str | None,
+    clients: int,
+    plan: Plan,
+    settings: Settings,
+    out: Path | None,
+    progress: Progress = QUIET,
+) -> dict[str, Any]:
+    """Share the data out between client processes. With no sources, the depots are simulated."""
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    _check(clients, _MOST_IN_A_TRIAL, out)
+    if by and not choice:
+        raise WattlineError("--by names a column of a table, and so needs --target.")
+    members: Any = (
+        _holders(_only(sources), choice, by, clients, settings)
+        if choice
+        else _depots(sources, clients, settings, progress)
+    )
+    link = Federation(token=SecretStr(secrets.token_hex()), timeout_s=settings.federation.timeout_s)
+    server = flower.Server("127.0.0.1:0", link)
+    progress.begin(f"Starting {len(members)} clients")
+    # Unlike multiprocessing, loky does not run the caller's script again in each process.
+    with ProcessPoolExecutor(len(members), env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}) as pool:
+        running = [pool.submit(flower.take_part, member, server.address, link) for member in members]
+        with server.gathered(len(members), lambda: [one.result() for one in running if one.done()]) as (circle, task):
+            return _save(*coordinate(circle, task, plan, progress.begin, type(members[0]).pooled(members)), out)
+
+
+def _check(clients: int, most: int, out: Path | None) -> None:
+    if not 2 <= clients <= most:
+        raise WattlineError(f"This takes 2 to {most} clients, and not {clients}.")
+    if out:
+        check_folder(out)
+        bundle.check_replaceable(out / "model")
+        trained.check_replaceable(out / "learner")
+
+
+def _only(sources: Sequence[Source]) -> Source:
+    if len(sources) != 1:
+        raise WattlineError("With --target, give one table.")
+    return sources[0]
+
+
+def _save(model: bundle.Bundle | trained.Trained, result: dict[str, Any], out: Path | None) -> dict[str, Any]:
+    if out:
+        result["saved"] = str(out / ("model" if result["task"] == power.TASK else "learner"))
+        model.save(Path(result["saved"]))
+        studies.write_federation(out, result)
+    return result
+
+
+def _holders(source: Source, choice: Choice, by: str | None, clients: int, settings: Settings) -> list[Holder]:
+    table = Columns(source, [choice.target], settings.layout, settings.fleet.timezone or "UTC")
+    dataset = dataset_of(table, choice)
+    if by:
+        owners = table.read(by, "category")[np.searchsorted(table.lines, dataset.lines)]
+        dataset = dataset.only({one.name for one in dataset.columns} - {table.spelling(by)}, "names the client")
+    else:
+        owners = np.array([f"client-{number + 1}" for number in range(clients)], object)[dataset.ranks() % clients]
+    names, counts = np.unique(owners, return_counts=True)
+    _check(len(names), _MOST_IN_A_TRIAL, None)
+    if counts.min() < MIN_ROWS:
+        name = names[counts.argmin()]
+        raise WattlineError(f"{table.title}: client {name!r} would have {counts.min()} rows, and needs {MIN_ROWS}.")
+    return [Holder.of(name or "(blank)", dataset.take(np.flatnonzero(owners == name))) for name in names]
+
+
+def _depots(sources: Sequence[Source], clients: int, settings: Settings, progress: Progress) -> list[Depot]:
+    """Vehicles are shared out in the order of their names; one vehicle's readings, in that of time."""
+
+    def aligned(batches: Iterable[Records]) -> Frame:
+        return align_all(batches, settings, progress)[0]
+
+    if sources:
+        frame, vehicles, _ = align_all(Recordings(sources, settings), settings, progress)
+        slots = sorted(np.unique(frame.slot).tolist(), key=vehicles.__getitem__)
+        parts = [np.isin(frame.slot, own) for own in np.array_split(slots, clients)]
+        parts = parts if len(slots) >= clients else np.array_split(np.argsort(frame.time, kind="stable"), clients)
+        frames = list(map(frame.take, parts))
+    else:
+        frames = [aligned(_simulated_depot(number)) for number in range(clients)]
+    return [Depot.of(f"depot-{number}", frame, settings.fleet) for number, frame in enumerate(frames, 1)]
+
+
+def _simulated_depot(number: int) -> Simulation:
+    """Each has its own buses, and its own climate."""
+    climate = Fault("cold_snap", size=_CLIMATES[number % len(_CLIMATES)])
+    return Simulation(buses=2, days=3, hours=1, seed=number, faults=[climate])

@@ -1,0 +1,54 @@
+"""scikit-learn's linear models and its MLP, kept as their weights."""
+
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from wattline.kernels import Array
+from wattline.models.learners.contract import Model, Samples
+from wattline.models.learners.descent import Stopping, Trainer, descend
+from wattline.models.network import Network
+
+HIDDEN = (64, 64)
+_OPTIONS = {"RidgeCV": {"alphas": np.logspace(-3, 4, 29)}}
+
+
+@dataclass(frozen=True)
+class Dense(Model):
+    suffix = ".json"
+    network: Network
+
+    def predict(self, inputs: Array) -> Array:
+        return self.network.predict(inputs)
+
+    def save(self, path: Path) -> None:
+        path.write_bytes(msgspec.json.encode(self.network))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(msgspec.json.decode(path.read_bytes(), type=Network))
+
+
+def fit_linear(train: Samples, _: Samples | None, kind: str) -> Dense:
+    from sklearn import linear_model
+
+    # Pursuit has nothing to choose from with one input, and refuses it.
+    kind = "LinearRegression" if train.inputs.shape[1] == 1 and kind.startswith("Orthogonal") else kind
+    options = {"max_iter": train.inputs.shape[1]} if kind.startswith("Orthogonal") else _OPTIONS.get(kind, {})
+    # One-hot columns depend on each other, which the solvers remark on and cope with.
+    with warnings.catch_warnings(action="ignore"):
+        model = getattr(linear_model, kind)(**options).fit(train.inputs, train.target)
+    chosen = {name[:-1]: float(getattr(model, name)) for name in ("alpha_", "n_nonzero_coefs_") if hasattr(model, name)}
+    return Dense(Network.of([np.append(model.coef_, model.intercept_)[:, None]]), details={"settings": chosen})
+
+
+def fit_mlp(train: Samples, watch: Samples | None, _: None) -> Dense:
+    count, centre, scale = train.inputs.shape[1], train.target.mean(), train.target.std() or 1.0
+    trainer = Trainer(*(replace(one, target=(one.target - centre) / scale) for one in (train, watch or train)))
+    network, losses = descend(Network.random(count, HIDDEN), trainer.take_round, len(train.target), Stopping())
+    unscaled = network.unscaled(np.append(np.zeros(count), centre), np.append(np.ones(count), scale))
+    return Dense(unscaled, details={"losses": (scale * np.array(losses)).tolist()})

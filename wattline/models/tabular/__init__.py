@@ -1,0 +1,1 @@
+"""Learning from tables of trips, charging sessions or anything else: a row for each case."""

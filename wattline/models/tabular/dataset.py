@@ -1,0 +1,185 @@
+"""A table made ready to learn from: its usable rows, its fair inputs, and an account of the rest."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from wattline.errors import WattlineError
+from wattline.kernels import Array
+from wattline.models.tabular import screening
+from wattline.models.tabular.inputs import SESSION_COLUMNS, TRIP_COLUMNS, Column, Inputs, derive, is_number, take
+from wattline.models.tabular.reading import Columns
+
+MIN_ROWS = 30
+_LEAST_COVERAGE = 0.9
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Of columns."""
+
+    target: str
+    inputs: Collection[str] = ()
+    """If any are named, they are taken as they are, and no others."""
+    without: Collection[str] = ()
+    planning: bool = False
+    """Only what is known at the start of a row's trip or session."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    title: str
+    target_name: str
+    zone: str
+    columns: list[Column]
+    inputs: Inputs
+    target: Array
+    time: Array | None
+    lines: Array
+    notes: dict[str, dict[str, str]] = field(default_factory=dict)
+    """`columns_left_out` and why; `rows_left_out` and `cells_unreadable`, with how many and where."""
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def take(self, rows: Array) -> Self:
+        time = None if self.time is None else self.time[rows]
+        return replace(
+            self, inputs=take(self.inputs, rows), target=self.target[rows], time=time, lines=self.lines[rows]
+        )
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """Of parts with the same columns. Their times are let go."""
+        inputs = {name: np.concatenate([part.inputs[name] for part in parts]) for name in parts[0].inputs}
+        target, lines = (np.concatenate(own) for own in zip(*((one.target, one.lines) for one in parts), strict=True))
+        return replace(parts[0], inputs=inputs, target=target, time=None, lines=lines)
+
+    def only(self, names: Collection[str], reason: str) -> Self:
+        """With those of its columns."""
+        columns = [column for column in self.columns if column.name in names]
+        inputs = {name: self.inputs[name] for column in columns for name in column.inputs}
+        left_out = self.notes["columns_left_out"] | {one.name: reason for one in self.columns if one not in columns}
+        return replace(self, columns=columns, inputs=inputs, notes=self.notes | {"columns_left_out": left_out})
+
+    def ranks(self, seed: int = 0) -> Array:
+        """Each row's place by time, or else by chance. Rows that must stay on one side of a split share theirs."""
+        if self.time is not None:
+            return np.unique(self.time, return_inverse=True)[1]
+        columns = [*self.inputs.values(), self.target]
+        codes = [np.unique(one if is_number(one) else one.astype(str), return_inverse=True)[1] for one in columns]
+        group = np.unique(codes, axis=1, return_inverse=True)[1].ravel()
+        return np.random.default_rng(seed).permutation(group.max() + 1)[group]
+
+    def cut(self, shares: Collection[float]) -> list[Array]:
+        """Its rows in order of rank, in parts that end at about these shares, and a last one."""
+        ranks = self.ranks()
+        order = np.argsort(ranks, kind="stable")
+        ends = np.searchsorted(ranks[order], ranks[order][[int(share * len(order)) for share in shares]])
+        parts = np.split(order, ends)
+        if min(map(len, parts)) < 2:
+            raise WattlineError(f"{self.title}: too many of its rows are alike, or have one time, to split it fairly.")
+        return parts
+
+
+def dataset_of(table: Columns, choice: Choice) -> Dataset:
+    name = table.spelling(choice.target)
+    target = _target(table, name)
+    left_out = _unwanted(table, name, choice)
+    columns, values, unreadable = [], {}, {}
+    for one in table.names:
+        kind = table.kind(one)
+        # A time that is no input still orders the rows.
+        if one != name and (one not in left_out or kind == "time"):
+            columns.append(Column(one, "category" if kind == "number" and screening.is_label(one) else kind))
+            values[one] = table.read(one, columns[-1].kind)
+            if is_number(values[one]) and (faulty := np.isinf(values[one])).any():
+                unreadable[one], values[one] = _count(table.lines[faulty]), np.where(faulty, np.nan, values[one])
+
+    times = {column.name: values[column.name] for column in columns if column.kind == "time"}
+    start = _start(times)
+    left_out |= dict.fromkeys([] if start else times, "a time that is mostly blank, or hardly varies")
+    columns = [Column(one.name, "time", start) if one.name in times and one.name != start else one for one in columns]
+    columns = [column for column in columns if column.name not in left_out]
+    usable, rows_left_out = _usable(table, target, values[start] if start else None)
+    values, target = take(values, usable), target[usable]
+    _check_target(table.title, name, target, rows_left_out)
+    if not choice.inputs and not _own_inputs(table):
+        for column in columns:
+            is_late = choice.planning and screening.is_known_afterwards(column)
+            if fault := screening.fault_of(column, values, target) or (is_late and "not known beforehand"):
+                left_out[column.name] = fault
+    columns = [column for column in columns if column.name not in left_out]
+    if not columns:
+        reasons = "; ".join(f"{one} is {fault}" for one, fault in left_out.items()) or "it has no other column"
+        raise WattlineError(f"{table.title}: no column is left to learn from: {reasons}. --inputs names some anyway.")
+    notes = {"columns_left_out": left_out, "rows_left_out": rows_left_out, "cells_unreadable": unreadable}
+    inputs, time = derive(columns, values, table.zone), values[start] if start else None
+    return Dataset(table.title, name, table.zone, columns, inputs, target, time, table.lines[usable], notes)
+
+
+def _target(table: Columns, name: str) -> Array:
+    kind = table.kind(name)
+    if kind not in ("number", "duration"):
+        example = next(filter(None, table.read(name, "category")))
+        raise WattlineError(
+            f"{table.title}: the target {name!r} holds text, such as {example[:40]!r}. It needs numbers."
+        )
+    return table.read(name, kind)
+
+
+def _check_target(title: str, name: str, target: Array, rows_left_out: dict[str, str]) -> None:
+    if len(target) < MIN_ROWS:
+        others = "".join(f" Rows {reason}: {count}." for reason, count in rows_left_out.items())
+        raise WattlineError(f"{title}: has {len(target)} usable rows with a {name!r}, and needs {MIN_ROWS}.{others}")
+    if target.min() == target.max():
+        raise WattlineError(
+            f"{title}: the target {name!r} is {target[0]:g} in every row, so there is nothing to learn."
+        )
+
+
+def _own_inputs(table: Columns) -> tuple[str, ...]:
+    """Most of the columns of Wattline's own tables are parts of the energy, or were predicted second by second."""
+    if table.has("trip_id", "superseded_by", "traction_kwh"):
+        return TRIP_COLUMNS
+    return SESSION_COLUMNS if table.has("session_id", "charged_kwh", "estimated_kwh") else ()
+
+
+def _unwanted(table: Columns, target: str, choice: Choice) -> dict[str, str]:
+    wanted, reason = list(map(table.spelling, choice.inputs)), "not asked for"
+    if not wanted and (own := _own_inputs(table)):
+        wanted, reason = [table.spelling(name) for name in own if table.has(name)], "not known beforehand"
+    unwanted = {name: reason for name in table.names if wanted and name not in (*wanted, target)}
+    return unwanted | dict.fromkeys(map(table.spelling, choice.without), "not asked for")
+
+
+def _start(times: dict[str, Array]) -> str | None:
+    """The earliest of the times that can put the rows in order."""
+    known = {name: own[np.isfinite(own)] for name, own in times.items()}
+    fit = [name for name, own in known.items() if len(own) > len(times[name]) / 2 and len(np.unique(own)) > 2]
+    return min(fit, key=lambda name: np.nanmedian(times[name] - times[fit[0]]), default=None)
+
+
+def _usable(table: Columns, target: Array, time: Array | None) -> tuple[Array, dict[str, str]]:
+    faults = {"with no readable target": ~np.isfinite(target)}
+    if time is not None:
+        faults["with no readable time"] = np.isnan(time)
+    if _own_inputs(table) is TRIP_COLUMNS:
+        faults["merged into another"] = table.read("superseded_by", "category") != ""
+        faults[f"less than {_LEAST_COVERAGE:.0%} measured"] = table.read("coverage", "number") < _LEAST_COVERAGE
+    elif _own_inputs(table):
+        faults["inside a gap"] = np.isnan(table.read("mean_kw", "number"))
+    usable, counts = np.ones(len(target), bool), {}
+    if table.broken:
+        counts["with the wrong number of cells"] = _count(np.array([line for line, _ in table.broken]))
+    for reason, faulty in faults.items():
+        if (usable & faulty).any():
+            counts[reason] = _count(table.lines[usable & faulty])
+        usable &= ~faulty
+    return usable, counts
+
+
+def _count(lines: Array) -> str:
+    return f"{len(lines):,}, first on line {lines[0]}"

@@ -1,0 +1,128 @@
+"""Inputs into a matrix: imputed, tamed, scaled and encoded, by figures taken from training rows alone."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from wattline.kernels import Array
+from wattline.models.learners.contract import Samples
+from wattline.models.tabular.inputs import Inputs, is_number
+
+MOST_CATEGORIES = 64
+_SKEWED = 1.0
+_WORTH_TAMING = 0.005
+"""In correlation with the target."""
+
+
+@dataclass(frozen=True)
+class Preparing:
+    tame: bool = True
+    """Clip outliers at the quartiles' fences, and take the log of skewed inputs, where that helps."""
+    scale: bool = True
+    select: bool = False
+    """Add ratios, and then drop inputs that say nothing of the target, or that others imply."""
+
+
+class Number(msgspec.Struct):
+    name: str
+    over: str | None = None
+    """Makes it a ratio."""
+    fill: float = 0
+    fences: tuple[float, float] | None = None
+    log_unit: float | None = None
+    """Values much larger than this are taken by their logarithm."""
+    centre: float = 0
+    scale: float = 1
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} / {self.over}" if self.over else self.name
+
+    def raw(self, inputs: Inputs) -> Array:
+        with np.errstate(all="ignore"):
+            return inputs[self.name] / inputs[self.over] if self.over else inputs[self.name]
+
+    def values(self, inputs: Inputs) -> Array:
+        values = self.raw(inputs)
+        values = np.where(np.isfinite(values), values, self.fill)
+        if self.fences:
+            values = values.clip(*self.fences)
+        if self.log_unit:
+            values = np.arcsinh(values / self.log_unit)
+        return (values - self.centre) / self.scale
+
+    def fitted(self, inputs: Inputs, target: Array, preparing: Preparing) -> "Number | None":
+        """None if it does not vary."""
+        known = self.raw(inputs)
+        known = known[np.isfinite(known)]
+        if not len(known) or known.min() == known.max():
+            return None
+        low, median, high = np.percentile(known, [25, 50, 75]).tolist()
+        plain, ways = Number(self.name, self.over, median), []
+        if preparing.tame and high > low:
+            fences = ((low - reach * (high - low), high + reach * (high - low)) for reach in (3, 1.5))
+            ways = [Number(self.name, self.over, median, one) for one in fences]
+            if abs(np.mean((known - known.mean()) ** 3)) > _SKEWED * known.std() ** 3:
+                ways.append(Number(self.name, self.over, median, log_unit=(high - low) / 4))
+        best = max(
+            (plain, *ways),
+            key=lambda way: abs(correlation(way.values(inputs), target)) + _WORTH_TAMING * (way is plain),
+        )
+        if preparing.scale:
+            values = best.values(inputs)
+            best.centre, best.scale = float(values.mean()), float(values.std()) or 1.0
+        return best
+
+
+class Category(msgspec.Struct):
+    name: str
+    words: list[str]
+    """Each has a column. Any other word is none of them."""
+
+    def values(self, inputs: Inputs) -> Array:
+        place = {word: index for index, word in enumerate(self.words)}
+        return np.eye(len(place) + 1)[[place.get(word, -1) for word in inputs[self.name]], :-1]
+
+
+class Preparation(msgspec.Struct):
+    numbers: list[Number]
+    categories: list[Category]
+
+    @classmethod
+    def fitted(cls, inputs: Inputs, target: Array, preparing: Preparing) -> Self:
+        numbers = [Number(name).fitted(inputs, target, preparing) for name in inputs if is_number(inputs[name])]
+        categories = [
+            Category(name, sorted(word for word, _ in counts.most_common(MOST_CATEGORIES)))
+            for name, values in inputs.items()
+            if not is_number(values) and len(counts := Counter(values)) > 1
+        ]
+        return cls([number for number in numbers if number], categories)
+
+    @property
+    def titles(self) -> list[str]:
+        """Of the matrix's columns."""
+        one_hot = [f"{category.name} = {word or '(blank)'}" for category in self.categories for word in category.words]
+        return [number.title for number in self.numbers] + one_hot
+
+    @property
+    def names(self) -> list[str]:
+        """Of the inputs that it uses."""
+        numbers = (name for number in self.numbers for name in (number.name, number.over) if name)
+        return list(dict.fromkeys([*numbers, *(category.name for category in self.categories)]))
+
+    def matrix(self, inputs: Inputs) -> Array:
+        parts = [one.values(inputs) for one in self.numbers] + [one.values(inputs) for one in self.categories]
+        # Where nothing varied, a learner is left to predict the mean.
+        return np.column_stack(parts or [np.zeros(len(next(iter(inputs.values()))))])
+
+    def samples(self, inputs: Inputs, target: Array) -> Samples:
+        matrix, widths = self.matrix(inputs), tuple(len(category.words) for category in self.categories)
+        # The boosting libraries refuse many of the names that people give columns.
+        return Samples(matrix, target, [f"x{index}" for index in range(matrix.shape[1])], widths)
+
+
+def correlation(one: Array, other: Array) -> float:
+    return float(np.corrcoef(one, other)[0, 1]) if np.ptp(one) > 0 and np.ptp(other) > 0 else 0.0

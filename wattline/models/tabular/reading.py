@@ -1,0 +1,154 @@
+"""Any table's columns, each read as what its cells look like."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from wattline import cells
+from wattline.config import Layout
+from wattline.errors import WattlineError, did_you_mean
+from wattline.kernels import Array
+from wattline.tables import CHUNK_ROWS, Table, arrow_table, open_table, plain_name
+from wattline.times import TimeReader
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = "Path | pd.DataFrame"
+Kind = Literal["number", "duration", "time", "category"]
+
+MAX_ROWS, MAX_COLUMNS = 1_000_000, 300
+
+_MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_DURATION = re.compile(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))?")
+_SHAPES: dict[Kind, re.Pattern[str]] = {
+    "duration": _DURATION,
+    "time": re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}\b.*|(?=.*\d\d.*\d\d).*\b({_MONTH})[a-z]*\b.*", re.I),
+    "number": re.compile(r"[-+(\u2212]?[\d.,][\d\s.,'\u2019]*(e[-+]?\d+)?[)-]?", re.I),
+}
+_WITH_UNIT = re.compile(r"-?\d[\d.,]*\s*([^\d\s]{1,6})")
+_MOST_OF_THE_CELLS = 0.9
+_TIME_WORDS = {"time", "timestamp", "date", "datetime", "start", "end", "departure", "arrival"}
+_UNIX_RANGES = ((6e8, 4e9), (6e11, 4e12))
+
+
+def words_of(name: str) -> list[str]:
+    """`busNumber_ID` is bus, number and id."""
+    return [word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name)]
+
+
+class Columns:
+    """A whole table, by its columns' own names. Empty rows are dropped, and broken ones counted."""
+
+    def __init__(self, source: Source, wanted: Collection[str], layout: Layout, zone: str) -> None:
+        """The header is the first line that has the `wanted` columns."""
+        self.zone, self._layout = zone, layout
+        table = _open(source, lambda names: names >= set(map(plain_name, wanted)), layout.encoding)
+        self.title = table.name
+        self._names = {plain_name(name): name.strip() for name in table.header if plain_name(name)}
+        if len(self._names) > MAX_COLUMNS:
+            raise WattlineError(f"{self.title}: has more than {MAX_COLUMNS} columns.")
+        for name in wanted:
+            self.spelling(name)
+
+        chunks, self.broken = [], list[tuple[int, str]]()
+        for chunk in table.chunks(list(self._names)):
+            chunks.append(chunk)
+            self.broken += [(line, fault) for line, fault, _ in chunk.broken]
+            if len(chunk.lines) and chunk.lines[-1] > MAX_ROWS:
+                raise WattlineError(f"{self.title}: has more than {MAX_ROWS:,} rows.")
+        self.lines = np.concatenate([np.empty(0, np.int64), *(chunk.lines for chunk in chunks)])
+        self._comma_likely = any(chunk.decimal_comma_likely for chunk in chunks)
+        self._cells = {
+            name: _joined([chunk.columns.get(plain, pa.nulls(len(chunk.lines))) for chunk in chunks])
+            for plain, name in self._names.items()
+        }
+        is_empty = np.all([np.asarray(column.is_null()) for column in self._cells.values()], axis=0)
+        self._cells = {name: column.filter(~is_empty) for name, column in self._cells.items()}
+        self.lines = self.lines[~is_empty]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._cells)
+
+    def has(self, *names: str) -> bool:
+        return all(plain_name(name) in self._names for name in names)
+
+    def spelling(self, name: str) -> str:
+        """The table's own name for a column."""
+        if not self.has(name):
+            known = list(self._names.values())
+            hint = did_you_mean(name, known) or f" It has {', '.join(known[:40])[:600]}."
+            raise WattlineError(f"{self.title}: no column {name!r}.{hint}")
+        return self._names[plain_name(name)]
+
+    def kind(self, name: str) -> Kind:
+        column = self._cells[self.spelling(name)]
+        if pa.types.is_duration(column.type):
+            return "duration"
+        words, which = cells.distinct_words(column.take(np.arange(0, len(column), len(column) // 2000 + 1)))
+        sample = [words[index] for index in which.tolist() if words[index]]
+        enough = _MOST_OF_THE_CELLS * len(sample)
+        for kind, shape in _SHAPES.items():
+            if sum(shape.fullmatch(word) is not None for word in sample) >= enough:
+                return "time" if kind == "number" and self._is_unix_time(name) else kind
+        units = Counter(found[1] for word in sample if (found := _WITH_UNIT.fullmatch(word)))
+        # Reading these as numbers says to take the unit out.
+        return "number" if len(words) > 12 and max(units.values(), default=0) >= enough else "category"
+
+    def read(self, name: str, kind: Kind) -> Array:
+        """Floats, with NaN for a blank and infinity for an unreadable cell; or words, with '' for a blank.
+
+        Durations are in hours, and times in Unix seconds.
+        """
+        column, place = self._cells[self.spelling(name)], f"{self.title}, column {name!r}"
+        if kind == "number":
+            options: dict[str, Any] = {"decimal": self._layout.decimal, "comma_likely": self._comma_likely}
+            return cells.numbers(column, place, unreadable=np.inf, **options)
+        if pa.types.is_duration(column.type):
+            return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "h")
+        words, which = cells.distinct_words(column)
+        if kind == "duration":
+            return np.array(list(map(_hours, words)), float)[which]
+        text = np.array(words, object)[which]
+        if kind == "category":
+            return text
+        time_format = self._layout.time_format
+        reader = TimeReader(self._layout.timezone or self.zone, time_format, place)
+        seconds = cells.unix_seconds(column, reader, place, has_format=time_format is not None)
+        return np.where(np.isnan(seconds) & (text != ""), np.inf, seconds)
+
+    def _is_unix_time(self, name: str) -> bool:
+        if not _TIME_WORDS.intersection(words_of(name)):
+            return False
+        values = self.read(name, "number")
+        values = values[np.isfinite(values)]
+        return len(values) > 0 and any(low < np.median(values) < high for low, high in _UNIX_RANGES)
+
+
+def _open(source: Source, is_header: Callable[[set[str]], bool], encoding: str) -> Table:
+    if isinstance(source, Path):
+        return open_table(source, is_header, encoding)
+    mixed = dict.fromkeys(source.columns[source.dtypes == "object"], "string")
+    typed = pa.Table.from_pandas(source.astype(mixed).rename(columns=str), preserve_index=False)
+    return arrow_table(
+        "The DataFrame", typed.column_names, len(typed), lambda names: typed.select(names).to_batches(CHUNK_ROWS)
+    )
+
+
+def _joined(parts: list[Any]) -> Any:
+    if len({part.type for part in parts}) != 1 or pa.types.is_null(parts[0].type):
+        parts = [pa.nulls(0, pa.string()), *(part.cast(pa.string()) for part in parts)]
+    return pa.concat_arrays(parts)
+
+
+def _hours(word: str) -> float:
+    if not (found := _DURATION.fullmatch(word)):
+        return np.inf if word else np.nan
+    days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in found.groups("0"))
+    return 24 * days + hours + minutes / 60 + seconds / 3600

@@ -1,0 +1,127 @@
+"""A learner fitted to a table, and the folder that it is saved as."""
+
+import hashlib
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from wattline.errors import WattlineError
+from wattline.kernels import Array
+from wattline.models.fitting import subset
+from wattline.models.learners import LEARNERS, MODEL_TYPES
+from wattline.models.learners.contract import Booster, Model, Samples
+from wattline.models.tabular.doubt import Doubt
+from wattline.models.tabular.inputs import Column, Inputs, is_number
+from wattline.models.tabular.preparation import Preparation
+
+FORMAT = 1
+CARD = "learner.json"
+_WATCHED_SHARE = 0.15
+
+
+class _Version(msgspec.Struct):
+    format: int = FORMAT
+
+
+class Card(_Version, kw_only=True):
+    learner: str
+    target: str
+    timezone: str
+    columns: list[Column]
+    preparation: Preparation
+    ranges: dict[str, tuple[float, float]] = {}
+    """Of each numeric input in training."""
+    doubt: Doubt | None = None
+    trained_until: float | None = None
+    file: str = ""
+    sha256: str = ""
+
+
+@dataclass(frozen=True)
+class Trained:
+    card: Card
+    model: Model
+
+    def predict(self, inputs: Inputs) -> Array:
+        return self.model.predict(self.card.preparation.matrix(inputs))
+
+    def is_beyond(self, inputs: Inputs) -> Array:
+        """Which rows lie outside what it was trained on."""
+        card = self.card
+        numbers = [(inputs[name] < low) | (inputs[name] > high) for name, (low, high) in card.ranges.items()]
+        return np.any([*numbers, *(~one.values(inputs).any(axis=1) for one in card.preparation.categories)], axis=0)
+
+    def save(self, folder: Path) -> None:
+        """The card goes last, and names its model's file by content, so no reader sees half of a learner."""
+        check_replaceable(folder)
+        old = _read_card(folder).file if (folder / CARD).exists() else None
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
+            model, card = Path(scratch, f"model{self.model.suffix}"), Path(scratch, CARD)
+            self.model.save(model)
+            digest = _digest(model)
+            name = f"model-{digest[:12]}{model.suffix}"
+            model.replace(folder / name)
+            content = msgspec.json.encode(msgspec.structs.replace(self.card, file=name, sha256=digest))
+            card.write_bytes(msgspec.json.format(content))
+            card.replace(folder / CARD)
+        if old and old != name:
+            (folder / Path(old).name).unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        card = _read_card(folder)
+        path = folder / Path(card.file).name
+        try:
+            if _digest(path) != card.sha256:
+                raise ValueError(f"{path.name} is not the file that {CARD} lists")
+            return cls(card, MODEL_TYPES[path.suffix].load(path))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise WattlineError(f"{folder}: the learner is damaged ({error}). Copy or train it again.") from None
+
+
+def fit_model(name: str, samples: Samples) -> Model:
+    """The samples are in order of rank. A learner that stops early watches the last of them."""
+    learner = LEARNERS[name]
+    samples = samples.take(subset(np.arange(len(samples.target)), learner.max_rows))
+    if not learner.stops_early:
+        return learner.fit(samples, None, learner.settings)
+    cut = len(samples.target) - max(int(_WATCHED_SHARE * len(samples.target)), 1)
+    model = learner.fit(samples.take(slice(cut)), samples.take(slice(cut, None)), learner.settings)
+    if not isinstance(model, Booster):
+        return model
+    trees = len(model.forest.roots)
+    whole = learner.fit(samples, None, replace(learner.settings, trees=trees))
+    return replace(whole, details={"settings": {"trees": trees}})
+
+
+def ranges_of(inputs: Inputs, preparation: Preparation) -> dict[str, tuple[float, float]]:
+    numbers = (name for name in preparation.names if is_number(inputs[name]))
+    return {name: (float(np.nanmin(inputs[name])), float(np.nanmax(inputs[name]))) for name in numbers}
+
+
+def check_replaceable(folder: Path) -> None:
+    if not (folder / CARD).exists() and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise WattlineError(f"{folder}: exists, and is not a saved learner. Choose another folder.")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_card(folder: Path) -> Card:
+    try:
+        text = (folder / CARD).read_bytes()
+        if (version := msgspec.json.decode(text, type=_Version).format) > FORMAT:
+            raise WattlineError(f"{folder}: has format {version}, and this Wattline reads up to {FORMAT}. Upgrade it.")
+        return msgspec.json.decode(text, type=Card)
+    except OSError:
+        hint = f" Did you mean {folder / 'learner'}?" if (folder / "learner" / CARD).exists() else ""
+        raise WattlineError(f"{folder}: no saved learner here; `wattline compare --out` makes one.{hint}") from None
+    except msgspec.DecodeError as error:
+        raise WattlineError(f"{folder / CARD}: not a saved learner's card ({error}).") from None

@@ -1,0 +1,1 @@
+"""Training one model across depots, none of which shares a row."""

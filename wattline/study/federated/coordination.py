@@ -1,0 +1,81 @@
+"""The server's whole job: local models, the averaged one and the best local one, judged side by side."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from wattline.errors import WattlineError
+from wattline.models.bundle import Bundle
+from wattline.models.learners.descent import Stopping
+from wattline.models.tabular.trained import Trained
+from wattline.study.federated import power, table
+from wattline.study.federated.averaging import best_of
+from wattline.study.federated.circle import Circle
+from wattline.study.federated.member import Errors
+
+RULES = ("average", "best")
+_MOST_ROUNDS = 10_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    rule: str = "average"
+    """Which global model is kept."""
+    rounds: int = Stopping.rounds
+    tolerance: float = Stopping.tolerance
+
+    def __post_init__(self) -> None:
+        if self.rule not in RULES:
+            raise WattlineError(f"Unknown rule {self.rule!r}; use {' or '.join(RULES)}.")
+        if not (1 <= self.rounds <= _MOST_ROUNDS and 0 <= self.tolerance < 1):
+            raise WattlineError(f"--rounds takes 1 to {_MOST_ROUNDS:,}, and --tolerance a share below 1.")
+
+
+def coordinate(
+    circle: Circle, task: str, plan: Plan, announce: Callable[[str], None], pooled: Any = None
+) -> tuple[Bundle | Trained, dict[str, Any]]:
+    """`pooled` is a member that holds everyone's rows, which only a trial can have."""
+    train: Any = power.train if task == power.TASK else table.train
+    member: Any = power.Depot if task == power.TASK else table.Holder
+    stopping = Stopping(plan.rounds, plan.tolerance)
+    averaged, losses = train(circle, stopping, announce)
+    announce("Training each client alone")
+    own = circle.ask(member.train_alone, bool)(stopping)
+    local = {
+        name: (one := {each.learner: each for each in candidates})[best_of(one)] for name, candidates in own.items()
+    }
+    winner = best_of(local)
+    models = {"average": averaged, "best": local[winner].model}
+    if pooled:
+        announce("Training on everyone's rows, for comparison")
+        models["pooled"], _ = train(Circle.of_one(pooled), stopping, lambda _: None)
+
+    errors = {"local": {name: candidate.test for name, candidate in local.items()}}
+    errors |= {name: circle.ask(member.judge)(model) for name, model in models.items()}
+    judged = set.intersection(*map(set, errors.values()))
+    result: dict[str, Any] = {
+        "task": task,
+        "rule": plan.rule,
+        "clients": circle.rows,
+        "rounds": len(losses) - 1,
+        "converged": len(losses) <= plan.rounds,
+        "losses": losses,
+        "best": {"client": winner, "learner": local[winner].learner},
+        "models": {name: _scores(parts, judged) for name, parts in errors.items()},
+        "local_learners": {name: {one.learner: one.test.scores() for one in own[name]} for name in own},
+    }
+    model: Bundle | Trained
+    if task == power.TASK:
+        model = Bundle(models[plan.rule])
+    else:
+        announce("Explaining the global model")
+        model, result["importance"] = table.finish(circle, models[plan.rule])
+    incidents = [{"client": name, "what": what, "times": times} for (name, what), times in circle.incidents.items()]
+    return model, result | {"incidents": incidents}
+
+
+def _scores(parts: Mapping[str, Errors], judged: set[str]) -> dict[str, Any]:
+    """Over the clients that judged every model, so that all are judged on the same rows."""
+    names = sorted(judged or parts)
+    by_client = {name: parts[name].scores() for name in names}
+    return Errors.together([parts[name] for name in names]).scores() | {"by_client": by_client}

@@ -1,0 +1,188 @@
+"""A federated power model: physics from each depot's sums of products, and an averaged MLP on what it leaves."""
+
+from collections.abc import Callable
+from typing import Self
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+
+from wattline.config import Fleet
+from wattline.errors import WattlineError
+from wattline.features.calendar import CALENDAR_FEATURES, Calendar, read_weather
+from wattline.features.frame import Frame
+from wattline.features.rows import OPTIONAL_SIGNALS, Features, feature_rows, take
+from wattline.kernels import Array
+from wattline.models import physics, roadload
+from wattline.models.bundle import Bundle, Manifest
+from wattline.models.fitting import calibrate, gearing_of, left_by_physics
+from wattline.models.learners.contract import Samples
+from wattline.models.learners.descent import Stopping, Trainer
+from wattline.models.network import Network
+from wattline.models.predictor import Calibration, Inputs, Stage, forces, score_stage
+from wattline.models.recipes import RECIPES
+from wattline.models.training import MIN_ROWS, describe, efforts, usable_rows
+from wattline.study.federated.averaging import Candidate, average
+from wattline.study.federated.circle import Circle, answers
+from wattline.study.federated.member import TRAINING_ENDS, VALIDATION_ENDS, Errors, Member
+
+TASK = "power"
+_BLEND = {"mlp": 1.0}
+_FEATURES = [name for name in RECIPES["default"].features if name not in CALENDAR_FEATURES]
+_REACH = 3
+"""Standard deviations. Beyond these, the network holds its course and physics alone goes on."""
+_TRAINING, _VALIDATION, _TEST = range(3)
+
+
+class Depot(Member):
+    hidden = (32, 32)
+
+    def __init__(self, name: str, frame: Frame, rows: Features, part: Array) -> None:
+        super().__init__(name, TASK)
+        self._frame, self._rows, self._part = frame, rows, part
+
+    @classmethod
+    def of(cls, name: str, frame: Frame, fleet: Fleet) -> Self:
+        """No slope grid is used, since one would give the depot's routes away."""
+        frame = frame.take(usable_rows(frame))
+        if len(frame) * TRAINING_ENDS < MIN_ROWS:
+            raise WattlineError(
+                f"{name}: has {len(frame)} readings of power, and needs {MIN_ROWS / TRAINING_ENDS:.0f}."
+            )
+        calendar = Calendar(fleet.timezone or "UTC", fleet.holidays, read_weather(fleet.weather))
+        part = np.searchsorted([TRAINING_ENDS, VALIDATION_ENDS], np.arange(len(frame)) / len(frame), "right")
+        return cls(name, frame, feature_rows(frame, None, calendar, OPTIONAL_SIGNALS), part)
+
+    @classmethod
+    def pooled(cls, depots: list[Self]) -> Self:
+        rows = {name: np.concatenate([depot._rows[name] for depot in depots]) for name in depots[0]._rows}
+        frame, part = Frame.concat([depot._frame for depot in depots]), np.concatenate([one._part for one in depots])
+        return cls("pooled", frame, rows, part)
+
+    @property
+    def rows(self) -> int:
+        return int((self._part == _TRAINING).sum())
+
+    @answers
+    def describe(self) -> Inputs:
+        rows = take(self._rows, self._part == _TRAINING)
+        inputs = describe(rows)
+        inputs.road = roadload.fit(inputs.filled(rows, None), self._frame["power_kw"][self._part == _TRAINING])
+        return inputs
+
+    @answers
+    def condense(self, inputs: Inputs, effort: physics.Effort, so_far: dict[str, float]) -> list[list[float]]:
+        rows, frame = self._filled(inputs, effort, _TRAINING)
+        return physics.condensed(rows, frame["power_kw"], so_far).tolist()
+
+    @answers
+    def limits(self, inputs: Inputs, stage: Stage) -> dict[str, float]:
+        """The limit on regeneration and the gearing, where its rows show them."""
+        rows, frame = self._filled(inputs, stage.effort, _TRAINING)
+        gearing = gearing_of(inputs, stage.effort, rows)
+        return physics.braking_limit(stage.coefficients, rows, frame["power_kw"]) | (
+            {"gearing": gearing} if gearing else {}
+        )
+
+    @answers
+    def moments(self, inputs: Inputs, stage: Stage) -> tuple[list[float], list[float]]:
+        """The mean, and the mean square, of each feature and of what physics leaves."""
+        matrix = self._matrix(inputs, stage, _TRAINING)
+        return matrix.mean(axis=0).tolist(), (matrix**2).mean(axis=0).tolist()
+
+    @answers
+    def ready(self, inputs: Inputs, stage: Stage, centres: list[float], scales: list[float]) -> None:
+        matrices = ((self._matrix(inputs, stage, part) - centres) / scales for part in (_TRAINING, _VALIDATION))
+        self._trainer = Trainer(*(Samples(one[:, :-1].clip(-_REACH, _REACH), one[:, -1], []) for one in matrices))
+
+    @answers
+    def calibrate(self, inputs: Inputs, stage: Stage) -> Calibration:
+        rows, frame = self._filled(inputs, stage.effort, _VALIDATION)
+        return calibrate(frame, rows["mode"], score_stage(stage, {}, _BLEND, rows) | forces(inputs, stage, rows))
+
+    @answers
+    def judge(self, model: Manifest) -> Errors:
+        return self._errors(model, _TEST)
+
+    @answers
+    def train_alone(self, stopping: Stopping) -> list[Candidate[Manifest]]:
+        model, _ = train(Circle.of_one(self), stopping, lambda _: None)
+        return [Candidate("mlp", model, self._errors(model, _VALIDATION), self._errors(model, _TEST))]
+
+    def _errors(self, model: Manifest, part: int) -> Errors:
+        predicted = Bundle(model).predictor.predict(take(self._rows, self._part == part))
+        return Errors.of(self._frame["power_kw"][self._part == part], predicted["predicted_kw"])
+
+    def _filled(self, inputs: Inputs, effort: physics.Effort, part: int) -> tuple[Features, Frame]:
+        can_score = inputs.suffice(self._rows, effort)
+        chosen = np.flatnonzero(can_score & (self._part == part))
+        # A depot that lost the signal late has only its training rows to validate on.
+        chosen = chosen if len(chosen) else np.flatnonzero(can_score & (self._part == _TRAINING))
+        return inputs.filled(take(self._rows, chosen), effort), self._frame.take(chosen)
+
+    def _matrix(self, inputs: Inputs, stage: Stage, part: int) -> Array:
+        rows, frame = self._filled(inputs, stage.effort, part)
+        left_kw = left_by_physics(stage, rows, frame["power_kw"], np.arange(len(frame)))
+        return np.column_stack([*(rows[name] for name in stage.features), left_kw])
+
+
+def train(
+    circle: Circle, stopping: Stopping, announce: Callable[[str], None]
+) -> tuple[Manifest, list[tuple[float, float]]]:
+    """The model, and its first stage's RMSE in each round."""
+    inputs, stages, curves = _shared_inputs(circle), [], []
+    for effort in (*efforts(inputs), None):
+        announce(f"Averaging the model {'with ' + effort if effort else 'of road load'}")
+        stage = _physics(circle, inputs, effort)
+        curves.append(_add_network(circle, inputs, stage, stopping))
+        calibrations = circle.ask(Depot.calibrate, lambda one: len(one.margins_kw) == 3)(inputs, stage)
+        means = [
+            circle.mean({name: astuple(one)[at] for name, one in calibrations.items()}).tolist() for at in range(4)
+        ]
+        stage.calibration = msgspec.convert(dict(zip(Calibration.__struct_fields__, means, strict=True)), Calibration)
+        stages.append(stage)
+    rows, without = sum(circle.rows.values()), list(OPTIONAL_SIGNALS)
+    return Manifest(recipe="federated", without=without, inputs=inputs, stages=stages, blend=_BLEND, rows=rows), curves[
+        0
+    ]
+
+
+def _shared_inputs(circle: Circle) -> Inputs:
+    """The signals that every depot has."""
+    own = circle.ask(Depot.describe)()
+    names = sorted(set.intersection(*(set(one.typical) for one in own.values())))
+    typical = circle.mean({depot: [one.typical[name] for name in names] for depot, one in own.items()}).tolist()
+    ratios = {depot: one.rpm_per_ms for depot, one in own.items()}
+    road = roadload.RoadLoad(*circle.mean({depot: astuple(one.road) for depot, one in own.items()}).tolist())
+    rpm_per_ms = float(circle.mean(ratios)) if all(ratios.values()) else None
+    return Inputs(dict(zip(names, typical, strict=True)), rpm_per_ms, "motor_speed_rpm" in names, road)
+
+
+def _physics(circle: Circle, inputs: Inputs, effort: physics.Effort) -> Stage:
+    def condense(so_far: dict[str, float]) -> Array:
+        ask = circle.ask(Depot.condense, lambda rows: set(map(len, rows)) == {len(physics.TERMS) + 1})
+        return np.vstack(list(ask(inputs, effort, so_far).values()))
+
+    features = [name for name in _FEATURES if name in inputs.typical]
+    stage = Stage(effort, "drivetrain", physics.fit_condensed(condense, inputs.typical), features)
+    found = list(circle.ask(Depot.limits)(inputs, stage).values())
+    shown = {name: [own[name] for own in found if name in own] for name in (physics.BRAKING_LIMIT, "gearing")}
+    agreed = {name: float(np.median(values)) for name, values in shown.items() if 2 * len(values) >= len(found)}
+    stage.gearing = agreed.pop("gearing", None)
+    stage.coefficients |= agreed
+    return stage
+
+
+def _add_network(circle: Circle, inputs: Inputs, stage: Stage, stopping: Stopping) -> list[tuple[float, float]]:
+    count = len(stage.features)
+    ask = circle.ask(Depot.moments, lambda pair: set(map(len, pair)) == {count + 1})
+    centres, squares = circle.mean(ask(inputs, stage))
+    scales = np.sqrt(np.maximum(squares - centres**2, 1e-12))
+    circle.ask(Depot.ready)(inputs, stage, centres.tolist(), scales.tolist())
+    network, losses = average(circle, Network.random(count, Depot.hidden), stopping)
+    stage.network = network.unscaled(centres, scales)
+    stage.network.bounds = [
+        (one - _REACH * scale, one + _REACH * scale)
+        for one, scale in zip(centres[:-1].tolist(), scales.tolist(), strict=False)
+    ]
+    return (scales[-1] * np.array(losses)).tolist()

@@ -1,0 +1,201 @@
+"""A federated learner for a table, of which each member holds some rows."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from wattline.errors import WattlineError
+from wattline.models.forest import NODE, Forest
+from wattline.models.learners import LEARNERS
+from wattline.models.learners.contract import Booster
+from wattline.models.learners.dense import HIDDEN, Dense, fit_linear
+from wattline.models.learners.descent import Stopping, Trainer
+from wattline.models.learners.scikit import fit_tree
+from wattline.models.network import Network
+from wattline.models.tabular.dataset import Dataset
+from wattline.models.tabular.doubt import BINS, Doubt
+from wattline.models.tabular.inputs import Column, is_number
+from wattline.models.tabular.preparation import MOST_CATEGORIES, Category, Number, Preparation
+from wattline.models.tabular.trained import Card, Trained
+from wattline.study.federated.averaging import Candidate, average
+from wattline.study.federated.circle import Circle, answers
+from wattline.study.federated.member import TRAINING_ENDS, VALIDATION_ENDS, Count, Errors, Member
+from wattline.study.tables.attribution import Attribution
+
+_FEWEST_ROWS = 5
+"""A word, or a column's moments, that fewer rows share would give those rows away."""
+_REACH = 3
+"""Standard deviations that count as within what was trained on. The least and the most would be single rows."""
+
+
+class Outline(msgspec.Struct):
+    """A member's columns, in sums and counts."""
+
+    target: str
+    timezone: str
+    columns: list[Column]
+    moments: dict[str, tuple[Count, float, float]]
+    """For the target and each numeric input: the count, the sum, and the sum of squares."""
+    words: dict[str, dict[str, int]]
+
+
+class Shared(msgspec.Struct):
+    """A learner, as it travels."""
+
+    card: Card
+    network: Network | None = None
+    tree: list[tuple[int, int, int, bool, float]] = []
+
+    def __post_init__(self) -> None:
+        width = max(len(self.card.preparation.titles), 1)
+        leads_down = all(
+            feature < 0 or (feature < width and index < left < right < len(self.tree))
+            for index, (feature, left, right, _, _) in enumerate(self.tree)
+        )
+        if not (self.network.sizes[0] == width if self.network else self.tree and leads_down):
+            raise ValueError("the model does not fit its inputs")
+
+    def trained(self) -> Trained:
+        if self.network:
+            return Trained(self.card, Dense(self.network))
+        width = max(len(self.card.preparation.titles), 1)
+        return Trained(self.card, Booster(Forest(np.array(self.tree, NODE), np.zeros(1, int), width, 0.0, True)))
+
+
+class Holder(Member):
+    hidden = HIDDEN
+
+    def __init__(self, name: str, train: Dataset, validation: Dataset, test: Dataset) -> None:
+        super().__init__(name, f"table of {train.target_name}")
+        self._train, self._validation, self._test = train, validation, test
+
+    @classmethod
+    def of(cls, name: str, dataset: Dataset) -> Self:
+        return cls(name, *map(dataset.take, dataset.cut([TRAINING_ENDS, VALIDATION_ENDS])))
+
+    @classmethod
+    def pooled(cls, holders: list[Self]) -> Self:
+        parts = zip(*((holder._train, holder._validation, holder._test) for holder in holders), strict=True)
+        return cls("pooled", *(Dataset.joined(list(own)) for own in parts))
+
+    @property
+    def rows(self) -> int:
+        return len(self._train)
+
+    @answers
+    def outline(self) -> Outline:
+        train, moments, words = self._train, {}, {}
+        for name, values in (train.inputs | {train.target_name: train.target}).items():
+            if not is_number(values):
+                words[name] = {word: count for word, count in sorted(Counter(values).items()) if count >= _FEWEST_ROWS}
+            elif len(known := values[np.isfinite(values)]) >= _FEWEST_ROWS:
+                moments[name] = (len(known), float(known.sum()), float(known @ known))
+        return Outline(train.target_name, train.zone, train.columns, moments, words)
+
+    @answers
+    def ready(self, preparation: Preparation, centre: float, scale: float) -> None:
+        parts = (self._train, self._validation)
+        self._trainer = Trainer(*(preparation.samples(one.inputs, (one.target - centre) / scale) for one in parts))
+
+    @answers
+    def judge(self, model: Shared) -> Errors:
+        return self._errors(model, self._test)
+
+    @answers
+    def train_alone(self, stopping: Stopping) -> list[Candidate[Shared]]:
+        """The paper's four."""
+        models = [train(Circle.of_one(self), stopping, lambda _: None)[0]]
+        card = models[0].card
+        samples = card.preparation.samples(self._train.inputs, self._train.target)
+        for name in ("elastic-net", "omp"):
+            linear = fit_linear(samples, None, LEARNERS[name].settings)
+            models.append(Shared(msgspec.structs.replace(card, learner=name), linear.network))
+        tree = fit_tree(samples, None, None).forest.nodes.tolist()
+        models.append(Shared(msgspec.structs.replace(card, learner="tree"), tree=tree))
+        return [
+            Candidate(model.card.learner, model, self._errors(model, self._validation), self._errors(model, self._test))
+            for model in models
+        ]
+
+    @answers
+    def error_sums(self, model: Shared) -> list[float]:
+        return Doubt.sums(model.trained().predict(self._test.inputs), self._test.target)
+
+    @answers
+    def error_counts(self, model: Shared, doubt: Doubt) -> list[int]:
+        return doubt.count(model.trained().predict(self._test.inputs), self._test.target)
+
+    @answers
+    def importance(self, model: Shared) -> dict[str, dict[str, float] | None]:
+        return Attribution(model.trained(), self._test).findings().get("importance", {})
+
+    def _errors(self, model: Shared, part: Dataset) -> Errors:
+        """A column that this member lacks is blank."""
+        preparation = model.card.preparation
+        blanks = {name: np.full(len(part), np.nan) for name in preparation.names}
+        return Errors.of(part.target, model.trained().predict(blanks | part.inputs))
+
+
+def train(
+    circle: Circle, stopping: Stopping, announce: Callable[[str], None]
+) -> tuple[Shared, list[tuple[float, float]]]:
+    announce("Averaging the MLP")
+    outlines = list(circle.ask(Holder.outline, lambda one: one.target in one.moments)().values())
+    card = _card(outlines)
+    target, width = _number(card.target, outlines), len(card.preparation.titles)
+    circle.ask(Holder.ready)(card.preparation, target.centre, target.scale)
+    network, losses = average(circle, Network.random(width, Holder.hidden), stopping)
+    unscaled = network.unscaled(np.append(np.zeros(width), target.centre), np.append(np.ones(width), target.scale))
+    return Shared(card, unscaled), (target.scale * np.array(losses)).tolist()
+
+
+def finish(circle: Circle, model: Shared) -> tuple[Trained, dict[str, dict[str, float]]]:
+    """With the spread of its errors, and with the members' mean importances by each method."""
+    sums = circle.ask(Holder.error_sums, lambda sums: len(sums) == 5 and sums[0] > 0)(model)
+    doubt = Doubt.from_sums(np.sum(list(sums.values()), axis=0).tolist())
+    counts = circle.ask(Holder.error_counts, lambda counts: len(counts) == BINS and min(counts) >= 0)(model, doubt)
+    doubt.counts = np.sum(list(counts.values()), axis=0).tolist()
+    own, names, importance = circle.ask(Holder.importance)(model), model.card.preparation.names, {}
+    for method in ("shap", "lime", "permutation"):
+        sizes = {member: [one.get(name, 0) for name in names] for member in own if (one := own[member].get(method))}
+        if sizes:
+            ranked = sorted(zip(names, circle.mean(sizes).tolist(), strict=True), key=lambda pair: -pair[1])
+            importance[method] = dict(ranked)
+    return replace(model.trained(), card=msgspec.structs.replace(model.card, doubt=doubt)), importance
+
+
+def _number(name: str, outlines: list[Outline]) -> Number:
+    count, total, squares = np.sum([one.moments[name] for one in outlines if name in one.moments], axis=0).tolist()
+    mean = total / count
+    spread = max(squares / count - mean**2, 0) ** 0.5
+    return Number(name, fill=mean, centre=mean, scale=spread if spread > 1e-7 * abs(mean) else 1.0)
+
+
+def _card(outlines: list[Outline]) -> Card:
+    """With the columns that every member has."""
+    first = outlines[0]
+    columns = [column for column in first.columns if all(column in outline.columns for outline in outlines)]
+    names = [name for column in columns for name in column.inputs]
+    numbers = [_number(name, outlines) for name in names if any(name in outline.moments for outline in outlines)]
+    counts = {
+        name: sum((Counter(outline.words.get(name, {})) for outline in outlines), Counter[str]()) for name in names
+    }
+    categories = [
+        Category(name, sorted(word for word, _ in own.most_common(MOST_CATEGORIES)))
+        for name, own in counts.items()
+        if own
+    ]
+    if not (numbers or categories):
+        raise WattlineError("The clients' tables have no usable column in common.")
+    return Card(
+        learner="mlp",
+        target=first.target,
+        timezone=first.timezone,
+        columns=columns,
+        preparation=Preparation(numbers, categories),
+        ranges={one.name: (one.centre - _REACH * one.scale, one.centre + _REACH * one.scale) for one in numbers},
+    )

@@ -1,0 +1,33 @@
+"""SHAP values for any model.
+
+SHAP is handed row numbers in place of values, one for each player, and the model gathers each player's columns
+from the row that it names. So a player may be several columns, or a word.
+"""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from wattline.kernels import Array
+
+
+def shapley(
+    model: Callable[[Array], Array],
+    players: Collection[str],
+    background: Array,
+    explained: Array,
+    coalitions: int | None = None,
+) -> tuple[float, dict[str, Array]]:
+    """The baseline, and each player's values. They are exact unless `coalitions` limits how many are tried."""
+    import shap
+
+    def spread(numbers: Array) -> Array:
+        return np.repeat(numbers[:, None], len(players), axis=1).astype(float)
+
+    explainer, state = shap.KernelExplainer(model, spread(background)), np.random.get_state()
+    np.random.seed(0)  # It draws coalitions from the global generator.
+    values = explainer.shap_values(
+        spread(explained), nsamples=coalitions or 2 ** len(players), l1_reg=False, silent=True
+    )
+    np.random.set_state(state)
+    return float(explainer.expected_value), dict(zip(players, values.T, strict=True))

@@ -1,0 +1,1 @@
+"""Ranking learners on a table, and explaining the winner."""

@@ -1,0 +1,85 @@
+"""How learners are compared: fairly, or as each paper did it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wattline.errors import WattlineError, did_you_mean
+from wattline.kernels import Array
+from wattline.models.tabular.dataset import Dataset
+from wattline.models.tabular.preparation import Preparing
+
+_SEED = 42
+_FIRST_TRAINING_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Protocol:
+    learners: tuple[str, ...]
+    preparing: Preparing = field(default_factory=Preparing)
+    folds: int = 5
+    test_share: float | None = None
+    """Makes each fold a random split of rows, whatever their times, and whether or not they repeat."""
+    clock_only: bool = False
+    """The inputs are the durations and the start's calendar."""
+
+    def inputs(self, dataset: Dataset) -> Dataset:
+        if not self.clock_only:
+            return dataset
+        names = [
+            one.name for one in dataset.columns if one.kind == "duration" or (one.kind == "time" and not one.after)
+        ]
+        if not any(column.kind == "duration" for column in dataset.columns):
+            names += [column.name for column in dataset.columns if column.after]
+        if not names:
+            raise WattlineError(f"{dataset.title}: this protocol takes times and durations, and the table has none.")
+        return dataset.only(names, "not among the paper's inputs")
+
+    def split_name(self, dataset: Dataset) -> str:
+        if self.test_share:
+            return f"at random, {1 - self.test_share:.0%} for training, as in the paper"
+        return "at random, with repeated rows together" if dataset.time is None else "by time, training on the past"
+
+    def splits(self, dataset: Dataset) -> Iterator[tuple[Array, Array]]:
+        """Rows for training, in order of rank, and for testing."""
+        if self.test_share:
+            from sklearn.model_selection import ShuffleSplit
+
+            yield from ShuffleSplit(self.folds, test_size=self.test_share, random_state=_SEED).split(dataset.target)
+        elif dataset.time is None:
+            parts = dataset.cut(np.arange(1, max(self.folds, 2)) / max(self.folds, 2))
+            for fold in range(min(self.folds, len(parts))):
+                yield np.concatenate(parts[:fold] + parts[fold + 1 :]), parts[fold]
+        else:
+            parts = dataset.cut(np.linspace(_FIRST_TRAINING_SHARE, 1, self.folds, endpoint=False))
+            for fold in range(1, len(parts)):
+                yield np.concatenate(parts[:fold]), parts[fold]
+
+
+PROTOCOLS = {
+    "default": Protocol(("linear", "ridge", "tree", "knn", "extra-trees", "lightgbm", "xgboost")),
+    "linear-ridge": Protocol(("linear", "ridge"), test_share=0.2),
+    "charging-stacking": Protocol(
+        ("knn", "knn-grid", "knn-random", "knn-optuna", "knn-swarm", "stack"),
+        Preparing(tame=False, scale=False),
+        folds=1,
+        test_share=0.2,
+        clock_only=True,
+    ),
+    "ft-transformer": Protocol(
+        ("linear", "tree", "forest", "xgboost", "catboost", "mlp", "ft-transformer"),
+        Preparing(select=True),
+        folds=1,
+        test_share=0.2,
+    ),
+    "federated": Protocol(("mlp", "tree", "elastic-net", "omp"), test_share=0.3),
+}
+
+
+def protocol_named(name: str) -> Protocol:
+    if name not in PROTOCOLS:
+        raise WattlineError(
+            f"Unknown protocol {name!r}.{did_you_mean(name, PROTOCOLS)} There are {', '.join(PROTOCOLS)}."
+        )
+    return PROTOCOLS[name]

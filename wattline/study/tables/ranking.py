@@ -1,0 +1,97 @@
+"""Each learner on each fold, with everything that it learns from taken from that fold's training rows."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from wattline.kernels import Array
+from wattline.models.learners import LEARNERS
+from wattline.models.learners.contract import Model
+from wattline.models.tabular.dataset import Dataset
+from wattline.models.tabular.doubt import Doubt
+from wattline.models.tabular.preparation import Preparation
+from wattline.models.tabular.selection import prepare
+from wattline.models.tabular.trained import Card, Trained, fit_model, ranges_of
+from wattline.study.scores import paired_test, scores
+from wattline.study.tables.protocols import Protocol
+
+
+@dataclass
+class Entry:
+    name: str
+    folds: list[dict[str, Any]] = field(default_factory=list)
+    predictions: list[Array] = field(default_factory=list)
+    models: list[Model] = field(default_factory=list)
+    """The last fold's alone."""
+
+    def summary(self) -> dict[str, Any]:
+        """Means over the folds, but the least of their times: the first also pays for imports."""
+        known = {name: [fold[name] for fold in self.folds if fold[name] is not None] for name in self.folds[0]}
+        means = {name: float(np.mean(values)) if values else None for name, values in known.items()}
+        means |= {name: min(known[name]) for name in ("train_s", "predict_us")}
+        spreads = {
+            f"{name}_sd": float(np.std(known[name], ddof=1)) if len(known[name]) > 1 else None
+            for name in ("r2", "mae", "rmse")
+        }
+        folds = [{name: fold[name] for name in ("r2", "mae", "rmse")} for fold in self.folds]
+        named = {"name": self.name, "title": LEARNERS[self.name].title}
+        return named | means | spreads | {"folds": folds} | dict(self.models[0].details)
+
+
+class Ranking:
+    def __init__(self, dataset: Dataset, protocol: Protocol, announce: Callable[[str], None]) -> None:
+        self.dataset, self._protocol = dataset, protocol
+        self.entries = [Entry(name) for name in protocol.learners]
+        """Best first."""
+        actual = []
+        for fold, parts in enumerate(protocol.splits(dataset), 1):
+            self.train, self.test = map(dataset.take, parts)
+            self.preparation = prepare(self.train.inputs, self.train.target, protocol.preparing)
+            samples = self.preparation.samples(self.train.inputs, self.train.target)
+            matrix = self.preparation.matrix(self.test.inputs)
+            actual.append(self.test.target)
+            for entry in self.entries:
+                announce(f"Fold {fold} of {protocol.folds}: {LEARNERS[entry.name].title}")
+                began = time.perf_counter()
+                entry.models = [model := fit_model(entry.name, samples)]
+                fitted = time.perf_counter()
+                entry.predictions.append(model.predict(matrix))
+                times = {"train_s": fitted - began, "predict_us": 1e6 * (time.perf_counter() - fitted) / len(matrix)}
+                entry.folds.append(scores(self.test.target, entry.predictions[-1]) | times)
+        self.actual = np.concatenate(actual)
+        self.entries.sort(key=lambda entry: (-(entry.summary()["r2"] or 0), entry.summary()["rmse"]))
+
+    def summaries(self) -> list[dict[str, Any]]:
+        """`p` is from a paired t-test of each against the winner, on the folds' squared errors."""
+        best, summaries = np.array([fold["mse"] for fold in self.entries[0].folds]), []
+        for entry in self.entries:
+            test = paired_test(best, np.array([fold["mse"] for fold in entry.folds]))
+            summaries.append(entry.summary() | {"p": test["p"]})
+        return summaries
+
+    def last_fit(self, entry: Entry) -> Trained:
+        """It has not seen `test`."""
+        return self._trained(entry, self.train, self.preparation, entry.models[0])
+
+    def winner(self) -> Trained:
+        """Fitted again, on every row."""
+        entry, dataset = self.entries[0], self.dataset.take(np.argsort(self.dataset.ranks(), kind="stable"))
+        preparation = prepare(dataset.inputs, dataset.target, self._protocol.preparing)
+        model = fit_model(entry.name, preparation.samples(dataset.inputs, dataset.target))
+        return self._trained(entry, dataset, preparation, model)
+
+    def _trained(self, entry: Entry, dataset: Dataset, preparation: Preparation, model: Model) -> Trained:
+        card = Card(
+            learner=entry.name,
+            target=dataset.target_name,
+            timezone=dataset.zone,
+            columns=[column for column in dataset.columns if set(column.inputs) & set(preparation.names)],
+            preparation=preparation,
+            ranges=ranges_of(dataset.inputs, preparation),
+            doubt=Doubt.of(np.concatenate(entry.predictions), self.actual),
+            trained_until=None if dataset.time is None else float(dataset.time.max()),
+        )
+        return Trained(card, model)
