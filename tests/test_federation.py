@@ -72,7 +72,7 @@ def numbers_in(texts):
 
 
 def test_a_trial_of_depots_makes_a_bundle_near_the_pooled_one_that_the_worker_serves(fleet, site, browser, tmp_path):
-    scores = wattline.federate(fleet[fleet.vehicle_id != "bus-03"], tmp_path, clients=2, rounds=20)
+    scores = wattline.federate(fleet[fleet.vehicle_id != "bus-03"], tmp_path, clients=2, rounds=60)
     assert scores.rmse["average"] < 1.05 * scores.rmse["pooled"]
     unseen = fleet[fleet.vehicle_id == "bus-03"][:6000]
     expected = replay(unseen, tmp_path / "model")
@@ -88,21 +88,12 @@ def test_a_trial_of_depots_makes_a_bundle_near_the_pooled_one_that_the_worker_se
 
 def test_physics_from_condensed_rows_is_that_of_all_the_rows():
     random = np.random.default_rng(0)
-    names = (
-        "speed_ms",
-        "ambient_temp_c",
-        "cabin_temp_c",
-        "pull",
-        "pull_change",
-        "shaft_speed",
-        "running_s",
-        "heating_kw",
-    )
-    rows = {name: random.uniform(0, 30, 900) for name in names}
+    names = "speed_ms ambient_temp_c cabin_temp_c pull pull_change shaft_speed running_s heating_kw"
+    rows = {name: random.uniform(0, 30, 900) for name in names.split()}
     truth = {"wheels": 0.9, "windings": 0.02, "base": 4, "heating": 0.6}
     measured = physics.power_kw("drivetrain", truth, rows)
     parts = [({name: rows[name][at::3] for name in rows}, measured[at::3]) for at in range(3)]
-    found = physics.fit_condensed(lambda so_far: np.vstack([physics.condensed(*part, so_far) for part in parts]), ())
+    found = physics.fit_condensed(lambda so_far: sum(physics.condensed(*part, so_far) for part in parts), ())
     assert physics.power_kw("drivetrain", found, rows) == approx(measured)
 
 
@@ -116,7 +107,7 @@ def test_no_reading_place_time_or_vehicle_leaves_a_depot_and_more_data_sends_no_
         numbers = numbers_in(sent[member.name])
         assert b"bus-0" not in b"".join(sent[member.name])
         for column in (member._frame.time, *(member._frame[name] for name in ("power_kw", "latitude", "longitude"))):
-            assert not np.isin(numbers[numbers != 0], column).any()
+            assert not set(numbers[numbers != 0]) & set(column)
 
 
 def test_no_cell_or_rare_word_leaves_a_table_and_flower_reports_nothing(sent, monkeypatch):
@@ -140,12 +131,16 @@ def test_a_client_answers_nothing_but_its_listed_questions():
 def test_it_survives_clients_that_drop_out_or_send_wild_or_non_finite_weights(tmp_path):
     def faulty(spoil):
         class Faulty(Holder):
-            def take_round(self, network, number, steps):
-                done = super().take_round(network, number, steps)
+            def train_alone(self, stopping):
+                return Holder(self.name, self._train, self._validation, self._test).train_alone(stopping)
+
+            def take_round(self, network, number):
+                done = super().take_round(network, number)
                 done.network.weights[0] = spoil() if number >= 2 else done.network.weights[0]
                 return done
 
-        Faulty.take_round.__annotations__ = Holder.take_round.__annotations__
+        for name in ("take_round", "train_alone"):
+            getattr(Faulty, name).__annotations__ = getattr(Holder, name).__annotations__
         return Faulty
 
     kinds = [Holder, Holder, faulty(lambda: float("nan")), faulty(lambda: 1e200), faulty(lambda: 1 / 0)]
@@ -161,7 +156,7 @@ def test_the_best_rule_keeps_the_local_model_that_validates_best_and_averaging_s
     model, result = federated([holder(0), holder(1, table=noisy)], Plan("best", tolerance=0.2))
     assert (result["best"]["client"], model.card.learner) == ("city-0", result["best"]["learner"])
     assert set(result["local_learners"]["city-1"]) == {"mlp", "tree", "elastic-net", "omp"}
-    assert result["converged"] and result["rounds"] < 25
+    assert result["converged"] and result["rounds"] < 200
     assert [next(iter(result["importance"][method])) for method in ("shap", "lime")] == ["km", "km"]
     model.save(tmp_path)
     assert list(wattline.predict(tmp_path, NEW[:1], budget=1000).at_risk) == [False]

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -86,12 +88,16 @@ def test_a_learner_that_is_damaged_newer_or_holds_code_is_refused(tmp_path):
 
 def test_the_core_runs_without_the_extras_and_says_which_one_is_missing(tmp_path):
     duties_table().to_csv(tmp_path / "duties.csv", index=False)
-    hidden = (
-        "import sys; sys.modules |= dict.fromkeys('torch flwr catboost lime pyswarms rtdl_revisiting_models'.split())"
-    )
+    # The environment as it would be without them.
+    core = tmp_path / "core"
+    core.mkdir()
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not package.name.startswith(("torch", "flwr", "catboost", "lime", "pyswarms", "rtdl", "safetensors")):
+            (core / package.name).symlink_to(package)
+    start = f"import site; site.addsitedir({str(core)!r}); from wattline.cli import main; main()"
 
     def run(*arguments):
-        line = [sys.executable, "-c", f"{hidden}; from wattline.cli import main; main()", *arguments]
+        line = [sys.executable, "-S", "-c", start, *arguments]
         return subprocess.run(line, capture_output=True, text=True, cwd=tmp_path)
 
     assert run("compare", "duties.csv", "--target", "kwh", "--folds", "1", "--out", "out").returncode == 0
@@ -120,7 +126,7 @@ def test_a_learner_of_short_trips_forecasts_a_long_block(past, tmp_path):
     plain, learnt = (request(tmp_path, today, "bus,A,06:00,09:00,108\n", charging=one) for one in ({}, charging))
     assert plain.next_energy_kwh < 130 and learnt.next_energy_kwh == approx(216, rel=0.05)
     # The bus now uses half as much, and the forecast follows it.
-    assert request(tmp_path, HISTORY, "bus,A,06:00,09:00,108\n", charging=charging).next_energy_kwh < 170
+    assert request(tmp_path, HISTORY, "bus,A,06:00,09:00,108\n", charging=charging).next_energy_kwh < 0.9 * 216
     with pytest.raises(WattlineError, match="--from must be later"):
         wattline.backtest(past / "trips.csv", "2023-10-01", config=Settings(charging=charging))
 

@@ -219,7 +219,7 @@ def federate(
     by: str | None = None,
     clients: int = 3,
     rule: str = "average",
-    rounds: int = 120,
+    rounds: int = 400,
     tolerance: float = 0.001,
     config: Config = None,
 ) -> pd.DataFrame:

@@ -22,7 +22,7 @@ Rule = Annotated[
 ]
 Rounds = Annotated[int, typer.Option(metavar="N", help="At most.")]
 Tolerance = Annotated[
-    float, typer.Option(metavar="SHARE", help="Stop when 15 rounds lower the validation RMSE by less than this.")
+    float, typer.Option(metavar="SHARE", help="Stop when 150 rounds lower the validation RMSE by less than this.")
 ]
 
 
@@ -33,7 +33,7 @@ def server(
         str, typer.Option(metavar="HOST:PORT", help="Off loopback, it needs TLS and a token.")
     ] = _ADDRESS,
     rule: Rule = "average",
-    rounds: Rounds = 120,
+    rounds: Rounds = 400,
     tolerance: Tolerance = 0.001,
     config: Config = None,
     json: Json = False,
@@ -83,7 +83,7 @@ def trial(
     without: Without = None,
     planning: Planning = False,
     rule: Rule = "average",
-    rounds: Rounds = 120,
+    rounds: Rounds = 400,
     tolerance: Tolerance = 0.001,
     config: Config = None,
     json: Json = False,

@@ -124,22 +124,21 @@ def fit(form: Form, rows: Features, measured_kw: Array, signals: Collection[str]
 
 
 def condensed(rows: Features, measured_kw: Array, so_far: dict[str, float]) -> Array:
-    """A few rows with the same sums of products as all these, for each of `TERMS` and then power."""
+    """The sums of products of `TERMS` and then power, which are all that least squares needs."""
     terms = _drivetrain(rows)
     matrix = np.column_stack([*(terms[name] for name in TERMS), measured_kw])
     if so_far:
         # A glitch in a sensor, or one strange morning, must not set a coefficient.
         error = np.abs(matrix @ [*(so_far.get(name, 0) for name in TERMS), -1]) + 1e-9
         matrix *= np.minimum(np.quantile(error, 1 - _WILD_SHARE) / error, 1)[:, None]
-    return np.asarray(np.linalg.qr(matrix, "r"))
+    return matrix.T @ matrix
 
 
 def fit_condensed(condense: Callable[[dict[str, float]], Array], signals: Collection[str]) -> dict[str, float]:
-    """The drivetrain's coefficients. `condense` may stack the condensed rows of several depots."""
+    """The drivetrain's coefficients. `condense` may add up the sums of several depots."""
     from scipy.optimize import lsq_linear
 
-    rows, base = condense({}), TERMS.index("base")
-    products = rows.T @ rows
+    products, base = condense({}), TERMS.index("base")
     count, squares = products[base, base], np.diag(products) / products[base, base]
     variances = squares - (products[base] / count) ** 2
     guesses = {
@@ -152,11 +151,19 @@ def fit_condensed(condense: Callable[[dict[str, float]], Array], signals: Collec
     believed = np.column_stack([belief, belief @ [guesses.get(name, 0) for name in names]])
     lowest, coefficients = [-np.inf if name == "lag" else 0 for name in names], dict[str, float]()
     for _ in range(3):
-        system = np.vstack([(condense(coefficients) if coefficients else rows)[:, [*used, -1]], believed])
+        products = condense(coefficients) if coefficients else products
+        system = np.vstack([_rows_with(products)[:, [*used, -1]], believed])
         scale = np.linalg.norm(system[:, :-1], axis=0)
         solution = lsq_linear(system[:, :-1] / scale, system[:, -1], (lowest, np.inf), method="bvls").x / scale
         coefficients = dict(zip(names, solution.tolist(), strict=True))
     return coefficients
+
+
+def _rows_with(products: Array) -> Array:
+    """A few rows that have these sums of products."""
+    scale = np.sqrt(np.maximum(np.diag(products), 1e-300))
+    sizes, directions = np.linalg.eigh(products / scale / scale[:, None])
+    return np.sqrt(np.maximum(sizes, 0))[:, None] * directions.T * scale
 
 
 def braking_limit(coefficients: dict[str, float], rows: Features, measured_kw: Array) -> dict[str, float]:

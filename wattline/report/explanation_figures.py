@@ -1,12 +1,11 @@
 """The plots of an explanation."""
 
-import html
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
-from wattline.report.plotting import AMBER, GREY, INK, PALETTE, TEAL, Figure, figure, rounded
+from wattline.report.plotting import AMBER, GREY, INK, PALETTE, TEAL, Figure, figure, label, rounded
 from wattline.report.wording import INPUT_TITLES, REASON_TITLES
 
 
@@ -78,7 +77,7 @@ def _second(second: dict[str, Any], baseline_kw: float) -> Figure:
 def _trips(trips: list[dict[str, Any]]) -> Figure:
     bars = [
         {"type": "bar", "orientation": "h", "name": title, "marker": {"color": colour}}
-        | {"y": [html.escape(trip["trip_id"]) for trip in trips], "x": [trip["reasons_kwh"][name] for trip in trips]}
+        | {"y": [label(trip["trip_id"]) for trip in trips], "x": [trip["reasons_kwh"][name] for trip in trips]}
         for (name, title), colour in zip(REASON_TITLES.items(), PALETTE, strict=False)
     ]
     return figure(bars, "kWh more than usual", "", y={"autorange": "reversed"}, barmode="relative")

@@ -1,6 +1,5 @@
 """The report's plots, as Plotly's JSON."""
 
-import html
 import math
 from typing import Any
 
@@ -11,7 +10,7 @@ from wattline.features.rows import CHARGING, MODES, STANDING
 from wattline.flags import Flag
 from wattline.kernels import Array
 from wattline.report.digest import Digest
-from wattline.report.plotting import AMBER, GREY, INK, RED, TEAL, VIOLET, Figure, figure, rounded
+from wattline.report.plotting import AMBER, GREY, INK, RED, TEAL, VIOLET, Figure, figure, label, rounded
 from wattline.report.wording import local_time
 from wattline.times import to_local
 
@@ -53,7 +52,7 @@ def _trace(digest: Digest) -> Figure | None:
         shown = [index // len(styles) == number for index in range(len(styles) * len(digest.traces))]
         buttons.append(
             {
-                "label": html.escape(vehicle),
+                "label": label(vehicle),
                 "method": "update",
                 "args": [{"visible": shown}, {"xaxis.range": view}],
             }
@@ -66,7 +65,7 @@ def _trace(digest: Digest) -> Figure | None:
 
 
 def _trips(trips: list[Segment], zone: str) -> Figure | None:
-    labels = [f"{html.escape(trip.vehicle_id)} {local_time(trip.start, zone)[5:]}" for trip in trips]
+    labels = [f"{label(trip.vehicle_id)} {local_time(trip.start, zone)[5:]}" for trip in trips]
     places = list(range(len(trips)))
     bars = [
         {"type": "bar", "name": name, "x": places, "y": [getattr(trip, column) for trip in trips]}

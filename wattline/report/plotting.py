@@ -1,5 +1,6 @@
 """The look that every plot shares, as Plotly's JSON."""
 
+import html
 from typing import Any
 
 from wattline.kernels import Array
@@ -28,6 +29,11 @@ def figure(
         "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1.02, "yanchor": "bottom"},
     }
     return {"data": data, "layout": look | {"xaxis": axis(x_title, x), "yaxis": axis(y_title, y)} | layout}
+
+
+def label(text: str) -> str:
+    """Plotly reads tags in text, and knows no entity for a quotation mark."""
+    return html.escape(text, quote=False)
 
 
 def rounded(values: Array, digits: int = 1) -> list[float]:

@@ -1,13 +1,12 @@
 """The plots of a comparison of learners, and of a federation."""
 
-import html
 from typing import Any
 
 import numpy as np
 
 from wattline.kernels import Array
 from wattline.report import explanation_figures
-from wattline.report.plotting import AMBER, GREY, PALETTE, TEAL, Figure, figure
+from wattline.report.plotting import AMBER, GREY, PALETTE, TEAL, Figure, figure, label
 from wattline.report.wording import FEDERATED_TITLES
 
 _POINTS = 2500
@@ -35,7 +34,7 @@ def comparison(result: dict[str, Any], maps: dict[str, Any], actual: Array, pred
         **{name: _map(points, maps["target"]) for name, points in maps["views"].items()},
     }
     if explanation:
-        sample = {html.escape(name): points for name, points in list(explanation["sample"].items())[:_MOST_INPUTS]}
+        sample = {label(name): points for name, points in list(explanation["sample"].items())[:_MOST_INPUTS]}
         swarms = {name: (_ordinal(points["value"]), points["shap"]) for name, points in sample.items()}
         drawn |= {"beeswarm": explanation_figures.beeswarm(swarms, "SHAP value"), "row": _row(explanation["row"])}
         drawn |= _importances(explanation["importance"])
@@ -45,7 +44,7 @@ def comparison(result: dict[str, Any], maps: dict[str, Any], actual: Array, pred
 def federation(result: dict[str, Any]) -> dict[str, Figure]:
     bars = [
         {"type": "bar", "name": FEDERATED_TITLES[name], "marker": {"color": colour}}
-        | {"x": list(map(html.escape, scores["by_client"])), "y": [one["rmse"] for one in scores["by_client"].values()]}
+        | {"x": list(map(label, scores["by_client"])), "y": [one["rmse"] for one in scores["by_client"].values()]}
         for (name, scores), colour in zip(result["models"].items(), (GREY, TEAL, AMBER, PALETTE[2]), strict=False)
     ]
     clients = figure(bars, "", "RMSE", x={"type": "category"})
@@ -57,7 +56,7 @@ def federation(result: dict[str, Any]) -> dict[str, Figure]:
 def _importances(importance: dict[str, dict[str, float] | None]) -> dict[str, Figure]:
     return {
         method: explanation_figures.importance(
-            {html.escape(name): size for name, size in list(sizes.items())[:_MOST_INPUTS]}, _METHODS[method]
+            {label(name): size for name, size in list(sizes.items())[:_MOST_INPUTS]}, _METHODS[method]
         )
         for method, sizes in importance.items()
         if sizes
@@ -102,7 +101,7 @@ def _losses(curves: dict[str, list[tuple[float, float]]], step: str) -> Figure:
 
 
 def _correlations(names: list[str], values: list[list[float]]) -> Figure:
-    names = list(map(html.escape, names))
+    names = list(map(label, names))
     colours = {"zmin": -1, "zmax": 1, "colorscale": [[0, TEAL], [0.5, "#fff"], [1, AMBER]]}
     cells = {
         "type": "heatmap",
@@ -123,7 +122,7 @@ def _map(points: list[list[float]], target: list[float]) -> Figure:
 def _row(row: dict[str, Any]) -> Figure:
     names = sorted(row["shap"], key=lambda name: -abs(row["shap"][name]))[:_MOST_INPUTS]
     values = (value if isinstance(value, str) else f"{value:.5g}" for value in map(row["values"].get, names))
-    labels = [html.escape(f"{name}: {value}") for name, value in zip(names, values, strict=True)]
+    labels = [label(f"{name}: {value}") for name, value in zip(names, values, strict=True)]
     bars = [
         {"type": "bar", "orientation": "h", "name": method.upper(), "marker": {"color": colour}}
         | {"x": [row[method][name] for name in names], "y": labels}

@@ -47,8 +47,14 @@ def fit_linear(train: Samples, _: Samples | None, kind: str) -> Dense:
 
 
 def fit_mlp(train: Samples, watch: Samples | None, _: None) -> Dense:
-    count, centre, scale = train.inputs.shape[1], train.target.mean(), train.target.std() or 1.0
-    trainer = Trainer(*(replace(one, target=(one.target - centre) / scale) for one in (train, watch or train)))
-    network, losses = descend(Network.random(count, HIDDEN), trainer.take_round, len(train.target), Stopping())
-    unscaled = network.unscaled(np.append(np.zeros(count), centre), np.append(np.ones(count), scale))
-    return Dense(unscaled, details={"losses": (scale * np.array(losses)).tolist()})
+    matrix, count = np.column_stack([train.inputs, train.target]), train.inputs.shape[1]
+    centres, scales = matrix.mean(axis=0), np.where(np.ptp(matrix, axis=0) > 0, matrix.std(axis=0), 1)
+    scales[count - sum(train.categories) : count] = 1  # Scaled, a rare word would outweigh every number.
+
+    def standardised(samples: Samples) -> Samples:
+        inputs = (samples.inputs - centres[:-1]) / scales[:-1]
+        return replace(samples, inputs=inputs, target=(samples.target - centres[-1]) / scales[-1])
+
+    trainer = Trainer(standardised(train), standardised(watch or train))
+    network, losses = descend(Network.random(count, HIDDEN), trainer.take_round, Stopping())
+    return Dense(network.unscaled(centres, scales), details={"losses": (scales[-1] * np.array(losses)).tolist()})

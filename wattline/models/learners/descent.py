@@ -1,6 +1,9 @@
-"""Training a network in rounds. One table's MLP and a federation's differ only in who takes the round."""
+"""Training a network in rounds. One table's MLP and a federation's differ only in who takes the round.
 
-import warnings
+A round is a few plain steps, and Adam then takes their move as its gradient: FedAdam, of "Adaptive Federated
+Optimization". With long rounds, members whose rows differ drift too far apart for their average to be good.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,16 +14,17 @@ import numpy as np
 from wattline.models.learners.contract import Samples
 from wattline.models.network import Network
 
-_BATCH_ROWS = 64
-_FIRST_RATE, _HALVING_ROUNDS = 0.004, 20
-_PATIENCE = 15
+_STEPS, _BATCH_ROWS, _STEP_RATE, _WEIGHT_DECAY = 8, 128, 0.001, 0.02
+_FIRST_ROUND_RATE, _MOVE_MEMORY, _SIZE_MEMORY = 0.02, 0.9, 0.99
+_WATCHED_ROWS = 2000
+_PATIENCE = 150
 
 
 @dataclass(frozen=True)
 class Stopping:
-    rounds: int = 120
+    rounds: int = 400
     tolerance: float = 0.001
-    """It has converged when fifteen rounds lower the validation RMSE by less than this share."""
+    """It has converged when 150 rounds lower the validation RMSE by less than this share."""
 
 
 class Round(msgspec.Struct):
@@ -34,39 +38,41 @@ class Trainer:
     """Holds standardised samples, and improves any network of the right shape on them."""
 
     def __init__(self, train: Samples, watch: Samples) -> None:
-        self._train, self._watch = train, watch
+        self._train, self._watch = train, watch.take(slice(None, None, len(watch.target) // _WATCHED_ROWS + 1))
         self._model: Any = None
 
-    def take_round(self, network: Network, number: int, steps: int) -> Round:
-        from sklearn.exceptions import ConvergenceWarning
+    def take_round(self, network: Network, number: int) -> Round:
         from sklearn.neural_network import MLPRegressor
 
-        order = np.random.default_rng(number).permutation(len(self._train.target))
-        drawn = self._train.take(np.resize(order, steps * _BATCH_ROWS))
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            if self._model is None:
-                options = {"batch_size": _BATCH_ROWS, "max_iter": 1, "warm_start": True, "shuffle": False}
-                self._model = MLPRegressor(hidden_layer_sizes=network.sizes[1:-1], random_state=0, **options)
-                self._model.fit(drawn.inputs[:_BATCH_ROWS], drawn.target[:_BATCH_ROWS])
-            model, layers = self._model, network.layers()
-            model.coefs_, model.intercepts_ = [layer[:-1] for layer in layers], [layer[-1] for layer in layers]
-            model.set_params(learning_rate_init=_FIRST_RATE * 0.5 ** (number / _HALVING_ROUNDS))
-            model.fit(drawn.inputs, drawn.target)
-        losses = (float(np.mean((network.predict(one.inputs) - one.target) ** 2)) for one in (drawn, self._watch))
+        drawn = self._train.take(np.random.default_rng(number).choice(len(self._train.target), _STEPS * _BATCH_ROWS))
+        if self._model is None:
+            plain = {"solver": "sgd", "momentum": 0, "shuffle": False, "random_state": 0}
+            rates = {"batch_size": _BATCH_ROWS, "learning_rate_init": _STEP_RATE, "alpha": _WEIGHT_DECAY}
+            self._model = MLPRegressor(hidden_layer_sizes=network.sizes[1:-1], **plain, **rates)
+            self._model.partial_fit(drawn.inputs, drawn.target)  # It takes weights only once it has some.
+        model, layers = self._model, network.layers()
+        model.coefs_, model.intercepts_ = [layer[:-1] for layer in layers], [layer[-1] for layer in layers]
+        losses = [float(np.mean((model.predict(one.inputs) - one.target) ** 2)) for one in (drawn, self._watch)]
+        model.partial_fit(drawn.inputs, drawn.target)
         return Round(Network.of(map(np.vstack, zip(model.coefs_, model.intercepts_, strict=True))), *losses)
 
 
 def descend(
-    network: Network, take_round: Callable[[Network, int, int], Round], rows: int, stopping: Stopping
+    network: Network, take_round: Callable[[Network, int], Round], stopping: Stopping
 ) -> tuple[Network, list[tuple[float, float]]]:
     """The network that was best in validation, and each round's RMSE in training and validation."""
-    steps, best, losses = min(max(rows // _BATCH_ROWS, 8), 100), network, list[tuple[float, float]]()
+    best, losses = network, list[tuple[float, float]]()
+    trend, size = np.zeros((2, len(network.weights)))
     for number in range(stopping.rounds + 1):
-        done = take_round(network, number, steps)
+        done = take_round(network, number)
         losses.append((done.training_mse**0.5, done.validation_mse**0.5))
         lowest = np.minimum.accumulate([validation for _, validation in losses])
         best = network if losses[-1][1] <= lowest[-1] else best
         if number >= _PATIENCE and lowest[-1] > (1 - stopping.tolerance) * lowest[-1 - _PATIENCE]:
             break
-        network = done.network
+        move = np.subtract(done.network.weights, network.weights)
+        trend += (move - trend) * (1 - _MOVE_MEMORY) / (1 - _MOVE_MEMORY ** (number + 1))
+        size += (move**2 - size) * (1 - _SIZE_MEMORY) / (1 - _SIZE_MEMORY ** (number + 1))
+        step = _FIRST_ROUND_RATE * (1 - number / stopping.rounds) * trend / (np.sqrt(size) + 1e-7)
+        network = Network(network.sizes, (network.weights + step).tolist())
     return best, losses

@@ -28,7 +28,7 @@ _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _DURATION = re.compile(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))?")
 _SHAPES: dict[Kind, re.Pattern[str]] = {
     "duration": _DURATION,
-    "time": re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}\b.*|(?=.*\d\d.*\d\d).*\b({_MONTH})[a-z]*\b.*", re.I),
+    "time": re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(\D.*)?|(?=.*\d\d.*\d\d).*\b({_MONTH})[a-z]*\b.*", re.I),
     "number": re.compile(r"[-+(\u2212]?[\d.,][\d\s.,'\u2019]*(e[-+]?\d+)?[)-]?", re.I),
 }
 _WITH_UNIT = re.compile(r"-?\d[\d.,]*\s*([^\d\s]{1,6})")

@@ -37,8 +37,8 @@ def average(circle: Circle, start: Network, stopping: Stopping) -> tuple[Network
     def is_sound(done: Round) -> bool:
         return done.network.sizes == start.sizes and min(done.training_mse, done.validation_mse) >= 0
 
-    def take_round(network: Network, number: int, steps: int) -> Round:
-        rounds = circle.ask(Member.take_round, is_sound)(network, number, steps)
+    def take_round(network: Network, number: int) -> Round:
+        rounds = circle.ask(Member.take_round, is_sound)(network, number)
         moves = {name: np.subtract(done.network.weights, network.weights) for name, done in rounds.items()}
         with np.errstate(over="ignore"):
             lengths = {name: np.linalg.norm(move) + 1e-12 for name, move in moves.items()}
@@ -47,4 +47,4 @@ def average(circle: Circle, start: Network, stopping: Stopping) -> tuple[Network
         losses = circle.mean({name: (done.training_mse, done.validation_mse) for name, done in rounds.items()})
         return Round(Network(network.sizes, (network.weights + move).tolist()), *losses.tolist())
 
-    return descend(start, take_round, circle.usual_rows, stopping)
+    return descend(start, take_round, stopping)

@@ -55,10 +55,6 @@ class Circle:
     def of_one(cls, member: Any) -> "Circle":
         return cls({"alone": member.rows}, lambda question: {"alone": answer(member, question)})
 
-    @property
-    def usual_rows(self) -> int:
-        return sum(self.rows.values()) // len(self.rows)
-
     def ask(
         self, method: Callable[Concatenate[Any, Arguments], Answer], check: Callable[[Answer], bool] | None = None
     ) -> Callable[Arguments, dict[str, Answer]]:

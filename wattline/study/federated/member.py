@@ -74,6 +74,6 @@ class Member(ABC):
         return Hello(self.name, self.task, self.rows, self.token)
 
     @answers
-    def take_round(self, network: Network, number: int, steps: int) -> Round:
+    def take_round(self, network: Network, number: int) -> Round:
         assert self._trainer
-        return self._trainer.take_round(network, number, steps)
+        return self._trainer.take_round(network, number)

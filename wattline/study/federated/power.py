@@ -31,6 +31,7 @@ _BLEND = {"mlp": 1.0}
 _FEATURES = [name for name in RECIPES["default"].features if name not in CALENDAR_FEATURES]
 _REACH = 3
 """Standard deviations. Beyond these, the network holds its course and physics alone goes on."""
+_SPELLS, _WATCHED_ONE_IN = 64, 8
 _TRAINING, _VALIDATION, _TEST = range(3)
 
 
@@ -92,8 +93,11 @@ class Depot(Member):
 
     @answers
     def ready(self, inputs: Inputs, stage: Stage, centres: list[float], scales: list[float]) -> None:
-        matrices = ((self._matrix(inputs, stage, part) - centres) / scales for part in (_TRAINING, _VALIDATION))
-        self._trainer = Trainer(*(Samples(one[:, :-1].clip(-_REACH, _REACH), one[:, -1], []) for one in matrices))
+        matrix = (self._matrix(inputs, stage, _TRAINING) - centres) / scales
+        samples = Samples(matrix[:, :-1].clip(-_REACH, _REACH), matrix[:, -1], [])
+        # The validation rows are one spell of one weather, too narrow to say when to stop.
+        is_watched = np.arange(len(matrix)) * _SPELLS // len(matrix) % _WATCHED_ONE_IN == _WATCHED_ONE_IN // 2
+        self._trainer = Trainer(samples.take(~is_watched), samples.take(is_watched))
 
     @answers
     def calibrate(self, inputs: Inputs, stage: Stage) -> Calibration:
@@ -142,9 +146,8 @@ def train(
         stage.calibration = msgspec.convert(dict(zip(Calibration.__struct_fields__, means, strict=True)), Calibration)
         stages.append(stage)
     rows, without = sum(circle.rows.values()), list(OPTIONAL_SIGNALS)
-    return Manifest(recipe="federated", without=without, inputs=inputs, stages=stages, blend=_BLEND, rows=rows), curves[
-        0
-    ]
+    manifest = Manifest(recipe="federated", without=without, inputs=inputs, stages=stages, blend=_BLEND, rows=rows)
+    return manifest, curves[0]
 
 
 def _shared_inputs(circle: Circle) -> Inputs:
@@ -160,8 +163,8 @@ def _shared_inputs(circle: Circle) -> Inputs:
 
 def _physics(circle: Circle, inputs: Inputs, effort: physics.Effort) -> Stage:
     def condense(so_far: dict[str, float]) -> Array:
-        ask = circle.ask(Depot.condense, lambda rows: set(map(len, rows)) == {len(physics.TERMS) + 1})
-        return np.vstack(list(ask(inputs, effort, so_far).values()))
+        ask = circle.ask(Depot.condense, lambda rows: {len(rows), *map(len, rows)} == {len(physics.TERMS) + 1})
+        return np.sum(list(ask(inputs, effort, so_far).values()), axis=0)
 
     features = [name for name in _FEATURES if name in inputs.typical]
     stage = Stage(effort, "drivetrain", physics.fit_condensed(condense, inputs.typical), features)

@@ -8,7 +8,8 @@ import numpy as np
 from wattline.errors import WattlineError, did_you_mean
 from wattline.kernels import Array
 from wattline.models.tabular.dataset import Dataset
-from wattline.models.tabular.preparation import Preparing
+from wattline.models.tabular.preparation import Preparation, Preparing
+from wattline.models.tabular.selection import prepare
 
 _SEED = 42
 _FIRST_TRAINING_SHARE = 0.5
@@ -22,7 +23,7 @@ class Protocol:
     test_share: float | None = None
     """Makes each fold a random split of rows, whatever their times, and whether or not they repeat."""
     clock_only: bool = False
-    """The inputs are the durations and the start's calendar."""
+    """The inputs are the start's calendar and the durations, in seconds, which outweigh it among neighbours."""
 
     def inputs(self, dataset: Dataset) -> Dataset:
         if not self.clock_only:
@@ -35,6 +36,14 @@ class Protocol:
         if not names:
             raise WattlineError(f"{dataset.title}: this protocol takes times and durations, and the table has none.")
         return dataset.only(names, "not among the paper's inputs")
+
+    def prepare(self, train: Dataset) -> Preparation:
+        preparation = prepare(train.inputs, train.target, self.preparing)
+        durations = [column.inputs[0] for column in train.columns if column.kind == "duration" or column.after]
+        for number in preparation.numbers:
+            if self.clock_only and number.title in durations:
+                number.scale = 1 / 3600
+        return preparation
 
     def split_name(self, dataset: Dataset) -> str:
         if self.test_share:

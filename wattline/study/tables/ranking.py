@@ -13,7 +13,6 @@ from wattline.models.learners.contract import Model
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.doubt import Doubt
 from wattline.models.tabular.preparation import Preparation
-from wattline.models.tabular.selection import prepare
 from wattline.models.tabular.trained import Card, Trained, fit_model, ranges_of
 from wattline.study.scores import paired_test, scores
 from wattline.study.tables.protocols import Protocol
@@ -49,7 +48,7 @@ class Ranking:
         actual = []
         for fold, parts in enumerate(protocol.splits(dataset), 1):
             self.train, self.test = map(dataset.take, parts)
-            self.preparation = prepare(self.train.inputs, self.train.target, protocol.preparing)
+            self.preparation = protocol.prepare(self.train)
             samples = self.preparation.samples(self.train.inputs, self.train.target)
             matrix = self.preparation.matrix(self.test.inputs)
             actual.append(self.test.target)
@@ -79,7 +78,7 @@ class Ranking:
     def winner(self) -> Trained:
         """Fitted again, on every row."""
         entry, dataset = self.entries[0], self.dataset.take(np.argsort(self.dataset.ranks(), kind="stable"))
-        preparation = prepare(dataset.inputs, dataset.target, self._protocol.preparing)
+        preparation = self._protocol.prepare(dataset)
         model = fit_model(entry.name, preparation.samples(dataset.inputs, dataset.target))
         return self._trained(entry, dataset, preparation, model)
 
