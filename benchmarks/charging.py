@@ -12,9 +12,10 @@ from benchmarks import recordings
 from examples.scheduler import allocate
 from wattline.charging.desk import Orders
 from wattline.engine.core import Engine
-from wattline.engine.fleet import Backlog, FleetStage
+from wattline.engine.fleet import FleetStage
 from wattline.engine.lineup import Lineup
 from wattline.jobs import running
+from wattline.jobs.backlog import Backlog
 from wattline.models.training import Options
 from wattline.producers.simulator import CAPACITY_KWH, HZ, ZONE, Fault, Simulation
 from wattline.telemetry.signals import COLUMN

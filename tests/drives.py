@@ -16,8 +16,9 @@ from wattline.charging.desk import Orders
 from wattline.charging.request import Request
 from wattline.config import Settings
 from wattline.engine.core import Engine
-from wattline.engine.fleet import Backlog, FleetStage
+from wattline.engine.fleet import FleetStage
 from wattline.engine.lineup import Lineup
+from wattline.jobs.backlog import Backlog
 from wattline.telemetry.wire import Decoder
 
 T0 = 1_700_000_040

@@ -64,7 +64,8 @@ def test_scores_coefficients_and_tests_equal_scikit_learns():
 
 def test_grid_search_picks_what_scikit_learns_does_and_no_search_leaves_a_trace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    table = pd.DataFrame({"a": pd.to_timedelta(TABLE.km, "min"), "b": pd.to_timedelta(20 - TABLE.temp_c, "min")})
+    untied = TABLE.km + np.random.default_rng(0).random(len(TABLE)) / 10
+    table = pd.DataFrame({"a": pd.to_timedelta(untied, "min"), "b": pd.to_timedelta(20 - TABLE.temp_c, "min")})
     ranking = wattline.compare(table.assign(kwh=TABLE.kwh), "kwh", protocol="charging-stacking")
     hours, _, kwh, _ = model_selection.train_test_split(
         table / pd.Timedelta("1h"), TABLE.kwh, test_size=0.2, random_state=42

@@ -1,5 +1,7 @@
 """Faults planted in a simulated fleet, and in a real mission."""
 
+from itertools import chain
+
 import pandas as pd
 import pytest
 from drives import replay
@@ -7,8 +9,9 @@ from pytest import approx
 
 import wattline
 from wattline import Fault
-from wattline.engine.fleet import Backlog, FleetStage
+from wattline.engine.fleet import FleetStage
 from wattline.jobs import running
+from wattline.jobs.backlog import Backlog
 from wattline.models.training import Options
 from wattline.producers.simulator import Simulation
 
@@ -71,7 +74,7 @@ def test_alarms_do_not_depend_on_a_save_and_restore(week_model):
     backlog = Backlog()
     expected = alarms(week_model, [Fault("cold_snap", day=2), Fault("current_bias", 2)], backlog.add, days=2)
     saved, drift = None, []
-    for summary in next(backlog.in_time_order()):
+    for summary in chain.from_iterable(backlog.in_time_order()):
         stage = FleetStage(SETTINGS, saved)
         drift += stage.step([summary]).drift
         saved = stage.save()

@@ -14,8 +14,8 @@ from pytest import approx
 
 from wattline.engine import snapshot
 from wattline.engine.core import Engine
-from wattline.engine.fleet import Backlog
 from wattline.errors import WattlineError
+from wattline.jobs.backlog import Backlog
 
 TABLES = ("power", "trips", "stops")
 QUICK_TRIPS = {"trips": {"standstill_s": 20, "gap_s": 60}}

@@ -1,21 +1,19 @@
 """The fleet stage: what spans vehicles. It is fed with summaries, and never alters a second or a trip."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import cramjam
 import msgspec
-import numpy as np
 
 from wattline.charging.desk import Desk, DeskState, Orders
 from wattline.charging.experts import Experts
 from wattline.config import Settings
 from wattline.engine.drift import DriftJudge, DriftState
-from wattline.engine.outputs import Columns, Output, as_rows
+from wattline.engine.outputs import Output
 from wattline.engine.snapshot import check_format
-from wattline.summaries import SUMMARY_TYPES, AnySummary, Stretch
+from wattline.summaries import AnySummary, Stretch
 
 FORMAT = 1
-_BATCH_ROWS = 20_000
 
 
 class _Version(msgspec.Struct):
@@ -73,30 +71,3 @@ class FleetStage:
 
     def save(self) -> bytes:
         return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(self._state), level=1))
-
-
-class Backlog:
-    """A replay's summaries. Files may come one bus after another, so the fleet is judged once all are in."""
-
-    def __init__(self) -> None:
-        self._parts: dict[str, list[Columns]] = {name: [] for name in SUMMARY_TYPES}
-
-    def add(self, output: Output) -> None:
-        for name, columns in output.summaries.items():
-            self._parts[name].append(columns)
-
-    def in_time_order(self) -> Iterator[list[AnySummary]]:
-        tables = {
-            name: {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
-            for name, parts in self._parts.items()
-            if parts
-        }
-        times = np.sort(np.concatenate([[np.inf], *(table["time"] for table in tables.values())]))
-        start = -np.inf
-        for end in (*times[_BATCH_ROWS::_BATCH_ROWS], np.inf):
-            batch = []
-            for name, table in tables.items():
-                rows = np.flatnonzero((start <= table["time"]) & (table["time"] < end))
-                batch += as_rows(SUMMARY_TYPES[name], {column: values[rows] for column, values in table.items()})
-            yield sorted(batch, key=lambda summary: (summary.time, summary.vehicle_id))
-            start = end

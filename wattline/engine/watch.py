@@ -13,6 +13,8 @@ _TRUSTED_STRETCHES = 100
 _SETTLING_STRETCHES = 30
 _MOST_STRETCHES = 5000
 _RECENT_WEIGHT = 0.3
+_UNEVEN_SHARE = 0.15
+"""What the fleet shares reaches its vehicles unevenly: in a cold snap, some cabins are warm and some not yet."""
 _EVIDENCE = 6.0
 """In units of the smallest fault: one of twice that size takes this many stretches."""
 
@@ -48,7 +50,7 @@ class Watcher:
     ) -> bool:
         """Weigh one more size, of which the fleet has `shared`. Did that raise or clear the alarm?"""
         excess, recent = size - shared - watch.usual, watch.shift - shared
-        smallest = max(smallest, noise)
+        smallest = max(smallest, noise) + _UNEVEN_SHARE * abs(shared)
         threshold = _EVIDENCE * smallest
         if watch.stretches >= _SETTLING_STRETCHES:
             most = 2.5 * smallest  # No few wild minutes can raise an alarm, or clear one.

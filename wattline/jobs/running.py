@@ -137,7 +137,7 @@ def _warn_if_mostly_gaps(digest: "Digest", settings: Settings) -> None:
 
 
 def _outputs(engine: "Engine", stage: "FleetStage", batches: Iterable[Records]) -> Iterator["Output"]:
-    from wattline.engine.fleet import Backlog
+    from wattline.jobs.backlog import Backlog
 
     def by_vehicle() -> Iterator["Output"]:
         yield from map(engine.step, batches)

@@ -13,11 +13,13 @@ engine is deterministic, so it arrives at the state that the published outputs c
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import IllegalOperation, KafkaError
 
 from wattline.config import Kafka
 from wattline.errors import WattlineError
@@ -112,7 +114,7 @@ class Journal:
     async def commit(self, outputs: Iterable[tuple[str, Messages]], offset: int, checkpoint: bytes | None) -> None:
         """Publish everything that came of the input before `offset`, or raise having published none of it."""
         progress = msgspec.structs.replace(self.progress, published=offset)
-        async with asyncio.timeout(_PATIENCE_S):
+        async with asyncio.timeout(_PATIENCE_S), _faults_as_kafkas():
             await self._producer.begin_transaction()
             deliveries = [delivery for role, messages in outputs for delivery in await self._send(role, messages)]
             if checkpoint is not None:
@@ -178,6 +180,15 @@ class Journal:
     @staticmethod
     def _place(partition: Any) -> str:
         return f"{partition.topic}[{partition.partition}]"
+
+
+@asynccontextmanager
+async def _faults_as_kafkas() -> AsyncIterator[None]:
+    """Fenced in the background, aiokafka's producer says only that the next step is out of turn."""
+    try:
+        yield
+    except (IllegalOperation, AssertionError) as error:
+        raise KafkaError(f"the transaction was lost: {error}") from error
 
 
 def check_unchanged(kafka: Kafka, now: Topic, before: Topic, role: str = "telemetry") -> None:
