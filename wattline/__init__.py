@@ -7,9 +7,13 @@
 0     bus-01    True
 """
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from wattline.errors import WattlineError
+
+# OpenMP's threads spin so long for each other that, on a busy machine, seconds of training would take minutes.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 if TYPE_CHECKING:
     from wattline.api import (
