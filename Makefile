@@ -8,7 +8,7 @@ define install
 	@test -n "$(PYTHON)" || { echo "Wattline needs Python 3.11 or newer." >&2; exit 2; }
 	test -x $(1)/bin/pip || $(PYTHON) -m venv $(1)
 	test -x $(1)/bin/uv || $(1)/bin/pip install --quiet --constraint constraints.txt uv
-	$(1)/bin/uv pip install --quiet --system-certs --python $(1) $(2)
+	$(1)/bin/uv pip install --quiet --compile-bytecode --system-certs --python $(1) $(2)
 	@touch $@
 endef
 

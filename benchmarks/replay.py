@@ -1,7 +1,6 @@
 """Whole commands, start-up included, with a warm Numba cache (simulated data unless it says ZTBus)."""
 
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -10,25 +9,11 @@ import pandas as pd
 
 import wattline
 from benchmarks import agreement, workload
-
-WATTLINE = [sys.executable, "-m", "wattline"]
-
-
-def measured(*command, repeat=1):
-    """The best wall time in seconds, and the peak memory in MB."""
-    runs = []
-    for _ in range(repeat):
-        began = time.perf_counter()
-        # Through a fresh, small process: a child's peak memory starts at its parent's.
-        launcher = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
-        launcher += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-        peak_kb = int(subprocess.check_output([sys.executable, "-c", launcher, *command]))
-        runs.append((time.perf_counter() - began, peak_kb / 1024))
-    return min(runs)
+from benchmarks.timing import WATTLINE, measured
 
 
-def show(label, seconds, megabytes, note=""):
-    print(f"{label:44} {seconds:6.2f} s {megabytes:6.0f} MB  {note}")
+def show(label, cost, note=""):
+    print(f"{label:44} {cost}  {note}")
 
 
 def main():
@@ -39,34 +24,24 @@ def main():
     def replay(recording, model=model, repeat=2):
         return measured(*WATTLINE, "replay", recording, "--model", model, "--out", ours, repeat=repeat)
 
-    show("wattline --help", *measured(*WATTLINE, "--help", repeat=5))
+    show("wattline --help", measured(*WATTLINE, "--help", repeat=5))
     if data := os.environ.get("WATTLINE_TEST_DATA"):
         july, october = sorted(Path(data, "ztbus").glob("B183_*.csv"))
         wattline.train(july, workload.FOLDER / "model-ztbus", dem=Path(data, "dem", "N47E008.hgt"))
-        show("One ZTBus mission", *replay(october, workload.FOLDER / "model-ztbus", repeat=5))
-    for recording in (usual, usual.with_suffix(".csv")):
-        seconds, megabytes = replay(recording)
-        peer = measured(sys.executable, "-m", "benchmarks.peers.with_pandas", model, recording, theirs, repeat=2)
+        show("One ZTBus mission", replay(october, workload.FOLDER / "model-ztbus", repeat=5))
+    tenfold = workload.recording("tenfold", buses=30, days=7, hours=15.4, seed=4)
+    for recording, repeat in {usual: 3, usual.with_suffix(".csv"): 3, tenfold: 1}.items():
+        own = replay(recording, repeat=repeat)
+        peer = measured(sys.executable, "-m", "benchmarks.peers.with_pandas", model, recording, theirs, repeat=repeat)
         rows = agreement.check(*(pd.read_parquet(folder / "power.parquet") for folder in (ours, theirs)))
-        show(
-            f"1.2 million rows, {recording.suffix}",
-            seconds,
-            megabytes,
-            f"{peer[0] / seconds:.1f}x; {rows:,} rows agree",
-        )
-        show("  pandas with native predict", *peer)
+        ratios = f"{peer.seconds / own.seconds:.1f}x, {peer.cpu_s / own.cpu_s:.1f}x in CPU time"
+        show(f"{rows:,} rows that agree, {recording.suffix}", own, ratios)
+        show("  pandas with native predict", peer)
 
     frame, bundle = pd.read_parquet(usual), wattline.Bundle.load(model)
     wattline.replay(frame[:1000], bundle)
     began = time.perf_counter()
     wattline.replay(frame, bundle)
     print(f"{'1.2 million rows, DataFrame to DataFrames':44} {time.perf_counter() - began:6.2f} s")
-    show("1.2 million rows, the default recipe", *replay(usual, workload.model("default")))
-    show(
-        "12 million rows",
-        *replay(workload.recording("tenfold", buses=30, days=7, hours=15.4, seed=4), repeat=1),
-    )
-    show(
-        "Training on 1.2 million rows",
-        *measured(*WATTLINE, "train", usual, "--out", workload.FOLDER / "model-timed"),
-    )
+    show("1.2 million rows, the default recipe", replay(usual, workload.model("default")))
+    show("Training on 1.2 million rows", measured(*WATTLINE, "train", usual, "--out", workload.FOLDER / "model-timed"))

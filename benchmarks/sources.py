@@ -3,7 +3,6 @@
 import io
 import json
 import socket
-import sys
 import threading
 import time
 import timeit
@@ -26,7 +25,7 @@ from python_calamine import CalamineWorkbook
 from test_gbt32960 import report
 
 from benchmarks import recordings, workload
-from benchmarks.replay import measured
+from benchmarks.timing import WATTLINE, measured
 from wattline import Settings
 from wattline.config import load_settings
 from wattline.producers.bridges.gateway import Gateway
@@ -94,9 +93,7 @@ def readers(folder, leaf):
         with can.Logger(folder / "long.log") as log:
             for frame in drives(count):
                 log(frame)
-        _, megabytes = measured(
-            sys.executable, "-m", "wattline", "inspect", folder / "long.log", "--config", folder / "leaf.toml"
-        )
+        megabytes = measured(*WATTLINE, "inspect", folder / "long.log", "--config", folder / "leaf.toml").megabytes
         print(f"Inspecting {count} drives in one log: {megabytes:.0f} MB")
 
 

@@ -1,10 +1,8 @@
 """The four public tables: the quick comparison as a command, and each paper's own protocol."""
 
-import sys
-
 import wattline
 from benchmarks import recordings
-from benchmarks.replay import measured
+from benchmarks.timing import WATTLINE, measured
 
 TABLES = {
     "automobile": ("city-mpg", "linear-ridge"),
@@ -18,7 +16,6 @@ SHOWN = ["r2", "r2_sd", "rmse", "mae", "train_s", "predict_us"]
 def main():
     for name, (target, protocol) in TABLES.items():
         path = recordings.folder() / "tables" / f"{name}.csv"
-        seconds, megabytes = measured(sys.executable, "-m", "wattline", "compare", path, "--target", target)
-        print(f"{name}: the command takes {seconds:.1f} s and {megabytes:.0f} MB")
+        print(f"{name}, the command:", measured(*WATTLINE, "compare", path, "--target", target))
         for one in ("default", protocol):
             print(f"{one}\n{wattline.compare(path, target, protocol=one)[SHOWN].round(4).to_string()}", flush=True)

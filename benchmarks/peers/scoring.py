@@ -1,4 +1,4 @@
-"""The bundle's models, run by their own libraries on one thread."""
+"""The bundle's models, run by their own libraries."""
 
 import json
 import os
@@ -14,11 +14,12 @@ LIGHTGBM_ONLY = "LIGHTGBM_ONLY" in os.environ
 
 
 class NativeModels:
-    def __init__(self, bundle):
+    def __init__(self, bundle, threads=1):
+        self._threads = threads
         bundle = Path(bundle)
         self.lightgbm = lightgbm.Booster(model_file=bundle / "motor_torque_nm.lightgbm.txt")
         self.xgboost = xgboost.Booster(model_file=bundle / "motor_torque_nm.xgboost.json")
-        self.xgboost.set_param("nthread", 1)
+        self.xgboost.set_param("nthread", threads)
         self._fitted = json.loads((bundle / "manifest.json").read_text())["stages"][0]["coefficients"]
 
     def score(self, inputs, rpm_change):
@@ -29,6 +30,6 @@ class NativeModels:
         fitted = self._fitted
         style = fitted["a1"] * abs(accel) + fitted["a2"] * accel**2 + fitted["a3"] * np.abs(rpm_change) * np.pi / 30
         physics = style * torque / 1000 * speed + fitted["air_conditioning"] * abs(cabin - ambient) + fitted["base"]
-        first = self.lightgbm.predict(inputs, num_threads=1)
+        first = self.lightgbm.predict(inputs, num_threads=self._threads)
         second = first * np.nan if LIGHTGBM_ONLY else self.xgboost.inplace_predict(inputs, validate_features=False)
         return physics, first, second

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from wattline.report.digest import Digest
 
 log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
 
 _EARLIEST_SHARE = 0.6
 
@@ -56,7 +60,7 @@ def _train_on_earliest(
 
 def align_all(batches: Iterable[Records], settings: Settings, progress: Progress) -> tuple[Frame, Array, Quality]:
     resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
-    frames = [aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", batches)]
+    frames = [aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", _ahead(batches))]
     frames.append(aligner.align(resampler.flush().rows))
     audit, frame = Audit(), Frame.concat(frames)
     audit.add(frame)
@@ -101,9 +105,9 @@ def replay(
         audit, vehicles = Audit(), list[str | None]()
         engine = Engine(Lineup.configured(bundle, settings.fleet), settings, audit.add)
         digest = Digest(zone)
-        for output in _outputs(engine, stage, progress.follow("Replaying", batches)):
+        # Reading, the engine and writing each have a thread, and spend most of their time outside the interpreter.
+        for output in _ahead(_outputs(engine, stage, progress.follow("Replaying", _ahead(batches)), vehicles)):
             digest.add(output)
-            vehicles = engine.roster.ids.tolist() if len(engine.roster.slot_of) > len(vehicles) else vehicles
             if folder:
                 folder.add(output)
             if on_output:
@@ -136,11 +140,25 @@ def _warn_if_mostly_gaps(digest: "Digest", settings: Settings) -> None:
         )
 
 
-def _outputs(engine: "Engine", stage: "FleetStage", batches: Iterable[Records]) -> Iterator["Output"]:
+def _ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Another thread makes each item while the one before it is in use."""
+    remaining = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(remaining, 1))
+        while ready := coming.result():
+            coming = pool.submit(list, islice(remaining, 1))
+            yield ready.pop()
+
+
+def _outputs(
+    engine: "Engine", stage: "FleetStage", batches: Iterable[Records], vehicles: list[str | None]
+) -> Iterator["Output"]:
+    """It fills in `vehicles`, by slot, before the engine forgets them."""
     from wattline.jobs.backlog import Backlog
 
     def by_vehicle() -> Iterator["Output"]:
         yield from map(engine.step, batches)
+        vehicles.extend(engine.roster.ids.tolist())
         yield engine.finish()
 
     backlog = Backlog()
