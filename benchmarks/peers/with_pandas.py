@@ -1,4 +1,4 @@
-"""A replay in pandas: the whole file in memory, the models on every core, and trips split at five-minute standstills."""
+"""A replay in pandas: the file in memory, the models on every core, and trips split at five-minute standstills."""
 
 import os
 import sys
