@@ -16,6 +16,7 @@ import wattline
 from wattline import Settings, WattlineError
 from wattline.producers.bridges.gateway import Gateway
 from wattline.producers.bridges.outlet import Outlet
+from wattline.producers.canbus import Decoder
 
 DBC = """VERSION ""
 NS_ :
@@ -113,3 +114,15 @@ def test_the_gateway_sends_a_record_a_second(site, layout, caplog):
         {"vehicle_id": "bus", "time": T0 + second, "speed_kmh": approx(36), "power_kw": approx(36)}
         for second in range(100)
     ]
+
+
+def test_two_meanings_of_one_pgn_are_told_apart_by_their_source(tmp_path):
+    names = {"Voltage": 0x98FF00F3, "Fan": 0x98FF0019}
+    (tmp_path / "bus.dbc").write_text(
+        "".join(f'BO_ {key} M{name}: 8 X\n SG_ {name} : 0|16@1+ (1,0) [0|0] "" X\n' for name, key in names.items())
+        + DBC[DBC.index("BA_DEF_ ") : DBC.index("BA_ ")]
+        + "".join(f'BA_ "VFrameFormat" BO_ {key} 3;\n' for key in names.values())
+    )
+    decoder = Decoder(Settings(layout={"dbc": [tmp_path / "bus.dbc"], "signals": {"pack_voltage_v": "Voltage"}}).layout)
+    sent = (can.Message(arbitration_id=key, data=(600).to_bytes(8, "little")) for key in (0x0CFF00F3, 0x18FF0019))
+    assert list(map(decoder.decode, sent)) == [{"Voltage": 600}, None]

@@ -135,3 +135,16 @@ def test_the_packages_example_runs():
 def test_the_python_example_in_the_docs_runs(capsys):
     exec(example("outputs", "python"), {})
     assert "bus-02-trip-" in capsys.readouterr().out
+
+
+def test_the_demo_leaves_a_users_roster_alone(tmp_path):
+    (tmp_path / "roster.csv").write_text("mine")
+    assert "would overwrite" in command("demo", "--out", tmp_path).stderr
+    assert (tmp_path / "roster.csv").read_text() == "mine"
+
+
+def test_only_a_config_files_own_paths_are_relative_to_it(tmp_path, monkeypatch):
+    (tmp_path / "fleet.toml").write_text('charging.roster = "own.csv"\nfleet.weather = "weather.csv"')
+    monkeypatch.setenv("WATTLINE_CHARGING__ROSTER", "other.csv")
+    settings = load_settings(tmp_path / "fleet.toml")
+    assert (settings.charging.roster, settings.fleet.weather) == (Path("other.csv"), tmp_path / "weather.csv")

@@ -159,6 +159,10 @@ def test_planning_takes_only_what_is_known_at_plug_in():
         lambda table, path: table.assign(start=(table.start - pd.Timestamp(0)).dt.total_seconds()).to_csv(
             path, index=False
         ),
+        lambda table, path: table.assign(
+            start=(table.start - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D"),
+            route=table.route.mask(table.index % 9 == 0, table.route.str.upper()),
+        ).to_csv(path, index=False),
         lambda table, path: table.to_excel(path.with_suffix(".xlsx"), index=False),
         lambda table, path: table.to_parquet(path.with_suffix(".parquet")),
         lambda table, path: table.to_json(path.with_suffix(".jsonl"), orient="records", lines=True, date_format="iso"),

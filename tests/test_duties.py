@@ -1,16 +1,21 @@
 """Rosters and GTFS feeds, against times and distances worked out by hand."""
 
 import json
+import math
 import zipfile
 from datetime import datetime
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pytest import approx
 
 import wattline
 from wattline import Settings, WattlineError
+from wattline.charging import gtfs
 from wattline.charging.desk import Orders
+from wattline.charging.duties import Days
 
 HEADER = "bus,block,departure,arrival,distance\n"
 ZONE = "Europe/Zurich"
@@ -127,3 +132,29 @@ def test_bellflowers_blocks_are_as_long_as_its_own_distances_say(data):
     km = calls.merge(trips).groupby(["block_id", "trip_id"]).shape_dist_traveled.max().groupby("block_id").sum() / 1000
     blocks = wattline.plan(config=Settings(charging={"gtfs": path, "depot_run_km": 0}))
     assert dict(zip(blocks.block_id, blocks.distance_km, strict=True)) == approx(json.loads(km.to_json()), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "legs",
+    [
+        ("06:00,15:00", "15:10,23:50", "00:10,01:00"),
+        ("15:10,23:50", "06:00,15:00", "24:10,25:00"),
+        ("2024-01-15 06:00,15:00", "2024-01-15 15:10,23:50", "2024-01-16 00:10,2024-01-16 01:00"),
+    ],
+)
+def test_a_block_that_starts_in_the_morning_may_end_after_midnight(tmp_path, legs):
+    duties = schedule(tmp_path, HEADER + "".join(f"7,A,{leg},10\n" for leg in legs))
+    found = spans(duties, "7", "2024-01-15T12:00Z", "2024-01-16T02:00Z")
+    assert found == [(at("2024-01-15T06:00+01:00"), at("2024-01-16T01:00+01:00"), 30)]
+
+
+@given(st.data())
+def test_on_each_day_a_block_has_just_the_services_that_run(data):
+    days, calendars = st.integers(0, 3000), {}
+    for name in "abc":
+        weekdays, span = data.draw(st.frozensets(st.integers(0, 6))), sorted(data.draw(st.tuples(days, days)))
+        calendars[name] = Days(weekdays, *span, *(data.draw(st.frozensets(days)) for _ in range(2)))
+    combinations = gtfs._combinations("abc", calendars, math.nan)
+    for day in range(3002):
+        running = [name for name in "abc" if day in calendars[name]]
+        assert [services for own, services in combinations if day in own] == [running] * bool(running)

@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import wattline
+from wattline.charging.forecast import Drive, Forecaster
 from wattline.jobs import planning
 
 
@@ -81,3 +82,11 @@ def test_the_consumption_table_follows_the_law_and_marks_what_it_has_not_seen(tr
     law = 1.1 + 0.8 * (16 - seen.t_amb).clip(lower=0) / seen.mean_speed_kmh
     assert list(seen.consumption_kwh_per_km) == approx(list(law), rel=0.04)
     assert (table.set_index(keys).consumption_kwh_per_km.unstack("incline").diff(axis=1).iloc[:, 1:] > 0).all().all()
+
+
+@pytest.mark.parametrize("first_kwh", [-20, 0, 1])
+def test_a_dead_meters_trip_does_not_set_the_fleets_forecast(first_kwh):
+    forecaster, drive = Forecaster(), Drive(20, 1, 15)
+    for number, kwh in enumerate([first_kwh, *[24] * 40]):
+        forecaster.learn(drive, kwh, 3600 * number)
+    assert forecaster.forecast(drive).kwh == approx(24, rel=0.1)

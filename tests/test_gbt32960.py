@@ -17,6 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from wattline import Settings
+from wattline.producers.bridges.terminals import Platform
 from wattline.producers.gbt32960 import Frame, FrameError, Splitter
 
 VIN = "LZYTAGBW0E1000007"
@@ -172,3 +174,11 @@ def test_data_is_confirmed_only_once_kafka_is_back(own_broker, tmp_path):
         terminal.socket.settimeout(90)
         assert terminal.replies(1) == [(2, 1)]
         assert {record["pack_current_a"] for record in site.records()} == {60}
+
+
+def test_no_part_of_a_damaged_login_is_quoted():
+    login = frame(5, bytes(8) + b"depot".ljust(12) + b"hunter2".ljust(20) + b"\1")
+    platform, damaged = Platform(Settings(), None), login[:-1] + b"?"
+    for junk in (damaged, b"\r\n" + damaged, report()[:-1] + damaged, damaged[9:]):
+        rejection, _ = platform._answer(junk, "test", 1)
+        assert (rejection.reason, rejection.record) == ("malformed", None)

@@ -16,7 +16,9 @@ from drives import T0, example
 from paho.mqtt import publish
 from pytest import approx
 
+from wattline import Settings
 from wattline.producers.bridges.outlet import Outlet
+from wattline.producers.bridges.payloads import Payloads
 from wattline.stream.broker import free_port
 
 
@@ -116,3 +118,30 @@ def test_nothing_is_lost_when_kafka_the_bridge_and_mosquitto_each_go_away(own_br
         bridge.wait_for(r"(?s)Subscribed.*Subscribed")
         mosquitto.send(readings([400]))
         wait_until(lambda: 400 in times(site) and not held_back.is_alive(), "a record after reconnecting")
+
+
+def parsed(message):
+    return list(Payloads(Settings()).records("fleet/bus", json.dumps(message).encode(), T0))
+
+
+@pytest.mark.parametrize(
+    ("message", "signals"),
+    [
+        (
+            {"voltage": 600, "aux": {"voltage": 24}, "fan": {"speed": 900}, "trip": {"time": 125}},
+            {"pack_voltage_v": 600},
+        ),
+        ({"gps": {"speed": 35, "lat": 47}, "speed": 36}, {"speed_kmh": 36, "latitude": 47}),
+        ({"motor": {"motor_torque_nm": 9}, "charging": "N/A"}, {"motor_torque_nm": 9}),
+        ({"Date": "2023-11-14", "Time": "22:14:00", "GPS": "47.4, 8.5"}, {"latitude": 47.4, "longitude": 8.5}),
+        ({"time": 20231114221400, "soc": 50}, {"soc_pct": 50}),
+    ],
+)
+def test_a_key_means_what_its_place_says(message, signals):
+    assert parsed(message) == [{"vehicle_id": "bus", "time": T0} | signals]
+
+
+def test_a_bad_element_is_rejected_alone():
+    first, empty, torn, last = parsed([{"soc": 1}, {"soc": None}, {"can": {"soc": 5}, "bms": {"soc": 6}}, {"soc": 2}])
+    assert (first["soc_pct"], empty.text, last["soc_pct"]) == (1, b'{"soc": null}', 2)
+    assert "'can.soc' and 'bms.soc'" in str(torn)

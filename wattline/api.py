@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -161,13 +162,19 @@ def backtest(trips: PathLike, first: str, out: PathLike | None = None, *, config
 
 
 def plan(
-    trips: Sequence[PathLike] | PathLike = (), *, temp_c: float = 10, health_pct: float = 100, config: Config = None
+    trips: Sequence[PathLike] | PathLike = (),
+    *,
+    temp_c: float = 10,
+    health_pct: float = 100,
+    day: date | None = None,
+    consumption: PathLike | None = None,
+    config: Config = None,
 ) -> pd.DataFrame:
     """How each block of the configured duties fares, the worst first, going by tables of past trips."""
     from wattline.jobs import planning
 
-    paths = [trips] if isinstance(trips, str | os.PathLike) else trips
-    return pd.DataFrame(planning.plan(list(map(Path, paths)), _settings(config), temp_c, health_pct))
+    paths = list(map(Path, [trips] if isinstance(trips, str | os.PathLike) else trips))
+    return pd.DataFrame(planning.plan(paths, _settings(config), temp_c, health_pct, day, None, _path(consumption)))
 
 
 def compare(

@@ -11,12 +11,13 @@ from wattline.errors import WattlineError
 from wattline.kernels import Array
 from wattline.times import DAY_S, TimeReader, from_digits, from_local, from_unix
 
-_BLANKS = ("", "-", "?", "na", "n/a", "nan", "null", "none")
+BLANKS = ("", "-", "?", "na", "n/a", "nan", "null", "none")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED = {".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
 _OTHER_MINUS = "^(?:\u2212(.+)|\\((.+)\\)|(.+)-)$"
 _WITH_UNIT = r"^[+-]?\d[\d.,]*[^\d.,:-]+[23]?$"
 _SPREADSHEET_1970 = 25_569
+SPREADSHEET_DAYS = (36_000, 73_000)
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _COMMA_DECIMAL = r"^[+-]?[\d.]*,\d+([eE][+-]?\d+)?$"
 
@@ -70,7 +71,7 @@ def numbers(
     is_number = _matches(text, _NUMBER)
     values = np.full(len(text), np.nan)
     values[is_number] = _floats(pc.filter(text, pc.match_substring_regex(text, _NUMBER)))
-    is_blank = _mask(pc.is_null(text)) | _matches(text, "^(" + "|".join(_BLANKS).replace("?", r"\?") + ")$")
+    is_blank = _mask(pc.is_null(text)) | _matches(text, "^(" + "|".join(BLANKS).replace("?", r"\?") + ")$")
     has_unit = _matches(text, _WITH_UNIT)
     if has_unit.sum() > max(is_number.sum(), 3):
         raise WattlineError(
@@ -101,7 +102,7 @@ def distinct_words(column: Any) -> tuple[list[str], Array]:
     encoded = pc.dictionary_encode(pc.cast(_plain(column), pa.string()), null_encoding="encode")
     # Fixed-width exports pad with NULs, and pandas writes route 49 as 49.0 in a column with blanks.
     words = [re.sub(r"^(\d+)\.0+$", r"\1", (word or "").strip("\0").strip()) for word in encoded.dictionary.to_pylist()]
-    return ["" if word.lower() in _BLANKS else word for word in words], np.from_dlpack(encoded.indices)
+    return ["" if word.lower() in BLANKS else word for word in words], np.from_dlpack(encoded.indices)
 
 
 def unix_seconds(column: Any, reader: TimeReader, place: str, *, has_format: bool = False) -> Array:
@@ -136,9 +137,14 @@ def _from_numbers(values: Array, zone: str) -> Array:
     if ((values > 1.97e13) & (values < 2.2e13)).any():
         return from_local(from_digits(values), zone)
     distinct = np.unique(values[np.isfinite(values)][:1000])
-    if len(distinct) > 1 and 36_000 < np.median(distinct) < 73_000 and np.median(np.diff(distinct)) < 60 / DAY_S:
-        return from_local(((values - _SPREADSHEET_1970) * DAY_S).round(2), zone)
+    low, high = SPREADSHEET_DAYS
+    if len(distinct) > 1 and low < np.median(distinct) < high and np.median(np.diff(distinct)) < 60 / DAY_S:
+        return from_spreadsheet(values, zone)
     return from_unix(values)
+
+
+def from_spreadsheet(days: Array, zone: str) -> Array:
+    return from_local(((days - _SPREADSHEET_1970) * DAY_S).round(2), zone)
 
 
 def joined(dates: Any, times: Any) -> Any:

@@ -121,6 +121,12 @@ class Fleet(Section):
     max_vehicles: Count = 50_000
     """For one replay, or one partition of the stream."""
 
+    @model_validator(mode="after")
+    def _models_are_used(self) -> Self:
+        for kind in self.models.keys() - {vehicle.type for vehicle in self.vehicles.values()}:
+            raise ValueError(f"fleet.models has a bundle for {kind!r}, and no bus in fleet.vehicles has that type")
+        return self
+
     def vehicle(self, name: str) -> Vehicle:
         return self.vehicles.get(name, _ANY_VEHICLE)
 
@@ -216,6 +222,7 @@ class Gbt32960(Section):
 
 
 class Vdv463(Login):
+    username: Annotated[str, Field(pattern="^[^:]*$")] | None = None
     url: str | None = None
     presystem_id: str = "urn:wattline"
     every_s: Positive = 10
@@ -363,7 +370,8 @@ def load_settings(path: Path | None = None) -> Settings:
     """The defaults, overridden by a TOML file, overridden by `WATTLINE_*` variables."""
     place = f"{path} or a WATTLINE_* variable" if path else "a WATTLINE_* variable"
     try:
-        settings = Settings(**(tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}))
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        settings = Settings(**written)
     except OSError as error:
         raise WattlineError(f"{path}: cannot read the config file ({error.strerror}).") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -373,21 +381,18 @@ def load_settings(path: Path | None = None) -> Settings:
     except ValidationError as error:
         name = ".".join(map(str, error.errors()[0]["loc"])) or "settings"
         raise WattlineError(f"In {place}: {name}: {_reason(error)}.") from None
-    return _paths_beside(settings, path.parent) if path else settings
+    return _paths_beside(settings, written, path.parent) if path else settings
 
 
-def _paths_beside(settings: Settings, folder: Path) -> Settings:
-    """A path in a config file is relative to that file, wherever the command is run from."""
-
-    def anchored(value: Any) -> Any:
-        if isinstance(value, Path):
-            return folder / value
-        if isinstance(value, tuple):
-            return tuple(map(anchored, value))
-        if isinstance(value, dict):
-            return {key: anchored(item) for key, item in value.items()}
-        if isinstance(value, Settings | Layout | Fleet | Charging | Login | Federation):
-            return value.model_copy(update=anchored({name: getattr(value, name) for name in value.model_fields_set}))
-        return value
-
-    return anchored(settings)
+def _paths_beside(value: Any, written: Any, folder: Path) -> Any:
+    """A path in a config file is relative to that file. One from a variable is relative to where the command runs."""
+    if isinstance(value, Path):
+        return folder / value if isinstance(written, str) and Path(written) == value else value
+    if isinstance(value, tuple) and isinstance(written, list) and len(value) == len(written):
+        return tuple(_paths_beside(*pair, folder) for pair in zip(value, written, strict=True))
+    if isinstance(value, dict) and isinstance(written, dict):
+        return {key: _paths_beside(item, written.get(key), folder) for key, item in value.items()}
+    if isinstance(value, BaseModel) and isinstance(written, dict):
+        given = {name: getattr(value, name) for name in value.model_fields_set}
+        return value.model_copy(update=_paths_beside(given, written, folder))
+    return value

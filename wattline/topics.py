@@ -22,6 +22,7 @@ _CONFIGS = {
     "trips": _COMPACTED,
     "stops": _COMPACTED,
     "charging": _COMPACTED,
+    "drift": {"retention.ms": "-1"},  # An alarm is raised once, and may stay in force for months.
     **dict.fromkeys(STATE_OF.values(), _COMPACTED | {"segment.bytes": str(64 << 20), "segment.ms": "3600000"}),
 }
 _SINGLE = frozenset({"summaries", "fleet_state"})

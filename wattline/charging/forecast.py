@@ -6,7 +6,7 @@ the route and the last few trips follow what it leaves over. The upper bound com
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -40,6 +40,7 @@ _MISS_RATE, _CAUTION_STEP = 0.05, 0.01
 _FIRST_MARGIN, _FIRST_TRIPS = 0.35, 10
 _SAFE_MARGIN = 0.02
 _MOST_APART = 10
+_LEAST_KWH_PER_KM, _MOST_KWH_PER_KM = 0.02, 50
 
 
 class Drive(NamedTuple):
@@ -105,6 +106,11 @@ def _features(drive: Drive) -> list[float]:
     return [*features, hours * math.cos(season), hours * math.sin(season), daytime * math.cos(season)]
 
 
+def is_plausible(kwh: Any, km: Any) -> Any:
+    """For one trip, or arrays of them. A dead or reversed meter's trips would lower every bus's forecast."""
+    return (kwh > _LEAST_KWH_PER_KM * km) & (kwh < _MOST_KWH_PER_KM * km)
+
+
 def _roughness(kwh: float) -> float:
     return math.sqrt(1 + _SHORT_KWH / max(kwh, 1))
 
@@ -138,6 +144,8 @@ class Forecaster:
         return Forecast(kwh, kwh + abs(kwh) * self.margin(kwh))
 
     def learn(self, drive: Drive, kwh: float, time: float) -> None:
+        if not is_plausible(kwh, drive.km):
+            return
         known, features = self.knowledge, np.array(_features(drive))
         factors, plain_kwh = self._factors(drive), max(self._plain_kwh([drive])[0], 0.1)
         expected_kwh = plain_kwh * (1 + sum(factors.values()))
@@ -150,7 +158,7 @@ class Forecaster:
             kwh = min(max(kwh, expected_kwh * (1 - 2 * _WILDEST)), expected_kwh * (1 + 2 * _WILDEST))
             self._follow(factors, min(max(kwh / plain_kwh - 1, -_WILDEST), _WILDEST))
 
-        size_kwh = max((kwh + expected_kwh) / 2 if known.trips else kwh, 0.1)
+        size_kwh = max((kwh + expected_kwh) / 2 if known.trips else max(kwh, expected_kwh / 3), 0.1)
         weight = (_NOISE * size_kwh * _roughness(size_kwh)) ** -2
         own_kwh = kwh / (1 + sum(factor for key, factor in factors.items() if key != "recent:"))
         kept = 0.5 ** (max(time - known.time, 0) / _HALF_LIFE_S)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +12,7 @@ from wattline.charging.duties import Block, Days, Duty, Leg, Schedule
 from wattline.charging.feed import Feed, Trip, unpacked
 from wattline.charging.roster import BUS_COLUMNS, known_buses
 from wattline.config import Charging, Fleet, Place
-from wattline.errors import WattlineError
+from wattline.errors import WattlineError, did_you_mean
 from wattline.sheets import Sheet
 from wattline.telemetry.signals import METRES_PER_DEGREE
 
@@ -34,7 +34,12 @@ def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
     schedule = Schedule(zone)
 
     def assign(bus: str, name: str, day: float, place: str) -> None:
-        depot = charging.depots.get(fleet.vehicle(bus).depot or "") or next(iter(charging.depots.values()), None)
+        home = fleet.vehicle(bus).depot
+        if home and charging.depots and home not in charging.depots:
+            raise WattlineError(
+                f"{bus}'s depot {home!r} is not in charging.depots.{did_you_mean(home, charging.depots)}"
+            )
+        depot = charging.depots.get(home or "") or next(iter(charging.depots.values()), None)
         # Several services may run on one day, and a block is all of their trips on that day.
         for days, services in _combinations(blocks[name], calendars, day):
             trips = sorted((trip for one in services for trip in blocks[name][one]), key=lambda trip: trip.leg.start)
@@ -69,14 +74,23 @@ def _combinations(services: Collection[str], calendars: dict[str, Days], day: fl
         return [(Days.only(int(day)), [one for one in services if int(day) in calendars[one]])]
     if len(services) == 1:
         return [(calendars[one], [one]) for one in services]
-    by_services: dict[tuple[str, ...], set[int]] = {}
-    spans = [calendars[one] for one in services]
-    for each in {
-        one for days in spans for one in (*range(days.first, min(days.last, days.first + 1500) + 1), *days.added)
-    }:
-        if running := tuple(one for one in services if each in calendars[one]):
-            by_services.setdefault(running, set()).add(each)
-    return [(Days(frozenset(), added=frozenset(days)), list(running)) for running, days in sorted(by_services.items())]
+    spans = {one: calendars[one] for one in services}
+    exceptions = frozenset(each for days in spans.values() for each in days.added | days.removed)
+
+    def by_services(days: Iterable[int]) -> list[tuple[list[str], list[int]]]:
+        found: dict[tuple[str, ...], list[int]] = {}
+        for each in sorted(days):
+            found.setdefault(tuple(one for one in services if each in spans[one]), []).append(each)
+        return [(list(running), own) for running, own in found.items() if running]
+
+    combinations = [(Days(frozenset(), added=frozenset(own)), running) for running, own in by_services(exceptions)]
+    # Between the days on which some service starts or ends, every ordinary week is alike.
+    for first, end in pairwise(sorted({edge for days in spans.values() for edge in (days.first, days.last + 1)})):
+        ordinary = set(range(first, end)[: 7 * len(exceptions) + 7]) - exceptions
+        for running, own in by_services(ordinary):
+            weekdays = frozenset((one + 3) % 7 for one in own)
+            combinations.append((Days(weekdays, first, end - 1, removed=exceptions), running))
+    return combinations
 
 
 def _straight_km(one: Place, other: Place) -> float:

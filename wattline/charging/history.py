@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattline.charging.forecast import Drive
+from wattline.charging.forecast import Drive, is_plausible
 from wattline.errors import WattlineError
 from wattline.sheets import Sheet
 from wattline.times import to_local
@@ -27,7 +27,6 @@ _COLUMNS = {
 _UNITS = {"drivendistance": (1e-3, 0), "energyconsumption": (1 / 3.6e6, 0), "temperatureambientmean": (1, -273.15)}
 _SHORTEST_KM = 1.0
 _LEAST_COVERAGE = 0.9
-_MOST_KWH_PER_KM = 50
 
 
 class PastTrip(NamedTuple):
@@ -55,7 +54,7 @@ def read_trips(path: Path, zone: str) -> list[PastTrip]:
         "merged into another": sheet.words("superseded_by") != "",
         "with no readable start and end": ~(start < end),
         f"shorter than {_SHORTEST_KM:g} km": ~(km >= _SHORTEST_KM),
-        "with no plausible energy": ~((kwh > 0) & (kwh < _MOST_KWH_PER_KM * km)),
+        "with no plausible energy": ~is_plausible(kwh, km),
         "with no plausible temperature": np.abs(temp_c) > 65,
         f"less than {_LEAST_COVERAGE:.0%} measured": coverage < _LEAST_COVERAGE,
     }

@@ -32,6 +32,7 @@ _COLUMNS = BUS_COLUMNS | {
     "route": ("route_id",),
     **dict.fromkeys(("days", "climb_m", "charger_kw"), ()),
 }
+_LONGEST_LAYOVER_S = 2 * 3600
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d))?\s*([ap]m)?", re.IGNORECASE)
 
@@ -66,15 +67,17 @@ def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
     for row, (route, weekdays) in enumerate(zip(sheet.words("route"), sheet.words("days"), strict=True)):
         days = Days(_weekdays(weekdays, sheet.place(row))) if np.isnan(day[row]) else Days.only(int(day[row]))
         start, end, length_km, rise_m, kw = (float(one[row]) for one in (departure, arrival, km, climb_m, charger_kw))
-        legs.setdefault((buses[row], names[row], days), []).append(
-            (Leg(start, end, length_km, route or None, rise_m, kw), row)
-        )
+        leg = Leg(start, end, length_km, route or None, rise_m, kw)
+        eve = None if np.isnan(day[row]) else legs.get((buses[row], names[row], Days.only(int(day[row]) - 1)))
+        own = legs.get(key := (buses[row], names[row], days))
+        if not own and eve and 0 <= start + DAY_S - eve[-1][0].end <= _LONGEST_LAYOVER_S and _is_next_day(leg, eve):
+            own = eve
+        if own and (own is eve or _is_next_day(leg, own)):
+            leg = replace(leg, start=start + DAY_S, end=end + DAY_S)
+        (own or legs.setdefault(key, [])).append((leg, row))
 
     schedule = Schedule(zone)
     for (bus, name, days), own in legs.items():
-        for index, ((earlier, _), (later, row)) in enumerate(pairwise(own), 1):
-            if later.start < min(earlier.start, own[0][0].start) - DAY_S / 2:  # The leg after 23:50 is at 00:10.
-                own[index] = replace(later, start=later.start + DAY_S, end=later.end + DAY_S), row
         own.sort(key=lambda pair: pair[0].start)
         for (earlier, first_row), (later, row) in pairwise(own):
             if later.start < earlier.end:
@@ -85,6 +88,12 @@ def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
         schedule.duties.setdefault(bus, []).append(Duty(block, days, sheet.place(own[0][1])))
     schedule.check_no_overlap()
     return schedule
+
+
+def _is_next_day(leg: Leg, listed_before: list[tuple[Leg, int]]) -> bool:
+    """The leg after 23:50 is at 00:10. One that is nearer to the block's start than to its end is just out of order."""
+    first, last = min(one.start for one, _ in listed_before), max(one.end for one, _ in listed_before)
+    return leg.start + DAY_S - last < first - leg.end
 
 
 def _times(sheet: Sheet, zone: str) -> tuple[Array, Array, Array]:

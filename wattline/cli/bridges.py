@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wattline.cli.options import Broker, Config, Dbc, run_until_stopped, until_stopped
+from wattline.cli.options import Broker, Config, Dbc
+from wattline.cli.serving import run_until_stopped, start_logging, until_stopped
 
 if TYPE_CHECKING:
     from wattline.config import Settings
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 
 def _settings(config: Config, broker: Broker) -> "Settings":
     from wattline.config import load_settings
-    from wattline.stream.monitoring import start_logging
 
     start_logging()
     return load_settings(config).with_broker(broker)

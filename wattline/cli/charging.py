@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from wattline.cli.options import Assignments, Broker, Config, Gtfs, Json, Roster, run_until_stopped
+from wattline.cli.options import Assignments, Broker, Config, Gtfs, Json, Roster
+from wattline.cli.serving import run_until_stopped, start_logging
 
 _TRIPS = "A table of past trips, such as a replay's trips.csv."
 
@@ -31,7 +32,7 @@ def backtest(
 def plan(
     trips: Annotated[list[Path] | None, typer.Argument(metavar="[FILE...]", help=_TRIPS)] = None,
     temp: Annotated[float, typer.Option(min=-60, max=60, metavar="CELSIUS", help="Outside.")] = 10,
-    health: Annotated[float, typer.Option(min=1, max=100, metavar="PERCENT", help="Of the batteries' capacity.")] = 100,
+    health: Annotated[float, typer.Option(metavar="PERCENT", help="Of the batteries' capacity.")] = 100,
     date: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="[default: each block's worst day]")
     ] = None,
@@ -79,7 +80,6 @@ def vdv463(
     """Send the charging topic to a depot's charging system."""
     from wattline.config import load_settings
     from wattline.stream.depot import Bridge, checked_url
-    from wattline.stream.monitoring import start_logging
 
     settings = load_settings(config).with_broker(broker)
     if dry_run:

@@ -1,10 +1,7 @@
 """Arguments that several commands take."""
 
-import signal
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -28,21 +25,6 @@ Assignments = Annotated[Path | None, typer.Option(metavar="FILE", help="Which bu
 Inputs = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these columns, taken as they are.")]
 Without = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Columns to leave out.")]
 Planning = Annotated[bool, typer.Option("--planning", help="Leave out what is known only after a row's start.")]
-
-
-@contextmanager
-def until_stopped() -> Iterator[None]:
-    """Ctrl-C and SIGTERM are how a server is meant to end."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        yield
-
-
-def run_until_stopped(job: Coroutine[Any, Any, None]) -> None:
-    import asyncio
-
-    with until_stopped():
-        asyncio.run(job)
 
 
 def listed(options: list[str] | None) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from wattline.cli.options import Assignments, Broker, Config, Files, Gtfs, Json, Roster
+from wattline.cli.serving import start_logging
 from wattline.errors import WattlineError
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,6 @@ def worker(
     settings = load_settings(config).with_broker(broker).with_duties(roster, gtfs, assignments)
     check_reachable(settings.kafka)
 
-    from wattline.stream.monitoring import start_logging
     from wattline.stream.worker import run
 
     start_logging()

@@ -10,7 +10,7 @@ from wattline.charging.experts import Experts
 from wattline.config import Settings
 from wattline.engine.drift import DriftJudge, DriftState
 from wattline.engine.outputs import Output
-from wattline.engine.snapshot import check_format
+from wattline.errors import check_format
 from wattline.summaries import AnySummary, Stretch
 
 FORMAT = 1
@@ -35,7 +35,7 @@ class FleetStage:
         self._state = _State()
         if saved:
             packed = bytes(cramjam.zstd.decompress(saved))
-            check_format(msgspec.msgpack.decode(packed, type=_Version).format, FORMAT)
+            check_format("The saved state", msgspec.msgpack.decode(packed, type=_Version).format, FORMAT)
             self._state = msgspec.msgpack.decode(packed, type=_State)
         self._evict_after_s = settings.worker.evict_after_s
         self._judge = DriftJudge(self._state.drift, len(settings.fleet.vehicles))

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from wattline.engine.core import Engine
-from wattline.errors import WattlineError
+from wattline.errors import check_format
 from wattline.telemetry.signals import ROUTE
 
 FORMAT = 1
@@ -36,20 +36,13 @@ def restore(engine: Engine, saved: bytes) -> None:
     """Put saved state into a new engine."""
     with np.load(io.BytesIO(bytes(cramjam.zstd.decompress(saved)))) as archive:
         text = archive["names"].tobytes()
-        check_format(msgspec.json.decode(text, type=_Version).format, FORMAT)
+        check_format("The saved state", msgspec.json.decode(text, type=_Version).format, FORMAT)
         names = msgspec.json.decode(text, type=_Names)
         for name, table in engine.state.items():
             table.rows = archive[name].astype(table.rows.dtype)
     engine.roster.restore(names.vehicles)
     engine.labels.update(names.labels)
     engine.note_models(np.array(names.models, object))
-
-
-def check_format(version: int, newest: int) -> None:
-    if version > newest:
-        raise WattlineError(
-            f"The saved state has format {version}, and this Wattline reads up to {newest}. Upgrade it."
-        )
 
 
 def _forget_unused_labels(engine: Engine) -> None:

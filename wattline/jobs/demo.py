@@ -7,6 +7,7 @@ from typing import Any
 
 from wattline.config import Settings, Vehicle
 from wattline.engine.outputs import Output
+from wattline.errors import WattlineError
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.running import replay, train
 from wattline.models.training import Options
@@ -14,6 +15,7 @@ from wattline.producers.simulator import CAPACITY_KWH, ZONE, Fault, Simulation
 from wattline.report.digest import Digest
 from wattline.report.folder import check_folder, write_csv
 
+_MARK = ".wattline-demo"
 _FAULTS = (
     Fault("stuck_heater", bus=2, day=8, after_s=3600, lasting_s=3600),
     Fault("power_blank", bus=3, day=8, after_s=1500, lasting_s=300),
@@ -26,6 +28,8 @@ def demo(
     out: Path, settings: Settings, progress: Progress = QUIET, on_output: Callable[[Output], None] | None = None
 ) -> tuple[Digest, dict[str, Any]]:
     check_folder(out)
+    if not (out / _MARK).exists() and any((out / name).exists() for name in ("roster.csv", "model")):
+        raise WattlineError(f"{out}: has a roster.csv or a model that the demo would overwrite. Choose another --out.")
     fleet = Simulation(buses=len(_TOMORROW), days=8, hours=2.75, faults=_FAULTS)
     buses = [f"bus-{number:02}" for number in range(1, fleet.buses + 1)]
     tomorrow = fleet.first_day + timedelta(fleet.days)
@@ -34,6 +38,7 @@ def demo(
         for number, (bus, (km, arrival)) in enumerate(zip(buses, _TOMORROW, strict=True), 1)
     ]
     write_csv(out / "roster.csv", ["bus", "block", "date", "departure", "arrival", "distance_km", "route"], duties)
+    (out / _MARK).touch()
     own = {"timezone": ZONE, "vehicles": dict.fromkeys(buses, Vehicle(capacity_kwh=CAPACITY_KWH))}
     settings = settings.model_copy(update={"fleet": settings.fleet.model_copy(update=own)})
     settings = settings.with_duties(out / "roster.csv", None, None)

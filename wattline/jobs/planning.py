@@ -42,6 +42,8 @@ def plan(
     consumption: Path | None = None,
 ) -> list[dict[str, Any]]:
     zone, charging = settings.fleet.timezone or "UTC", settings.charging
+    if not 1 <= health_pct <= 100:
+        raise WattlineError("A battery's health is from 1 to 100 percent.")
     check_apart([*trips, charging.roster, charging.assignments], out, consumption)
     schedule = Orders.read(settings, zone).schedule
     if not (schedule.duties or consumption):

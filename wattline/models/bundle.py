@@ -12,7 +12,7 @@ from typing import Self
 
 import msgspec
 
-from wattline.errors import WattlineError
+from wattline.errors import WattlineError, check_format
 from wattline.features.slope import SlopeGrid
 from wattline.models.forest import Forest
 from wattline.models.learners import PUBLISHED
@@ -135,11 +135,7 @@ def _digest(content: bytes) -> str:
 def _read_manifest(folder: Path) -> Manifest:
     try:
         text = (folder / MANIFEST).read_bytes()
-        version = msgspec.json.decode(text, type=_Version).format
-        if version > FORMAT:
-            raise WattlineError(
-                f"{folder}: the bundle has format {version}, and this Wattline reads up to {FORMAT}. Upgrade it."
-            )
+        check_format(folder, msgspec.json.decode(text, type=_Version).format, FORMAT)
         return msgspec.json.decode(text, type=Manifest)
     except OSError:
         raise WattlineError(f"{folder}: no model bundle here. Make one with `wattline train`.") from None

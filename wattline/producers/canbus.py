@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -79,25 +80,31 @@ class Decoder:
                 "Say under [layout.signals] which of the DBC's signals to read; `wattline inspect` suggests some."
             )
         self.columns = list(dict.fromkeys(column.column for column in layout.signals.values()))
-        self._by_id: dict[tuple[int, bool], tuple[Any, list[_Wanted]] | None] = {}
-        self._by_pgn: dict[int, tuple[Any, list[_Wanted]] | None] = {}
+        wanted: dict[Any, list[_Wanted]] = {}
         for column in self.columns:
             message, signal = _find(column, messages)
-            is_j1939 = message.is_extended_frame and message.protocol == "j1939"
-            entry = self._by_id.setdefault((message.frame_id, message.is_extended_frame), (message, []))
-            # J1939 keeps the top of each range for "error" and "not available".
-            is_capped = is_j1939 and not signal.is_signed and signal.length in (8, 16, 32)
-            highest_raw = (0xFB << signal.length - 8) - 1 if is_capped else float("inf")
-            assert entry
-            entry[1].append(_Wanted(column, signal.name, signal.scale, signal.offset, highest_raw))
-            if is_j1939:
-                self._by_pgn[pgn(message.frame_id)] = entry
+            one = _Wanted(column, signal.name, signal.scale, signal.offset, _highest_raw(message, signal))
+            wanted.setdefault(message, []).append(one)
+        entries = {message: (message, wanted[message]) if message in wanted else None for message in messages}
+        self._by_id = {
+            (message.frame_id, message.is_extended_frame): entries[message] for message in [*messages, *wanted]
+        }
+        # A message may come from any address, unless the DBC gives its PGN other meanings from other addresses.
+        j1939 = [message for message in messages if _is_j1939(message)]
+        counts = Counter(pgn(message.frame_id) for message in j1939)
+        self._by_pgn = {
+            (group, message.frame_id & 0xFF if counts[group] > 1 else None): entries[message]
+            for message in j1939
+            for group in [pgn(message.frame_id)]
+            if entries[message]
+        }
 
     def decode(self, frame: Any) -> dict[str, Any] | None:
         """Raises ValueError for a mapped frame that cannot be decoded."""
         key = frame.arbitration_id, frame.is_extended_id
         if (entry := self._by_id.get(key, False)) is False:
-            entry = self._by_pgn.get(pgn(key[0])) if key[1] else None
+            group = pgn(key[0]) if key[1] else -1
+            entry = self._by_pgn.get((group, key[0] & 0xFF)) or self._by_pgn.get((group, None))
             if len(self._by_id) < _MAX_KNOWN_IDS:
                 self._by_id[key] = entry
         if not entry or frame.is_error_frame or frame.is_remote_frame:
@@ -114,6 +121,17 @@ class Decoder:
             for one in wanted
             if raw.get(one.name, float("nan")) <= one.highest_raw
         }
+
+
+def _is_j1939(message: Any) -> bool:
+    return message.is_extended_frame and message.protocol == "j1939"
+
+
+def _highest_raw(message: Any, signal: Any) -> float:
+    """J1939 keeps the top of each range for "error" and "not available"."""
+    if _is_j1939(message) and not signal.is_signed and signal.length % 8 == 0:
+        return (0xFB << signal.length - 8) - 1
+    return 2**signal.length - 3 if _is_j1939(message) and signal.length in (2, 4) else float("inf")
 
 
 def _find(column: str, messages: list[Any]) -> tuple[Any, Any]:

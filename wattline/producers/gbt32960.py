@@ -110,6 +110,12 @@ class Splitter:
         return self._buffer
 
 
+def may_hold_password(raw: bytes) -> bool:
+    """A platform's login has one, and junk may be any part of a login."""
+    logins = (marker + bytes([PLATFORM_LOGIN]) for marker in (b"##", b"$$"))
+    return not _MARKERS.match(raw) or any(login in raw for login in logins)
+
+
 class _Blocks:
     def __init__(self, payload: bytes, is_2025: bool, is_gcj02: bool) -> None:
         self._payload, self._at = payload, 6

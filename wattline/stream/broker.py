@@ -110,7 +110,8 @@ def prepare(port: int, folder: Path, overrides: Mapping[str, str] | None = None)
     } | dict(overrides or {})
     properties["listeners"] = properties["listeners"].format(controller=controller)
     config = folder / "server.properties"
-    config.write_text("".join(f"{key}={value}\n" for key, value in properties.items()), encoding="latin-1")
+    text = "".join(f"{key}={value}\n" for key, value in properties.items())
+    config.write_text(text, "latin-1", "backslashreplace")
 
     jvm = [java, "-cp", str(_jars() / "*"), "-Xmx1g", "-Djava.net.preferIPv4Stack=true"]
     jvm += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]

@@ -33,6 +33,7 @@ class _RefusedError(Exception):
 class Bridge:
     def __init__(self, settings: Settings, depot: str | None) -> None:
         self._rules, self._depot = settings.vdv463, depot
+        self._retired_after_s = settings.worker.evict_after_s
         self._requests: dict[str, tuple[Request, float]] = {}
         self._reading = Reading(Request, self._note)
         self._follower = Follower(settings.kafka, {"charging": self._reading})
@@ -44,11 +45,16 @@ class Bridge:
         following.cancel()
         await asyncio.gather(following, return_exceptions=True)
         if not (payload := self._payload()):
-            raise WattlineError("The charging topic holds no requests to send. Is a worker running?")
+            raise WattlineError(self._why_nothing())
         show(self._message(vdv463.REQUEST, str(uuid.uuid4()), vdv463.REQUESTS, payload))
 
     async def run(self, url: URL) -> None:
         await asyncio.gather(self._follower.run(), self._stay_connected(url, self._connection(url)))
+
+    def _why_nothing(self) -> str:
+        if self._depot and self._requests:
+            return f"No bus has the depot {self._depot!r}. See fleet.vehicles in the worker's settings."
+        return "The charging topic holds no requests to send. Is a worker running?"
 
     def _note(self, request: Request) -> None:
         self._requests[request.vehicle_id] = request, self._reading.written_at
@@ -58,7 +64,7 @@ class Bridge:
         own = [
             request.expired() if time.time() - written_at > VALID_S else request
             for request, written_at in self._requests.values()
-            if self._depot in (None, request.depot)
+            if self._depot in (None, request.depot) and time.time() - written_at < self._retired_after_s
         ]
         return vdv463.request_list(own) if own and self._follower.is_current.is_set() else None
 
@@ -103,6 +109,8 @@ class Bridge:
         if (await self._ask(socket, vdv463.BOOT, {"presystem": "BMS"})).get("status") != "Accepted":
             raise _RefusedError("it rejected the BootNotification")
         log.info("Connected")
+        if self._follower.is_current.is_set() and not self._payload():
+            log.warning("%s", self._why_nothing())
         sent = None
         while True:
             await self._listen(socket, self._rules.every_s if sent else min(self._rules.every_s, 0.2))

@@ -22,7 +22,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import IllegalOperation, KafkaError
 
 from wattline.config import Kafka
-from wattline.errors import WattlineError
+from wattline.errors import WattlineError, check_format
 from wattline.topics import STATE_OF, Topic, client_options
 
 FORMAT = 1
@@ -112,7 +112,7 @@ class Journal:
             return oldest - start, await self._read(self._input, oldest, stop), stop
 
     async def commit(self, outputs: Iterable[tuple[str, Messages]], offset: int, checkpoint: bytes | None) -> None:
-        """Publish everything that came of the input before `offset`, or raise having published none of it."""
+        """Publish everything that came of the input before `offset`, or none of it. If it raises, either may hold."""
         progress = msgspec.structs.replace(self.progress, published=offset)
         async with asyncio.timeout(_PATIENCE_S), _faults_as_kafkas():
             await self._producer.begin_transaction()
@@ -168,11 +168,7 @@ class Journal:
     def _decode(self, value: bytes) -> Progress:
         place = self._place(self._state)
         try:
-            version = msgspec.json.decode(value, type=_Version).format
-            if version > FORMAT:
-                raise WattlineError(
-                    f"{place}: the state has format {version}, and this Wattline reads up to {FORMAT}. Upgrade it."
-                )
+            check_format(place, msgspec.json.decode(value, type=_Version).format, FORMAT)
             return msgspec.json.decode(value, type=Progress)
         except msgspec.DecodeError as error:
             raise WattlineError(f"{place}: holds something other than Wattline's state ({error}).") from None

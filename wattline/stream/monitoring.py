@@ -23,22 +23,6 @@ from wattline.stream.journal import Messages
 log = logging.getLogger(__name__)
 
 _DEFAULT_PORT = 9464
-_REPEAT_AFTER_S = 30
-
-
-def start_logging() -> None:
-    """Timestamped lines on stderr. A client that has lost its broker would repeat itself many times a second."""
-    last_shown: dict[tuple[str, int], float] = {}
-
-    def is_news(record: logging.LogRecord) -> bool:
-        place = record.pathname, record.lineno
-        if not record.name.startswith("wattline") and record.created - last_shown.get(place, 0) < _REPEAT_AFTER_S:
-            return False
-        last_shown[place] = record.created
-        return True
-
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", force=True)
-    logging.root.handlers[0].addFilter(is_news)
 
 
 class Metrics:

@@ -108,7 +108,7 @@ class Partition:
 
         repeated = bisect_left(messages, journal.progress.published, key=_offset)
         deque(translator.apply(messages[:repeated]), maxlen=0)
-        # A new bundle or roster is checkpointed with its first outputs, so that no recovery uses it on older input.
+        # A new bundle or roster is checkpointed with its first outputs, so that a recovery reruns only what it scored.
         has_adopted = reached >= journal.progress.published and translator.adopt()
         before = translator.tally()
         outputs += translator.apply(messages[repeated:])

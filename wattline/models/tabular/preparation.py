@@ -1,5 +1,6 @@
 """Inputs into a matrix: imputed, tamed, scaled and encoded, by figures taken from training rows alone."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +12,7 @@ from wattline.kernels import Array
 from wattline.models.learners.contract import Samples
 from wattline.models.tabular.inputs import Inputs, is_number
 
-MOST_CATEGORIES = 64
+_MOST_CATEGORIES = 64
 _SKEWED = 1.0
 _WORTH_TAMING = 0.005
 """In correlation with the target."""
@@ -83,8 +84,21 @@ class Category(msgspec.Struct):
     """Each has a column. Any other word is none of them."""
 
     def values(self, inputs: Inputs) -> Array:
-        place = {word: index for index, word in enumerate(self.words)}
-        return np.eye(len(place) + 1)[[place.get(word, -1) for word in inputs[self.name]], :-1]
+        place = {_folded(word): index for index, word in enumerate(self.words)}
+        own = {word: place.get(_folded(word), -1) for word in set(inputs[self.name])}
+        return np.eye(len(self.words) + 1)[list(map(own.__getitem__, inputs[self.name])), :-1]
+
+    @classmethod
+    def commonest(cls, name: str, counts: Counter[str]) -> Self:
+        """Each word goes by its usual spelling."""
+        spellings, totals = dict[str, str](), Counter[str]()
+        for word, count in counts.most_common():
+            totals[spellings.setdefault(_folded(word), word)] += count
+        return cls(name, sorted(word for word, _ in totals.most_common(_MOST_CATEGORIES)))
+
+
+def _folded(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).casefold().removesuffix(".")
 
 
 class Preparation(msgspec.Struct):
@@ -95,7 +109,7 @@ class Preparation(msgspec.Struct):
     def fitted(cls, inputs: Inputs, target: Array, preparing: Preparing) -> Self:
         numbers = [Number(name).fitted(inputs, target, preparing) for name in inputs if is_number(inputs[name])]
         categories = [
-            Category(name, sorted(word for word, _ in counts.most_common(MOST_CATEGORIES)))
+            Category.commonest(name, counts)
             for name, values in inputs.items()
             if not is_number(values) and len(counts := Counter(values)) > 1
         ]

@@ -96,7 +96,7 @@ class Columns:
         enough = _MOST_OF_THE_CELLS * len(sample)
         for kind, shape in _SHAPES.items():
             if sum(shape.fullmatch(word) is not None for word in sample) >= enough:
-                return "time" if kind == "number" and self._is_unix_time(name) else kind
+                return "time" if kind == "number" and self._counts_time(name) else kind
         units = Counter(found[1] for word in sample if (found := _WITH_UNIT.fullmatch(word)))
         # Reading these as numbers says to take the unit out.
         return "number" if len(words) > 12 and max(units.values(), default=0) >= enough else "category"
@@ -121,14 +121,20 @@ class Columns:
         time_format = self._layout.time_format
         reader = TimeReader(self._layout.timezone or self.zone, time_format, place)
         seconds = cells.unix_seconds(column, reader, place, has_format=time_format is not None)
+        if _median_within(seconds, *cells.SPREADSHEET_DAYS):
+            seconds = cells.from_spreadsheet(seconds, reader.zone)
         return np.where(np.isnan(seconds) & (text != ""), np.inf, seconds)
 
-    def _is_unix_time(self, name: str) -> bool:
-        if not _TIME_WORDS.intersection(words_of(name)):
-            return False
-        values = self.read(name, "number")
-        values = values[np.isfinite(values)]
-        return len(values) > 0 and any(low < np.median(values) < high for low, high in _UNIX_RANGES)
+    def _counts_time(self, name: str) -> bool:
+        """In Unix time or a spreadsheet's days. An `odometer_start` could pass for the latter, but for its name."""
+        words = set(words_of(name))
+        ranges = [*_UNIX_RANGES * bool(words & _TIME_WORDS), *[cells.SPREADSHEET_DAYS] * (words <= _TIME_WORDS)]
+        return any(_median_within(self.read(name, "number"), *one) for one in ranges)
+
+
+def _median_within(values: Array, low: float, high: float) -> bool:
+    known = values[np.isfinite(values)]
+    return len(known) > 0 and bool(low < np.median(known) < high)
 
 
 def _open(source: Source, is_header: Callable[[set[str]], bool], encoding: str) -> Table:

@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from wattline.errors import WattlineError
+from wattline.errors import WattlineError, check_format
 from wattline.kernels import Array
 from wattline.models.fitting import subset
 from wattline.models.learners import LEARNERS, MODEL_TYPES
@@ -117,8 +117,7 @@ def _digest(path: Path) -> str:
 def _read_card(folder: Path) -> Card:
     try:
         text = (folder / CARD).read_bytes()
-        if (version := msgspec.json.decode(text, type=_Version).format) > FORMAT:
-            raise WattlineError(f"{folder}: has format {version}, and this Wattline reads up to {FORMAT}. Upgrade it.")
+        check_format(folder, msgspec.json.decode(text, type=_Version).format, FORMAT)
         return msgspec.json.decode(text, type=Card)
     except OSError:
         hint = f" Did you mean {folder / 'learner'}?" if (folder / "learner" / CARD).exists() else ""

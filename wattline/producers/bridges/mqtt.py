@@ -88,13 +88,13 @@ class Subscriber:
     def _on_message(self, client: Any, _: Any, message: Any) -> None:
         self._count += 1
         arrival = None if message.retain or message.dup else round(time.time(), 3)
-        try:
-            items: list[Item] = [*self._payloads.records(message.topic, message.payload, arrival)]
-        except PayloadError as error:
-            source, text = quoted(f"mqtt {message.topic}"), quoted(message.payload)
-            items = [
-                Rejection(reason=error.reason, detail=str(error), source=source, position=self._count, record=text)
-            ]
+        place: dict[str, Any] = {"source": quoted(f"mqtt {message.topic}"), "position": self._count}
+        items: list[Item] = [
+            Rejection(reason=one.reason, detail=str(one), record=quoted(one.text), **place)
+            if isinstance(one, PayloadError)
+            else one
+            for one in self._payloads.records(message.topic, message.payload, arrival)
+        ]
         link = self._link
         # On a new connection its number may be another message's. This one then comes again, and counts once.
         self._outlet.submit(items).add_done_callback(

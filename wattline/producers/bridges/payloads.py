@@ -5,26 +5,43 @@ import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from wattline.cells import BLANKS
 from wattline.config import Column, Settings
 from wattline.errors import WattlineError
 from wattline.producers.layouts import Source, source_of
-from wattline.producers.positions import from_gcj02
+from wattline.producers.positions import from_gcj02, split_positions
 from wattline.producers.vocabulary import understand
 from wattline.telemetry.records import MAX_NAME_LENGTH
-from wattline.times import TimeReader
+from wattline.telemetry.signals import NAMES
+from wattline.times import TimeReader, from_digits, from_local
 
 _MAX_NESTING = 8
 _VALUE_KEYS = ("value", "val", "v")
+_GROUPS = frozenset(
+    {
+        *("data", "payload", "values", "fields", "tags", "signals", "telemetry", "state", "vehicle", "bus", "can"),
+        *("bms", "battery", "pack", "gps", "gnss", "position", "location"),
+    }
+)
+_TEXTS = ("vehicle_id", "time", "date", "position", "route_id")
+_POSITION = ("latitude", "longitude")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 
 
 class PayloadError(ValueError):
-    def __init__(self, reason: str, detail: str) -> None:
+    def __init__(self, reason: str, detail: str, text: bytes = b"") -> None:
         super().__init__(detail)
-        self.reason = reason
+        self.reason, self.text = reason, text
+
+
+class _Value(NamedTuple):
+    key: str
+    value: Any
+    source: Source | None
 
 
 class Payloads:
@@ -37,55 +54,78 @@ class Payloads:
         self.filters = [re.sub(r"\{\w+\}", "+", topic) for topic in settings.mqtt.topics]
         self._meaning = lru_cache(10_000)(self._look_up)
 
-    def records(self, topic: str, payload: bytes, arrival: float | None) -> list[dict[str, Any]]:
+    def records(self, topic: str, payload: bytes, arrival: float | None) -> Iterator[dict[str, Any] | PayloadError]:
         """`arrival` stands in for a missing time. It is None for a message that may be old."""
         if len(payload) > self._max_bytes:
-            raise PayloadError("oversized", f"{len(payload)} bytes, and the limit is {self._max_bytes}")
+            yield PayloadError("oversized", f"{len(payload)} bytes, and the limit is {self._max_bytes}", payload)
+            return
         try:
             parsed = json.loads(payload)
         except (ValueError, RecursionError) as error:
-            raise PayloadError("malformed", str(error)) from None
+            yield PayloadError("malformed", str(error), payload)
+            return
         named = next((found.groupdict() for pattern in self._patterns if (found := pattern.fullmatch(topic))), {})
-        return [
-            self._record(one, named, arrival) for one in (parsed if isinstance(parsed, list) and parsed else [parsed])
-        ]
+        for one in parsed if isinstance(parsed, list) and parsed else [parsed]:
+            try:
+                yield self._record(self._known(one, named.get("signal")), named.get("vehicle_id"), arrival)
+            except PayloadError as error:
+                yield PayloadError(error.reason, str(error), payload if one is parsed else json.dumps(one).encode())
 
-    def _record(self, message: Any, named: dict[str, str], arrival: float | None) -> dict[str, Any]:
-        record: dict[str, Any] = {"vehicle_id": named.get("vehicle_id"), "time": arrival}
+    def _known(self, message: Any, signal: str | None) -> dict[str, _Value]:
+        """By meaning. Where two keys have one meaning, the less nested stands."""
+        known: dict[str, _Value] = {}
         for key, value in _flattened(message if isinstance(message, dict) else {"value": message}):
-            name, source = self._meaning(named["signal"] if "signal" in named and key in _VALUE_KEYS else key)
-            if value is None or name is None:
+            name, source = self._meaning(signal if signal and key in _VALUE_KEYS else key)
+            if name is None or value is None or (isinstance(value, str) and value.strip().lower() in BLANKS):
                 continue
-            if name == "time":
-                record[name] = self._seconds(value)
-            elif name in ("vehicle_id", "route_id"):
-                # The topic's word on the vehicle stands, since that is what a broker's access list controls.
-                record[name] = record.get(name) or str(value)
-            elif source and name == "charging":
-                record[name] = str(value).lower().removesuffix(".0") in map(str.lower, source.column.true_values)
-            elif source and math.isfinite(number := _number(value)) and number not in source.column.missing:
-                record[name] = number * source.scale + source.offset
+            first = known.setdefault(name, found := _Value(key, value, source))
+            if key.count(".") < first.key.count("."):
+                known[name] = found
+            elif key.count(".") == first.key.count(".") and value != first.value and source:
+                raise PayloadError("malformed", f"{first.key!r:.60} and {key!r:.60} could both be {name}; map one")
+        return known
 
-        vehicle = record["vehicle_id"]
+    def _record(self, known: dict[str, _Value], vehicle: str | None, arrival: float | None) -> dict[str, Any]:
+        texts = {name: str(known[name].value) for name in _TEXTS if name in known}
+        # The topic's word on the vehicle stands, since that is what a broker's access list controls.
+        vehicle = vehicle or texts.get("vehicle_id")
         if not vehicle or len(vehicle) > MAX_NAME_LENGTH or not vehicle.isprintable():
             raise PayloadError("no_vehicle", "neither the topic nor the message names a usable vehicle")
-        if record["time"] is None:
+        if "date" in texts and _TIME_OF_DAY.match(texts.get("time", "")):
+            texts["time"] = f"{texts['date']} {texts['time']}"
+        if (time := self._seconds(texts["time"]) if "time" in texts else arrival) is None:
             raise PayloadError("bad_time", "it is retained or repeated, and does not say when it was measured")
-        if len(record) == 2:
-            raise PayloadError("no_signal", "holds no known signal; see layout.signals")
-        if not record.get("route_id", "").isprintable():
-            del record["route_id"]
-        if self._layout.datum == "gcj02" and "latitude" in record and "longitude" in record:
-            shifted = from_gcj02(np.array(record["latitude"]), np.array(record["longitude"]))
-            record["latitude"], record["longitude"] = map(float, shifted)
-        return record
 
-    def _seconds(self, value: Any) -> float:
+        signals: dict[str, Any] = {}
+        for name, (_, value, source) in known.items():
+            if name == "route_id":
+                signals |= {name: texts[name]} if texts[name].isprintable() else {}
+            elif source and name == "charging":
+                signals[name] = str(value).lower().removesuffix(".0") in map(str.lower, source.column.true_values)
+            elif source and math.isfinite(number := _number(value)) and number not in source.column.missing:
+                signals[name] = number * source.scale + source.offset
+        self._mend_position(signals, texts.get("position"))
+        if not signals:
+            raise PayloadError("no_signal", "holds no known signal; see layout.signals")
+        return {"vehicle_id": vehicle, "time": time, **signals}
+
+    def _mend_position(self, signals: dict[str, Any], both: str | None) -> None:
+        if both:
+            pair = split_positions([both], longitude_first=self._layout.longitude_first, unreadable=math.nan)[0]
+            signals |= dict(zip(_POSITION, pair.tolist(), strict=True)) if np.isfinite(pair).all() else {}
+        if self._layout.datum == "gcj02" and signals.keys() & _POSITION:
+            if not signals.keys() >= set(_POSITION):
+                raise PayloadError("malformed", "on the datum gcj02, latitude and longitude must come together")
+            shifted = from_gcj02(*(np.array(signals[name]) for name in _POSITION))
+            signals |= dict(zip(_POSITION, map(float, shifted), strict=True))
+
+    def _seconds(self, text: str) -> float:
         try:
-            seconds = _number(value)
-            seconds = (
-                float(self._times.read([str(value)])[0]) if math.isnan(seconds) or self._layout.time_format else seconds
-            )
+            seconds = _number(text)
+            if math.isnan(seconds) or self._layout.time_format:
+                seconds = float(self._times.read([text])[0])
+            elif len(text) == len("YYYYMMDDhhmmss") and text.isdecimal():
+                seconds = float(from_local(from_digits(np.array([seconds])), self._times.zone)[0])
         except WattlineError as error:
             raise PayloadError("bad_time", str(error)) from None
         if not math.isfinite(seconds):
@@ -97,10 +137,13 @@ class Payloads:
             return self._mapped[key]
         if key in (self._layout.time, self._layout.vehicle_id, "ts"):
             return "vehicle_id" if key == self._layout.vehicle_id else "time", None
-        heading = understand(key) or understand(key.rpartition(".")[2])
-        if heading is None or heading.meaning in (*self._layout.signals, "date", "position"):
+        *groups, leaf = key.lower().split(".")
+        # The voltage under `aux`, or the speed under `fan`, is not the vehicle's.
+        is_vehicles = _GROUPS.issuperset(groups) or leaf in NAMES
+        heading = understand(key) or (understand(leaf) if is_vehicles else None)
+        if heading is None or heading.meaning in self._layout.signals:
             return None, None
-        if heading.meaning in ("time", "vehicle_id"):
+        if heading.meaning in ("time", "date", "vehicle_id", "position"):
             return heading.meaning, None
         try:
             return heading.meaning, source_of(heading.meaning, Column(column=key, unit=heading.unit))

@@ -17,6 +17,7 @@ from wattline.producers.gbt32960 import (
     Frame,
     FrameError,
     Splitter,
+    may_hold_password,
 )
 from wattline.telemetry.records import Rejection, quoted
 
@@ -72,8 +73,9 @@ class Platform:
                     await asyncio.wrap_future(self._outlet.submit(items, wait=False))
                 writer.write(b"".join(reply for _, reply in answers))
                 for item, _ in answers:
-                    faults = faults + 1 if isinstance(item, Rejection) else 0
-                if answers and not faults:
+                    # A platform forwards many buses, and one that is not listed must not cut off the rest.
+                    faults = faults + (item.reason == "malformed") if isinstance(item, Rejection) else 0
+                if not all(isinstance(item, Rejection) for item, _ in answers):
                     idle_at = asyncio.get_running_loop().time() + self._rules.idle_s
         if splitter.rest() and (cut_short := self._answer(splitter.rest(), source, number + 1)[0]):
             await asyncio.wrap_future(self._outlet.submit([cut_short], wait=False))
@@ -88,8 +90,7 @@ class Platform:
                 raise FrameError(f"{frame.vin!r} is not in gbt32960.vins")
             record = frame.record(is_gcj02=self._is_gcj02)
         except FrameError as error:
-            # A platform's login holds its password.
-            shown = None if raw[2:3] == bytes([PLATFORM_LOGIN]) else quoted(raw.hex())
+            shown = None if may_hold_password(raw) else quoted(raw.hex())
             rejection = Rejection(reason=reason, detail=str(error), source=source, position=number, record=shown)
             return rejection, frame.reply(FAILURE, time.time()) if frame and frame.flag == COMMAND else b""
         return record, frame.reply(SUCCESS, time.time()) if frame.flag == COMMAND else b""

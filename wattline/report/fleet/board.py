@@ -82,12 +82,13 @@ class Board:
         if latest:
             # By the data's clock, as requests are, so that a replay into Kafka looks as it did on the day.
             now = _seconds(latest) + (time.monotonic() - received_at if self._is_live and received_at else 0)
-            now = time.time() if self._is_live and not received_at else now
+            # One bus whose clock runs ahead must not make the others look silent.
+            now = min(now, time.time()) if received_at or not self._is_live else time.time()
         alarmed = {vehicle for vehicle, _ in self._in_force}
         rows: list[dict[str, Any]] = [
             {
                 "vehicle_id": vehicle,
-                "age_s": round(now - _seconds(bus.heard)) if now and bus.heard else None,
+                "age_s": max(round(now - _seconds(bus.heard)), 0) if now and bus.heard else None,
                 "position": bus.position,
                 "alarm": vehicle in alarmed,
                 "risk": _risk(bus.request, self._reserve_pct),

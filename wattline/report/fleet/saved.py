@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from wattline.charging.request import Request
 from wattline.engine.outputs import FORMAT, Drift, Power, Segment, as_rows
-from wattline.errors import WattlineError
+from wattline.errors import WattlineError, check_format
 from wattline.report.fleet.board import MOST_ROAD_POINTS, ROAD_STEPS_PER_DEGREE, TRACE_ROWS, Board
 from wattline.report.folder import from_cell
 
@@ -24,8 +24,7 @@ class _Summary(msgspec.Struct):
 def load(folder: Path, reserve_pct: float) -> Board:
     try:
         summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=_Summary)
-        if summary.format > FORMAT:
-            raise WattlineError(f"{folder}: has format {summary.format}, and this Wattline reads up to {FORMAT}.")
+        check_format(folder, summary.format, FORMAT)
         board = Board(folder.resolve().name, summary.timezone, reserve_pct)
         for request in msgspec.json.Decoder(Request).decode_lines((folder / "charging.jsonl").read_bytes()):
             board.add_request(request)

@@ -19,7 +19,7 @@ from wattline.models.network import Network
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.doubt import BINS, Doubt
 from wattline.models.tabular.inputs import Column, is_number
-from wattline.models.tabular.preparation import MOST_CATEGORIES, Category, Number, Preparation
+from wattline.models.tabular.preparation import Category, Number, Preparation
 from wattline.models.tabular.trained import Card, Trained
 from wattline.study.federated.averaging import Candidate, average
 from wattline.study.federated.circle import Circle, answers
@@ -184,11 +184,7 @@ def _card(outlines: list[Outline]) -> Card:
     counts = {
         name: sum((Counter(outline.words.get(name, {})) for outline in outlines), Counter[str]()) for name in names
     }
-    categories = [
-        Category(name, sorted(word for word, _ in own.most_common(MOST_CATEGORIES)))
-        for name, own in counts.items()
-        if own
-    ]
+    categories = [Category.commonest(name, own) for name, own in counts.items() if own]
     if not (numbers or categories):
         raise WattlineError("The clients' tables have no usable column in common.")
     return Card(
