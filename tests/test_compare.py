@@ -91,10 +91,49 @@ def test_identifiers_and_what_is_computed_from_the_target_are_left_out_and_named
         **dict.fromkeys(("ObjectId", "ticket"), "an identifier"),
         **dict.fromkeys(("co2_kg", "cost"), "computed from the target"),
         "city": "the same in every row",
-        "kwh_per_km": "the target divided by km",
+        "kwh_per_km": "giving the target away together with km",
     }
     assert ranking.r2["linear"] == linear(TABLE).r2["linear"]
     assert linear(table, inputs=["cost"]).r2["linear"] == approx(1)
+
+
+GAUGE = pd.Series(np.random.default_rng(5).normal(80, 4, len(TABLE)))
+
+
+@pytest.mark.parametrize(
+    ("extra", "leaks"),
+    [
+        ({"kWh/km": (TABLE.kwh / TABLE.km).round(3)}, {"kWh/km"}),
+        ({"km_per_kwh": TABLE.km / TABLE.kwh}, {"km_per_kwh"}),
+        ({"traction": TABLE.kwh - GAUGE / 4, "aux": GAUGE / 4}, {"traction", "aux"}),
+        ({"soc_start": GAUGE.round(), "soc_end": (GAUGE - TABLE.kwh / 2).round()}, {"soc_end"}),
+        ({"Cost": (0.15 * TABLE.kwh).round()}, {"Cost"}),
+        ({"heat_index": TABLE.temp_c + TABLE.noise, "toll": "$" + GAUGE.round(2).astype(str)}, set()),
+    ],
+)
+def test_columns_that_give_the_target_away_are_left_out_and_no_others(extra, leaks):
+    assert set(linear(TABLE.assign(**extra)).attrs["columns_left_out"]) == leaks
+
+
+def test_a_row_of_totals_and_a_date_of_building_change_nothing():
+    table = TABLE.assign(start=pd.Timestamp("2024-01-01") + pd.to_timedelta(TABLE.index * 7, "h"))
+    built = np.resize(["2019-03-01", "2020-05-01", "2021-07-01"], len(table))
+    assert linear(table.assign(built=built), without=["built"]).r2["linear"] == linear(table).r2["linear"]
+    assert (
+        linear(pd.concat([TABLE, TABLE[["km", "kwh"]].sum().to_frame().T])).r2["linear"] == linear(TABLE).r2["linear"]
+    )
+
+
+def test_a_duty_unlike_any_in_training_is_never_called_safe(tmp_path):
+    wattline.compare(TABLE, "kwh", tmp_path, learners="tree", folds=2)
+    duties = TABLE[:3].assign(km=[20, 250, None])
+    found = wattline.predict(tmp_path / "learner", duties, budget=150)
+    assert (list(found.at_risk), list(found.p_over_budget.isna())) == ([False, True, True], [False, True, True])
+
+
+def test_the_transformer_gets_a_report_with_its_loss_curve(tmp_path):
+    wattline.compare(TABLE[:40], "kwh", tmp_path, learners="ft-transformer", folds=1, inputs=["km"])
+    assert len(json.loads((tmp_path / "comparison.json").read_text())["learners"][0]["losses"]) > 10
 
 
 @given(st.integers(0, 1000), st.integers(1, 5), st.booleans())
@@ -187,7 +226,7 @@ def test_bad_rows_are_counted_and_the_rest_are_used(tmp_path):
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
-        (TABLE[:12], {}, "has 12 usable rows with a 'kwh', and needs 30"),
+        (TABLE[:12], {}, "has 12 usable rows for 'kwh', and needs 30"),
         (TABLE[:0], {}, "has 0 usable rows"),
         (TABLE.assign(kwh=5), {}, "is 5 in every row"),
         (TABLE.assign(kwh=None), {}, "no readable target: 300"),

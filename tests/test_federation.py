@@ -111,15 +111,14 @@ def test_no_reading_place_time_or_vehicle_leaves_a_depot_and_more_data_sends_no_
 
 
 def test_no_cell_or_rare_word_leaves_a_table_and_flower_reports_nothing(sent, monkeypatch):
-    connected = []
-    monkeypatch.setattr(socket.socket, "connect", lambda _, address: connected.append(address) or 1 / 0)
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: connected.append(address) or 1 / 0)
+    hosts, look_up = set(), socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest: hosts.add(host) or look_up("127.0.0.1", *rest))
     table = duties_table(200).assign(route=lambda table: table.route.mask(table.index % 60 == 0, "to the clinic"))
     table[["km", "temp_c", "noise", "kwh"]] += np.random.default_rng(0).random((200, 4))
     federated([holder(0, table=table), holder(1)], Plan(rounds=3))
     assert not np.isin(numbers_in(sent["city-0"]), table.drop(columns="route")).any()
     assert b"clinic" not in b"".join(sent["city-0"])
-    assert connected == []
+    assert hosts == {"127.0.0.1"}
 
 
 def test_a_client_answers_nothing_but_its_listed_questions():
@@ -171,7 +170,7 @@ def test_separate_commands_over_tls_turn_away_a_wrong_token(tmp_path):
     link["WATTLINE_FEDERATION__TOKEN"] = "correct-horse-7"
 
     def client(seed, **environment):
-        duties_table(200, seed).to_csv(tmp_path / f"{seed}.csv", index=False)
+        duties_table(200, seed).rename(columns=str.upper if seed else str).to_csv(tmp_path / f"{seed}.csv", index=False)
         options = ("--target", "kwh", "--name", seed, "--server", address)
         return command("federate", "client", tmp_path / f"{seed}.csv", *options, **link | environment)
 

@@ -65,7 +65,7 @@ def test_the_chance_of_exceeding_a_budget_is_that_of_the_true_noise(tmp_path):
     odd = pd.DataFrame({"km": [500, 30, None], "temp_c": 10, "route": ["a", "z", "a"], "noise": 0})
     pd.concat([rows, odd]).to_csv(tmp_path / "new.csv", index=False)
     options = ("--budget", "battery", "--threshold", "0.1", "--out", tmp_path / "out.csv")
-    assert "6 are at risk" in command("predict", tmp_path / "learner", tmp_path / "new.csv", *options).stdout
+    assert "be safe: 6." in command("predict", tmp_path / "learner", tmp_path / "new.csv", *options).stdout
     found = pd.read_csv(tmp_path / "out.csv")
     assert list(found.p_over_budget[:4]) == approx(stats.norm.sf([-1, 0, 1, 2.5]), abs=0.04)
     assert list(found.at_risk) == [True, True, True, False, True, True, True]

@@ -223,6 +223,9 @@ def federate(
     out: PathLike | None = None,
     *,
     target: str | None = None,
+    inputs: Collection[str] = (),
+    without: Collection[str] = (),
+    planning: bool = False,
     by: str | None = None,
     clients: int = 3,
     rule: str = "average",
@@ -236,7 +239,8 @@ def federate(
     from wattline.study.federated.coordination import Plan
 
     sources = list(map(_table, [data] if isinstance(data, str | os.PathLike | pd.DataFrame) else data))
-    choice, plan = Choice(target) if target else None, Plan(rule, rounds, tolerance)
+    choice = Choice(target, _names(inputs), _names(without), planning) if target else None
+    plan = Plan(rule, rounds, tolerance)
     result = federating.trial(sources, choice, by, clients, plan, _settings(config), _path(out))
     table = pd.DataFrame.from_dict(result["models"], orient="index").rename_axis("model").drop(columns="by_client")
     table.attrs = result

@@ -7,10 +7,12 @@ import logging
 import sys
 
 import typer
+import typer.core
 
 from wattline.cli import bridges, charging, federation, inspecting, offline, streaming, studies, tables
 from wattline.errors import WattlineError
 
+typer.core.HAS_RICH = False  # Typer 0.20, the last that Flower allows, would escape the brackets of plain help.
 app = typer.Typer(
     name="wattline",
     help="Power and trip energy for battery-electric bus fleets, from recordings or live from Kafka.",

@@ -11,6 +11,7 @@ from wattline.kernels import Array
 from wattline.report.wording import FEDERATED_TITLES, figures, left_out, number
 
 _ROWS_SHOWN = 12
+_HEADINGS = {"extrapolated": "beyond", "missing_inputs": "blanks", "p_over_budget": "p over"}
 
 
 def compared(result: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
@@ -25,7 +26,7 @@ def compared(result: dict[str, Any], out: Path | None) -> Iterator[RenderableTyp
         for one in result["learners"]
     )
     header = ["Learner", "R2", "+/-", "RMSE", "MAE", "Train s", "us a row"]
-    yield table(printable(f"{result['target']}, from {len(result['inputs'])} inputs"), header, rows)
+    yield table(printable(f"{result['target']}, from {len(result['inputs'])} input(s)"), header, rows)
     yield f"{result['rows']:,} rows, split {result['split']}, in {len(result['learners'][0]['folds'])} fold(s)."
     yield from map(printable, left_out(result))
     if out:
@@ -39,11 +40,11 @@ def predicted(columns: dict[str, Array], out: Path | None) -> Iterator[Renderabl
         for own in columns.values()
     )
     rows = [*map(list, zip(*cells, strict=True)), *[[f"{count - _ROWS_SHOWN:,} more"]] * (count > _ROWS_SHOWN)]
-    yield table(f"{count:,} rows", list(columns), rows)
+    yield table(f"{count:,} rows", [_HEADINGS.get(name, name) for name in columns], rows)
     if "at_risk" in columns:
-        yield f"{columns['at_risk'].sum():,} are at risk of exceeding their budget."
+        yield f"At risk of exceeding their budget, or not known to be safe: {columns['at_risk'].sum():,}."
     if beyond := columns["extrapolated"].sum():
-        yield f"{beyond:,} lie outside what the learner was trained on."
+        yield f"Outside what the learner was trained on: {beyond:,}."
     if out:
         yield f"Wrote {out}"
 
@@ -53,7 +54,7 @@ def federated(result: dict[str, Any], out: Path | None) -> Iterator[RenderableTy
         [FEDERATED_TITLES[name], figures(scores["rmse"]), figures(scores["mae"]), number(scores["r2"], 4)]
         for name, scores in result["models"].items()
     )
-    title = f"{result['task'].capitalize()}, on {len(result['clients'])} clients' held-out rows"
+    title = f"{result['task'].capitalize()}, on {len(result['models']['average']['by_client'])} clients' held-out rows"
     yield table(title, ["Model", "RMSE", "MAE", "R2"], rows)
     ending = "converged after" if result["converged"] else "was still improving at"
     yield f"Averaging {ending} {result['rounds']} rounds."

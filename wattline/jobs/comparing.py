@@ -1,7 +1,7 @@
 """Ranking learners on a table, and predicting with the one that won."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,12 @@ log = logging.getLogger(__name__)
 _MOST_FOLDS = 20
 
 
+def read_table(source: Source, target: str, settings: Settings, spell: Callable[[str], str] = str.strip) -> Columns:
+    return Columns(source, [target], settings.layout, settings.fleet.timezone or "UTC", spell)
+
+
 def read_dataset(source: Source, choice: Choice, settings: Settings) -> Dataset:
-    return dataset_of(Columns(source, [choice.target], settings.layout, settings.fleet.timezone or "UTC"), choice)
+    return dataset_of(read_table(source, choice.target, settings), choice)
 
 
 def protocol_of(name: str, learners: Collection[str] = (), folds: int | None = None, select: bool = False) -> Protocol:
@@ -73,6 +77,8 @@ def compare(
         **dataset.notes,
         **description.describe(ranking.train, ranking.preparation),
     }
+    if (learners[0]["r2"] or 0) <= 0:
+        log.warning("No learner does better than the mean, so these inputs say nothing of %s.", dataset.target_name)
     if out:
         from wattline.report import studies
         from wattline.study.tables.attribution import Attribution
@@ -117,7 +123,8 @@ def predict(
         assert card.doubt
         limit = _budget(table, budget)
         chance = card.doubt.chance_over(result["predicted"], limit)
-        # A duty whose budget is unknown is not known to be safe.
+        # Held-out errors say nothing of a row unlike theirs, and a duty whose chance is unknown is not safe.
+        chance[result["extrapolated"] | (result["missing_inputs"] > 0)] = np.nan
         result |= {"budget": limit, "p_over_budget": chance, "at_risk": ~(chance <= threshold)}
     return result
 

@@ -12,13 +12,13 @@ from pydantic import SecretStr
 from wattline.config import Federation, Settings
 from wattline.errors import WattlineError
 from wattline.features.frame import Frame
-from wattline.jobs.comparing import read_dataset
+from wattline.jobs.comparing import read_table
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.running import align_all
 from wattline.models import bundle
 from wattline.models.tabular import trained
 from wattline.models.tabular.dataset import MIN_ROWS, Choice, dataset_of
-from wattline.models.tabular.reading import Columns, Source
+from wattline.models.tabular.reading import Source, common_spelling
 from wattline.producers.files import Recordings
 from wattline.producers.simulator import Fault, Simulation
 from wattline.report import studies
@@ -54,10 +54,13 @@ def take_part(
     flower.is_exposed(address)
     member: Member
     if choice:
-        member = Holder.of(name, read_dataset(_only(sources), choice, settings))
+        dataset = dataset_of(read_table(_only(sources), choice.target, settings, common_spelling), choice)
+        if worded := [column.name for column in dataset.columns if column.kind == "category"]:
+            log.info("The server will see the common words of %s. --without keeps a column here.", ", ".join(worded))
+        member = Holder.of(name, dataset)
     else:
         member = Depot.of(name, align_all(Recordings(sources, settings), settings, progress)[0], settings.fleet)
-    progress.begin("Taking part")
+    progress.begin(f"Taking part at {address}")
     return flower.take_part(member, address, settings.federation)
 
 
@@ -116,7 +119,7 @@ def _save(model: bundle.Bundle | trained.Trained, result: dict[str, Any], out: P
 
 
 def _holders(source: Source, choice: Choice, by: str | None, clients: int, settings: Settings) -> list[Holder]:
-    table = Columns(source, [choice.target], settings.layout, settings.fleet.timezone or "UTC")
+    table = read_table(source, choice.target, settings)
     dataset = dataset_of(table, choice)
     if by:
         owners = table.read(by, "category")[np.searchsorted(table.lines, dataset.lines)]

@@ -48,7 +48,7 @@ def plan(
     schedule = Orders.read(settings, zone).schedule
     if not (schedule.duties or consumption):
         raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
-    if not trips:
+    if not (trips or charging.trip_model):
         log.warning("With no table of past trips, these are the figures of a typical 12 m bus.")
     experience = Experience(settings, (trip for path in trips for trip in read_trips(path, zone)))
     blocks = experience.judge_blocks(schedule, (day - date(1970, 1, 1)).days if day else None, temp_c, health_pct)

@@ -121,7 +121,7 @@ def fit(train: Samples, watch: Samples | None, schedule: Schedule) -> Transforme
                 pace.step()
                 squares += loss.item() * len(batch)
             error = float(np.sqrt(np.mean((model.predict(watch.inputs) - watch.target) ** 2)))
-            losses.append((model.scale * (squares / rows) ** 0.5, error))
+            losses.append((float(model.scale * (squares / rows) ** 0.5), error))
             if error <= losses[best_epoch][1]:
                 best_epoch, best_state = epoch, copy.deepcopy(model.module.state_dict())
             if epoch - best_epoch >= schedule.patience:

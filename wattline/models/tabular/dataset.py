@@ -80,7 +80,10 @@ class Dataset:
         ends = np.searchsorted(ranks[order], ranks[order][[int(share * len(order)) for share in shares]])
         parts = np.split(order, ends)
         if min(map(len, parts)) < 2:
-            raise WattlineError(f"{self.title}: too many of its rows are alike, or have one time, to split it fairly.")
+            alike = "are alike" if self.time is None else "have one time"
+            raise WattlineError(
+                f"{self.title}: too many of its rows {alike}, or it has too few, for {len(parts)} parts."
+            )
         return parts
 
 
@@ -93,8 +96,10 @@ def dataset_of(table: Columns, choice: Choice) -> Dataset:
         kind = table.kind(one)
         # A time that is no input still orders the rows.
         if one != name and (one not in left_out or kind == "time"):
-            columns.append(Column(one, "category" if kind == "number" and screening.is_label(one) else kind))
-            values[one] = table.read(one, columns[-1].kind)
+            if kind == "number" and screening.is_label(one):
+                kind = "number" if np.any(np.nan_to_num(table.read(one, kind), posinf=0) % 1) else "category"
+            columns.append(Column(one, kind))
+            values[one] = table.read(one, kind)
             if is_number(values[one]) and (faulty := np.isinf(values[one])).any():
                 unreadable[one], values[one] = _count(table.lines[faulty]), np.where(faulty, np.nan, values[one])
 
@@ -107,10 +112,8 @@ def dataset_of(table: Columns, choice: Choice) -> Dataset:
     values, target = take(values, usable), target[usable]
     _check_target(table.title, name, target, rows_left_out)
     if not choice.inputs and not _own_inputs(table):
-        for column in columns:
-            is_late = choice.planning and screening.is_known_afterwards(column)
-            if fault := screening.fault_of(column, values, target) or (is_late and "not known beforehand"):
-                left_out[column.name] = fault
+        late = [column.name for column in columns if choice.planning and screening.is_known_afterwards(column)]
+        left_out |= dict.fromkeys(late, "not known beforehand") | screening.faults(columns, values, target)
     columns = [column for column in columns if column.name not in left_out]
     if not columns:
         reasons = "; ".join(f"{one} is {fault}" for one, fault in left_out.items()) or "it has no other column"
@@ -133,7 +136,7 @@ def _target(table: Columns, name: str) -> Array:
 def _check_target(title: str, name: str, target: Array, rows_left_out: dict[str, str]) -> None:
     if len(target) < MIN_ROWS:
         others = "".join(f" Rows {reason}: {count}." for reason, count in rows_left_out.items())
-        raise WattlineError(f"{title}: has {len(target)} usable rows with a {name!r}, and needs {MIN_ROWS}.{others}")
+        raise WattlineError(f"{title}: has {len(target)} usable rows for {name!r}, and needs {MIN_ROWS}.{others}")
     if target.min() == target.max():
         raise WattlineError(
             f"{title}: the target {name!r} is {target[0]:g} in every row, so there is nothing to learn."
@@ -158,12 +161,16 @@ def _unwanted(table: Columns, target: str, choice: Choice) -> dict[str, str]:
 def _start(times: dict[str, Array]) -> str | None:
     """The earliest of the times that can put the rows in order."""
     known = {name: own[np.isfinite(own)] for name, own in times.items()}
-    fit = [name for name, own in known.items() if len(own) > len(times[name]) / 2 and len(np.unique(own)) > 2]
+    steps = {name: len(np.unique(own)) for name, own in known.items() if len(own) > len(times[name]) / 2}
+    # The day on which each bus was built is earlier still, and has far fewer values.
+    fit = [name for name, count in steps.items() if count > max(2, max(steps.values()) / 2)]
     return min(fit, key=lambda name: np.nanmedian(times[name] - times[fit[0]]), default=None)
 
 
 def _usable(table: Columns, target: Array, time: Array | None) -> tuple[Array, dict[str, str]]:
     faults = {"with no readable target": ~np.isfinite(target)}
+    if len(target) > MIN_ROWS and np.isclose(target[-1], np.nansum(target[:-1]), rtol=1e-3, atol=0):
+        faults["with the total of the others"] = table.lines == table.lines[-1]
     if time is not None:
         faults["with no readable time"] = np.isnan(time)
     if _own_inputs(table) is TRIP_COLUMNS:

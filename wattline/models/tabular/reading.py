@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wattline import cells
 from wattline.config import Layout
 from wattline.errors import WattlineError, did_you_mean
 from wattline.kernels import Array
 from wattline.tables import CHUNK_ROWS, Table, arrow_table, open_table, plain_name
-from wattline.times import TimeReader
+from wattline.times import TimeReader, from_digits, from_local
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,9 +32,11 @@ _SHAPES: dict[Kind, re.Pattern[str]] = {
     "time": re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(\D.*)?|(?=.*\d\d.*\d\d).*\b({_MONTH})[a-z]*\b.*", re.I),
     "number": re.compile(r"[-+(\u2212]?[\d.,][\d\s.,'\u2019]*(e[-+]?\d+)?[)-]?", re.I),
 }
-_WITH_UNIT = re.compile(r"-?\d[\d.,]*\s*([^\d\s]{1,6})")
+_WITH_UNIT = re.compile(r"([$€£¥])\s*-?\d[\d.,]*|-?\d[\d.,]*\s*([^\d\s.,]{1,6})")
+_FEW_WORDS = 12
 _MOST_OF_THE_CELLS = 0.9
 _TIME_WORDS = {"time", "timestamp", "date", "datetime", "start", "end", "departure", "arrival"}
+_DATE_DIGITS = (1971_01_01, 2199_12_31)
 _UNIX_RANGES = ((6e8, 4e9), (6e11, 4e12))
 
 
@@ -42,18 +45,32 @@ def words_of(name: str) -> list[str]:
     return [word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name)]
 
 
-class Columns:
-    """A whole table, by its columns' own names. Empty rows are dropped, and broken ones counted."""
+def common_spelling(name: str) -> str:
+    """For tables that must agree on their names."""
+    return "_".join(re.findall(r"[^\W_]+", name)).casefold()
 
-    def __init__(self, source: Source, wanted: Collection[str], layout: Layout, zone: str) -> None:
+
+class Columns:
+    """A whole table, by its columns' own names. A file's empty rows are dropped, and broken ones counted."""
+
+    def __init__(
+        self,
+        source: Source,
+        wanted: Collection[str],
+        layout: Layout,
+        zone: str,
+        spell: Callable[[str], str] = str.strip,
+    ) -> None:
         """The header is the first line that has the `wanted` columns."""
         self.zone, self._layout = zone, layout
         table = _open(source, lambda names: names >= set(map(plain_name, wanted)), layout.encoding)
         self.title = table.name
-        self._names = {plain_name(name): name.strip() for name in table.header if plain_name(name)}
+        self._names = {plain_name(name): spell(name) for name in table.header if plain_name(name)}
         if len(self._names) > MAX_COLUMNS:
             raise WattlineError(f"{self.title}: has more than {MAX_COLUMNS} columns.")
-        for name in wanted:
+        if len(missing := [name for name in wanted if not self.has(name)]) > 1:
+            raise WattlineError(f"{self.title}: lacks the columns {', '.join(missing)}.")
+        for name in missing:
             self.spelling(name)
 
         chunks, self.broken = [], list[tuple[int, str]]()
@@ -69,6 +86,7 @@ class Columns:
             for plain, name in self._names.items()
         }
         is_empty = np.all([np.asarray(column.is_null()) for column in self._cells.values()], axis=0)
+        is_empty &= isinstance(source, Path)
         self._cells = {name: column.filter(~is_empty) for name, column in self._cells.items()}
         self.lines = self.lines[~is_empty]
 
@@ -91,15 +109,14 @@ class Columns:
         column = self._cells[self.spelling(name)]
         if pa.types.is_duration(column.type):
             return "duration"
-        words, which = cells.distinct_words(column.take(np.arange(0, len(column), len(column) // 2000 + 1)))
-        sample = [words[index] for index in which.tolist() if words[index]]
+        sample = _sample(column)
         enough = _MOST_OF_THE_CELLS * len(sample)
         for kind, shape in _SHAPES.items():
             if sum(shape.fullmatch(word) is not None for word in sample) >= enough:
                 return "time" if kind == "number" and self._counts_time(name) else kind
-        units = Counter(found[1] for word in sample if (found := _WITH_UNIT.fullmatch(word)))
-        # Reading these as numbers says to take the unit out.
-        return "number" if len(words) > 12 and max(units.values(), default=0) >= enough else "category"
+        # Numbers with a unit, or with a word such as "unknown" in place of some.
+        others = {word for word in sample if not _SHAPES["number"].fullmatch(word)}
+        return "number" if len(set(sample)) > _FEW_WORDS and (len(others) <= 3 or _unit_of(column)) else "category"
 
     def read(self, name: str, kind: Kind) -> Array:
         """Floats, with NaN for a blank and infinity for an unreadable cell; or words, with '' for a blank.
@@ -109,6 +126,8 @@ class Columns:
         column, place = self._cells[self.spelling(name)], f"{self.title}, column {name!r}"
         if kind == "number":
             options: dict[str, Any] = {"decimal": self._layout.decimal, "comma_likely": self._comma_likely}
+            if unit := _unit_of(column):
+                column = pc.replace_substring(column.cast(pa.string()), unit, "")
             return cells.numbers(column, place, unreadable=np.inf, **options)
         if pa.types.is_duration(column.type):
             return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "h")
@@ -123,13 +142,30 @@ class Columns:
         seconds = cells.unix_seconds(column, reader, place, has_format=time_format is not None)
         if _median_within(seconds, *cells.SPREADSHEET_DAYS):
             seconds = cells.from_spreadsheet(seconds, reader.zone)
+        elif _median_within(seconds, *_DATE_DIGITS):
+            seconds = from_local(from_digits(seconds * 1e6), reader.zone)
         return np.where(np.isnan(seconds) & (text != ""), np.inf, seconds)
 
     def _counts_time(self, name: str) -> bool:
-        """In Unix time or a spreadsheet's days. An `odometer_start` could pass for the latter, but for its name."""
+        """As Unix time, a spreadsheet's days or 20240131. An `odometer_start` could pass, but for its name."""
         words = set(words_of(name))
-        ranges = [*_UNIX_RANGES * bool(words & _TIME_WORDS), *[cells.SPREADSHEET_DAYS] * (words <= _TIME_WORDS)]
+        ranges = [
+            *_UNIX_RANGES * bool(words & _TIME_WORDS),
+            *[cells.SPREADSHEET_DAYS, _DATE_DIGITS] * (words <= _TIME_WORDS),
+        ]
         return any(_median_within(self.read(name, "number"), *one) for one in ranges)
+
+
+def _sample(column: Any) -> list[str]:
+    words, which = cells.distinct_words(column.take(np.arange(0, len(column), len(column) // 2000 + 1)))
+    return [words[index] for index in which.tolist() if words[index]]
+
+
+def _unit_of(column: Any) -> str | None:
+    """One that nearly every cell has."""
+    sample = _sample(column)
+    units = Counter(found[1] or found[2] for word in sample if (found := _WITH_UNIT.fullmatch(word)))
+    return next((unit for unit, count in units.items() if count >= _MOST_OF_THE_CELLS * len(sample)), None)
 
 
 def _median_within(values: Array, low: float, high: float) -> bool:
@@ -140,7 +176,11 @@ def _median_within(values: Array, low: float, high: float) -> bool:
 def _open(source: Source, is_header: Callable[[set[str]], bool], encoding: str) -> Table:
     if isinstance(source, Path):
         return open_table(source, is_header, encoding)
-    mixed = dict.fromkeys(source.columns[source.dtypes == "object"], "string")
+    if source.index.dtype.kind == "M":
+        source = source.reset_index(names=source.index.name or "time", allow_duplicates=True)
+    for name in source.columns[source.columns.duplicated()]:
+        raise WattlineError(f"The DataFrame: two columns are named {name!r}; rename one.")
+    mixed = {name: "string" for name, kind in source.dtypes.items() if kind.kind == "O"}
     typed = pa.Table.from_pandas(source.astype(mixed).rename(columns=str), preserve_index=False)
     return arrow_table(
         "The DataFrame", typed.column_names, len(typed), lambda names: typed.select(names).to_batches(CHUNK_ROWS)

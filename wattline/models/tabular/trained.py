@@ -21,6 +21,8 @@ from wattline.models.tabular.preparation import Preparation
 FORMAT = 1
 CARD = "learner.json"
 _WATCHED_SHARE = 0.15
+_SLACK = 0.05
+"""Of an input's range in training: how far beyond it a row may lie, and still count as within."""
 
 
 class _Version(msgspec.Struct):
@@ -52,7 +54,10 @@ class Trained:
     def is_beyond(self, inputs: Inputs) -> Array:
         """Which rows lie outside what it was trained on."""
         card = self.card
-        numbers = [(inputs[name] < low) | (inputs[name] > high) for name, (low, high) in card.ranges.items()]
+        numbers = [
+            np.abs(inputs[name] - (low + high) / 2) > (0.5 + _SLACK) * (high - low)
+            for name, (low, high) in card.ranges.items()
+        ]
         return np.any([*numbers, *(~one.values(inputs).any(axis=1) for one in card.preparation.categories)], axis=0)
 
     def save(self, folder: Path) -> None:

@@ -6,6 +6,7 @@ Its SuperLink would have clients run code that the server sends, and then nobody
 import hmac
 import logging
 import os
+import socket
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -160,23 +161,31 @@ class _Answerer(Client):
         return FitRes(Status(Code.OK, ""), _wrapped(text), self._member.rows, {})
 
 
+def _wait_for(address: str, seconds: float) -> None:
+    """The server may be started a little after its clients."""
+    (host, _, port), deadline = address.rpartition(":"), time.monotonic() + seconds
+    while True:
+        try:
+            return socket.create_connection((host.strip("[]"), int(port)), seconds).close()
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise WattlineError(f"No federation server answers at {address} ({error.strerror or error}).") from None
+            time.sleep(0.25)
+
+
 def take_part(member: Member, address: str, settings: Federation) -> dict[str, int]:
     """Until the server has its model. Returns how much was sent."""
     is_secure = is_exposed(address) or settings.ca_file is not None
     member.token = settings.token.get_secret_value() if settings.token else ""
-    client, deadline = _Answerer(member), time.monotonic() + _CONNECTING_S
+    client = _Answerer(member)
     options = {"insecure": not is_secure, "root_certificates": _read(settings.ca_file)}
-    while True:
-        try:
-            start_client(server_address=address, client=client, grpc_max_message_length=MAX_MESSAGE_BYTES, **options)
-            break
-        except (grpc.RpcError, StopIteration):
-            if client.sent:
-                break
-            if time.monotonic() > deadline:
-                hint = "federation.ca_file does not vouch for it" if is_secure else "it needs federation.ca_file"
-                raise WattlineError(f"No federation server answers at {address}, or {hint}.") from None
-            time.sleep(0.5)
+    _wait_for(address, min(_CONNECTING_S, settings.timeout_s))
+    try:
+        start_client(server_address=address, client=client, grpc_max_message_length=MAX_MESSAGE_BYTES, **options)
+    except (grpc.RpcError, StopIteration):
+        if not client.sent:
+            hint = "federation.ca_file does not vouch for it" if is_secure else "it needs federation.ca_file"
+            raise WattlineError(f"What answers at {address} is no federation server, or {hint}.") from None
     if client.verdict:
         raise WattlineError(f"{member.name} took no part in a finished model: {client.verdict}.")
     return dict(client.sent)

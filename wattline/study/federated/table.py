@@ -1,5 +1,6 @@
 """A federated learner for a table, of which each member holds some rows."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,6 +26,8 @@ from wattline.study.federated.averaging import Candidate, average
 from wattline.study.federated.circle import Circle, answers
 from wattline.study.federated.member import TRAINING_ENDS, VALIDATION_ENDS, Count, Errors, Member
 from wattline.study.tables.attribution import Attribution
+
+log = logging.getLogger(__name__)
 
 _FEWEST_ROWS = 5
 """A word, or a column's moments, that fewer rows share would give those rows away."""
@@ -179,6 +182,8 @@ def _card(outlines: list[Outline]) -> Card:
     """With the columns that every member has."""
     first = outlines[0]
     columns = [column for column in first.columns if all(column in outline.columns for outline in outlines)]
+    for name in sorted({column.name for outline in outlines for column in outline.columns if column not in columns}):
+        log.warning("%r is left out: not every client has it, or it is numbers at one and words at another.", name)
     names = [name for column in columns for name in column.inputs]
     numbers = [_number(name, outlines) for name in names if any(name in outline.moments for outline in outlines)]
     counts = {
