@@ -1,5 +1,7 @@
 """Scoring seconds with whichever signals they have."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +17,7 @@ from wattline.models.learners import PUBLISHED
 from wattline.models.network import Network
 from wattline.models.roadload import RoadLoad
 
+_ROWS_WORTH_A_THREAD = 12_000
 MODELS = ("predicted", "physics", *PUBLISHED)
 
 # What a missing input is taken to be in a fleet that never had it.
@@ -123,11 +126,19 @@ def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float
     physics_kw = physics.power_kw(stage.form, stage.coefficients, rows)
     columns = np.array([rows[name] for name in stage.features])
     kw = dict.fromkeys((*MODELS, *blend), physics_kw)
-    kw |= {name: forest.predict(columns) + physics_kw * stage.on_physics for name, forest in forests.items()}
+    kw |= {name: _on_every_core(forest, columns) + physics_kw * stage.on_physics for name, forest in forests.items()}
     if stage.network:
         kw["mlp"] = physics_kw + stage.network.predict(columns.T)
     kw["predicted"] = sum((share * kw[name] for name, share in blend.items()), np.zeros(len(physics_kw)))
     return {name: kw[name] for name in MODELS}
+
+
+def _on_every_core(forest: Forest, columns: Array) -> Array:
+    """A live batch is too small to be worth a second thread."""
+    if (count := min(columns.shape[1] // _ROWS_WORTH_A_THREAD, os.cpu_count() or 1)) < 2:
+        return forest.predict(columns)
+    with ThreadPoolExecutor(count) as pool:
+        return np.concatenate(list(pool.map(forest.predict, np.array_split(columns, count, axis=1))))
 
 
 def forces(inputs: Inputs, stage: Stage, filled: Features) -> dict[str, Array]:

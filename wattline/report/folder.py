@@ -45,12 +45,14 @@ def power_table(output: Output) -> Any:
 def _arrow(column: Array, kind: Any) -> Any:
     """From buffers, because `pa.array` imports pandas, which takes longer than a small replay."""
     if column.dtype == object:
-        cells = column.tolist()
+        starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
+        cells, lengths = column[starts].tolist(), np.diff(starts, append=len(column))
         codes = {text: code for code, text in enumerate(set(cells))}
         texts = [text.encode() for text in codes]
         ends = np.cumsum([0, *map(len, texts)], dtype=np.int32)
         distinct = pa.Array.from_buffers(kind, len(texts), [None, pa.py_buffer(ends), pa.py_buffer(b"".join(texts))])
-        return distinct.take(_arrow(np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells)), pa.int32()))
+        runs = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
+        return distinct.take(_arrow(np.repeat(runs, lengths), pa.int32()))
     if column.dtype.kind == "M":
         column = column.astype("M8[ms]").view(np.int64)
     valid = np.packbits(~np.isnan(column), bitorder="little")
