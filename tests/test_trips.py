@@ -64,9 +64,9 @@ def test_silence_closes_a_trip_and_more_data_reopens_it():
 
 def test_a_long_silent_vehicle_is_evicted_and_its_slot_starts_clean():
     result = Run().feed(leg(0, 100, soc_pct=80)).tick(0, 100, 7 * 86_400)
-    assert not result.engine.roster.slot_of
+    assert not result.engine.registry.slot_of
     result.feed(leg(0, 50, vehicle="other")).finish()
-    assert len(result.engine.roster.ids) == 1
+    assert len(result.engine.registry.ids) == 1
     assert result.trips[1] == run(leg(0, 50, vehicle="other")).trips[0]
 
 

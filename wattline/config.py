@@ -170,6 +170,10 @@ class Charging(Section):
             raise ValueError("reserve_pct must be below max_soc_pct")
         return self
 
+    def chargeable_kwh(self, vehicle: Vehicle, seconds: float) -> float:
+        """Into the battery, flat out at the depot."""
+        return (vehicle.max_charge_kw or self.max_charge_kw) * self.efficiency * max(seconds, 0) / 3600
+
 
 class Login(Section):
     username: str | None = None

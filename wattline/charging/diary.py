@@ -14,7 +14,8 @@ _NIGHT_REST_S, _LONG_REST_S, _DEAD_OF_NIGHT_S = 3 * 3600, 11 * 3600, 3 * 3600
 """A day ends with a rest over the dead of night, or a long one. A split shift is one day."""
 _STUCK_SHARE = 0.05
 """SOC that has not changed while this much of the battery was used is not to be believed."""
-_UNHEARD_S = 600
+LONG_GAP_S = 600
+"""After this much time in gaps, what was counted before them cannot be carried on."""
 _KEPT_DAYS = 14
 _SHORTEST_TRIP_KM = 1.0
 _SHORTEST_DAY_KM = 5.0
@@ -100,7 +101,7 @@ class Diary(msgspec.Struct, array_like=True, gc=False):
     def soc(self, capacity_kwh: float) -> tuple[float | None, str]:
         """When the bus was last heard, with its source."""
         status = self.status
-        if status is None or status.soc_pct is None or status.unheard_s - self.soc_unheard_s > _UNHEARD_S:
+        if status is None or status.soc_pct is None or status.unheard_s - self.soc_unheard_s > LONG_GAP_S:
             return None, "unknown"
         if status.has_fresh_soc and self.uncounted_kwh() < _STUCK_SHARE * capacity_kwh:
             return status.soc_pct, "measured"

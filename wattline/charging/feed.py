@@ -49,7 +49,7 @@ def _in_sequence(sheet: Sheet, owner: str, sequence: str) -> dict[str, Array]:
     return dict(zip(names.tolist(), np.split(order, starts[1:]), strict=False))
 
 
-def _length_km(latitude: Array, longitude: Array) -> float:
+def length_km(latitude: Array, longitude: Array) -> float:
     east = np.diff(longitude) * np.cos(np.radians(latitude[1:]))
     return float(np.hypot(np.diff(latitude), east).sum()) * METRES_PER_DEGREE / 1000
 
@@ -109,7 +109,7 @@ class Feed:
         sheet = self.sheet("shapes", "shape_id", "shape_pt_lat", "shape_pt_lon", "shape_pt_sequence")
         latitude, longitude = (sheet.numbers(name, -180, 180, blank=None) for name in ("shape_pt_lat", "shape_pt_lon"))
         shapes = _in_sequence(sheet, "shape_id", "shape_pt_sequence")
-        return {name: _length_km(latitude[rows], longitude[rows]) for name, rows in shapes.items()}
+        return {name: length_km(latitude[rows], longitude[rows]) for name, rows in shapes.items()}
 
     def blocks(self, services: Collection[str], chargers_kw: dict[str, float]) -> dict[str, dict[str, list[Trip]]]:
         """By block and service. A trip that belongs to no block is one of its own."""
@@ -147,7 +147,7 @@ class Feed:
                 raise WattlineError(
                     f"{calls.place(last if start >= 0 else first)}: a trip's first and last stops need times, in order."
                 )
-            km = shapes_km.get(shape) or _STOP_TO_STOP_DETOUR * _length_km(latitude[rows], longitude[rows])
+            km = shapes_km.get(shape) or _STOP_TO_STOP_DETOUR * length_km(latitude[rows], longitude[rows])
             leg = Leg(start, end, km, route, charger_kw=chargers_kw.get(called[last], 0))
             origin, destination = (Place(latitude=latitude[call], longitude=longitude[call]) for call in (first, last))
             blocks.setdefault(block or trip, {}).setdefault(service, []).append(

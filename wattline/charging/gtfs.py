@@ -1,7 +1,6 @@
 """Blocks from a GTFS feed, with the depot runs and the chargers that a feed leaves out."""
 
 import logging
-import math
 from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 
@@ -9,12 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from wattline.charging.duties import Block, Days, Duty, Leg, Schedule
-from wattline.charging.feed import Feed, Trip, unpacked
+from wattline.charging.feed import Feed, Trip, length_km, unpacked
 from wattline.charging.roster import BUS_COLUMNS, known_buses
 from wattline.config import Charging, Fleet, Place
 from wattline.errors import WattlineError, did_you_mean
 from wattline.sheets import Sheet
-from wattline.telemetry.signals import METRES_PER_DEGREE
 
 log = logging.getLogger(__name__)
 
@@ -94,8 +92,7 @@ def _combinations(services: Collection[str], calendars: dict[str, Days], day: fl
 
 
 def _straight_km(one: Place, other: Place) -> float:
-    east = (one.longitude - other.longitude) * math.cos(math.radians(one.latitude))
-    return math.hypot(one.latitude - other.latitude, east) * METRES_PER_DEGREE / 1000
+    return length_km(np.array([one.latitude, other.latitude]), np.array([one.longitude, other.longitude]))
 
 
 def _with_empty_runs(trips: list[Trip], depot: Place | None, default_km: float) -> Iterator[Leg]:

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from msgspec.structs import replace
 
-from wattline.charging.diary import Diary
+from wattline.charging.diary import LONG_GAP_S, Diary
 from wattline.charging.duties import Block, Leg, Schedule, day_of
 from wattline.times import DAY_S
 
@@ -18,7 +18,6 @@ _YARD_KM = 1.0
 _OVERDUE_S, _LEAVING_S = 300, 1800
 """How soon a bus that has not left is taken to leave: on a rostered block, and on an inferred one."""
 _WAY_HOME_S, _WAY_HOME_KM = 1800, 10.0
-_UNHEARD_S = 600
 
 
 @dataclass
@@ -64,7 +63,7 @@ class Itinerary:
         status, mark = self.diary.status, self.diary.mark
         if not (status and mark and mark.departure == block.departure <= status.time):
             return block
-        if status.unheard_s - mark.unheard_s > _UNHEARD_S:
+        if status.unheard_s - mark.unheard_s > LONG_GAP_S:
             return block
         done_km, is_due_back = status.km - mark.km, status.time >= block.arrival
         is_home = status.activity == "charging" or status.time - (status.moved_at or 0) > _HOME_AFTER_S

@@ -128,7 +128,7 @@ class Planner:
         return min(max((status.kwh - today.first.kwh + _LIVE_DOUBT_KWH) / (forecast_kwh + _LIVE_DOUBT_KWH), 0.7), 2)
 
     def _chargeable_kwh(self, start: float, end: float) -> float:
-        return self._charge_kw * self.rules.efficiency * max(end - start, 0) / 3600
+        return self.rules.chargeable_kwh(self.vehicle, end - start)
 
     def _target_kwh(self, coming: list[Block], courses: list[Course], is_guess: bool) -> float:
         """Backwards from the last block, since a short stay in the depot cannot make up for a light charge now."""

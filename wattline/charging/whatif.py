@@ -66,23 +66,15 @@ class Experience:
     def _judge(
         self, vehicle: str | None, blocks: list[Block], zone: str, temp_c: float, health_pct: float
     ) -> Iterator[dict[str, Any]]:
-        rules, entry, forecaster = (
-            self._settings.charging,
-            self._settings.fleet.vehicle(vehicle or ""),
-            self.forecaster(vehicle),
-        )
+        rules, entry = self._settings.charging, self._settings.fleet.vehicle(vehicle or "")
+        forecaster = self.forecaster(vehicle)
         # Health is of the capacity when new, where the settings give that.
         new_kwh, source = (entry.capacity_kwh, "configured") if entry.capacity_kwh else self.capacity_kwh(vehicle)
         capacity_kwh = new_kwh * health_pct / 100
         level_kwh = full_kwh = capacity_kwh * rules.max_soc_pct / 100
         outlook, free_from = Outlook(forecaster, vehicle, zone, rules.efficiency, lambda _: Weather(temp_c)), np.inf
         for block in blocks:
-            charge_kwh = (
-                (entry.max_charge_kw or rules.max_charge_kw)
-                * rules.efficiency
-                * max(block.departure - free_from, 0)
-                / 3600
-            )
+            charge_kwh = rules.chargeable_kwh(entry, block.departure - free_from)
             course, free_from = Course.of(block, outlook), block.arrival
             level_kwh, lowest_kwh = course.follow(
                 min(max(level_kwh, 0) + charge_kwh, full_kwh), full_kwh, cautiously=True

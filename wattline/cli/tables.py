@@ -59,7 +59,7 @@ def predict(
     from wattline.cli import table_results, terminal
     from wattline.config import load_settings
     from wattline.jobs import comparing
-    from wattline.report.folder import check_apart, write_csv
+    from wattline.report.files import check_apart, write_csv
 
     check_apart([table], out)
     columns = comparing.predict(learner, table, load_settings(config), budget, threshold)

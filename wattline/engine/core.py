@@ -44,8 +44,8 @@ class Engine:
         self._book = TripBook(settings)
         self._presence = VehicleTable(_PRESENCE)
         self._ids = IdCache()
-        self.roster, self.labels, self.quality = (
-            self._resampler.roster,
+        self.registry, self.labels, self.quality = (
+            self._resampler.registry,
             self._resampler.labels,
             self._resampler.quality,
         )
@@ -60,7 +60,7 @@ class Engine:
 
     def step(self, records: Records) -> Output:
         seconds = self._resampler.push(records)
-        self._presence.reserve(len(self.roster.ids))
+        self._presence.reserve(len(self.registry.ids))
         self._presence.reset(self._resampler.heard)
         output = Output(rejected=seconds.rejected)
         self._report(self._score(seconds, output), output)
@@ -68,7 +68,7 @@ class Engine:
 
     def tick(self, wall_time: float) -> list[Output]:
         """Close the trips of vehicles that have fallen silent, and forget those long gone."""
-        slots = self.roster.occupied()
+        slots = self.registry.occupied()
         presence = self._presence.rows
         presence["heard_at"][slots[np.isnan(presence["heard_at"][slots])]] = wall_time
         silent_s = wall_time - presence["heard_at"][slots]
@@ -78,12 +78,12 @@ class Engine:
 
     def sign_off(self, vehicle: str) -> Output:
         """Close a vehicle's trip now, as silence would."""
-        slot = self.roster.slot_of.get(vehicle)
+        slot = self.registry.slot_of.get(vehicle)
         return Output() if slot is None else self._close(np.array([slot]), final=False)
 
     def finish(self) -> Output:
         """The end of the input: settle everything, and forget every vehicle."""
-        return self._close(self.roster.occupied(), final=True)
+        return self._close(self.registry.occupied(), final=True)
 
     def use(self, lineup: Lineup) -> None:
         """Score with other bundles from here on. Trips carry on."""
@@ -92,7 +92,7 @@ class Engine:
         self.note_models(before)
 
     def model_ids(self) -> Array:
-        return self.lineup.model_ids(self.roster.ids)
+        return self.lineup.model_ids(self.registry.ids)
 
     def note_models(self, before: Array) -> None:
         changed = np.flatnonzero(before != self.model_ids())
@@ -109,7 +109,7 @@ class Engine:
                 if isinstance(table, VehicleTable):
                     table.reset(slots)
             self._ids.forget(slots)
-            self.roster.release(slots)
+            self.registry.release(slots)
         return output
 
     def _score(self, seconds: Seconds, output: Output) -> list[News]:
@@ -118,11 +118,11 @@ class Engine:
         frame = self._aligner.align(seconds.rows)
         if self._on_frame:
             self._on_frame(frame)
-        vehicles = self.roster.ids[frame.slot]
+        vehicles = self.registry.ids[frame.slot]
         prediction = self.lineup.predict(frame, vehicles)
         # Rounded to the watt before they are summed, so that a reader's sum of the rows gives the totals.
         kw = {name: prediction[f"{name}_kw"].round(3) for name in MODELS}
-        phase = self.roster.phases[frame.slot]
+        phase = self.registry.phases[frame.slot]
         adapted = self._adapter.adapt(frame, phase, kw["predicted"], prediction)
         kw |= {name: values.round(3) for name, values in adapted.items()} | {"measured": frame["power_kw"].round(6)}
         flags = prediction["flags"] | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
@@ -135,7 +135,7 @@ class Engine:
             "vehicle_id": vehicles,
             "time": as_times(frame.time),
             "dt_s": frame.dt,
-            "trip_id": self._ids.ids(readings, self.roster.ids),
+            "trip_id": self._ids.ids(readings, self.registry.ids),
             "mode": _MODES[mode],
             **{f"{name}_kw": values for name, values in kw.items()},
             "grade": prediction["grade"].round(4),
@@ -177,7 +177,7 @@ class Engine:
             return
         segments = news[0].segments if len(news) == 1 else np.concatenate([part.segments for part in news])
         ledgers = news[0].ledgers if len(news) == 1 else np.concatenate([part.ledgers for part in news])
-        columns = segment_columns(segments, self.roster.ids, self.labels)
+        columns = segment_columns(segments, self.registry.ids, self.labels)
         columns |= {
             "flags": _flag_texts(segments["flags"]),
             "model": self.lineup.model_ids(columns["vehicle_id"]),
@@ -185,7 +185,7 @@ class Engine:
         is_trip = segments["kind"] == TRIP
         output.add("trips", {name: column[is_trip] for name, column in columns.items()})
         output.add("stops", {name: column[~is_trip] for name, column in columns.items()})
-        status = status_columns(ledgers, self.roster.ids, self.labels)
+        status = status_columns(ledgers, self.registry.ids, self.labels)
         output.summaries["statuses"] = status | {"model": self.lineup.model_ids(status["vehicle_id"])}
 
 

@@ -25,7 +25,7 @@ class _Names(_Version):
 
 def save(engine: Engine) -> bytes:
     _forget_unused_labels(engine)
-    names = _Names(FORMAT, engine.roster.ids.tolist(), engine.model_ids().tolist(), list(engine.labels.items()))
+    names = _Names(FORMAT, engine.registry.ids.tolist(), engine.model_ids().tolist(), list(engine.labels.items()))
     archive = io.BytesIO()
     arrays = {name: table.saved() for name, table in engine.state.items()}
     np.savez(archive, allow_pickle=False, names=np.frombuffer(msgspec.json.encode(names), np.uint8), **arrays)
@@ -40,7 +40,7 @@ def restore(engine: Engine, saved: bytes) -> None:
         names = msgspec.json.decode(text, type=_Names)
         for name, table in engine.state.items():
             table.rows = archive[name].astype(table.rows.dtype)
-    engine.roster.restore(names.vehicles)
+    engine.registry.restore(names.vehicles)
     engine.labels.update(names.labels)
     engine.note_models(np.array(names.models, object))
 

@@ -17,7 +17,7 @@ from wattline.models.tabular import trained
 from wattline.models.tabular.dataset import Choice, Dataset, dataset_of
 from wattline.models.tabular.inputs import derive, is_number
 from wattline.models.tabular.reading import Columns, Kind, Source
-from wattline.report.folder import check_folder
+from wattline.report.files import check_folder
 from wattline.study.tables.protocols import Protocol, protocol_named
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from wattline.jobs.running import replay, train
 from wattline.models.training import Options
 from wattline.producers.simulator import CAPACITY_KWH, ZONE, Fault, Simulation
 from wattline.report.digest import Digest
-from wattline.report.folder import check_folder, write_csv
+from wattline.report.files import check_folder, write_csv
 
 _MARK = ".wattline-demo"
 _FAULTS = (

@@ -22,7 +22,7 @@ from wattline.models.tabular.reading import Source, common_spelling
 from wattline.producers.files import Recordings
 from wattline.producers.simulator import Fault, Simulation
 from wattline.report import studies
-from wattline.report.folder import check_folder
+from wattline.report.files import check_folder
 from wattline.study.federated import flower, power
 from wattline.study.federated.coordination import Plan, coordinate
 from wattline.study.federated.member import Member

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from wattline.config import Settings
-from wattline.errors import WattlineError
 from wattline.features import audit
 from wattline.features.alignment import Aligner
 from wattline.jobs.progress import QUIET, Progress
@@ -16,7 +15,7 @@ from wattline.producers import canbus
 from wattline.producers.files import Recordings
 from wattline.producers.layouts import UnknownLayoutError, draft_mapping
 from wattline.tables import format_of
-from wattline.telemetry.records import Records
+from wattline.telemetry.records import Records, Rejection
 from wattline.telemetry.resampling import Resampler, Seconds
 from wattline.telemetry.signals import NAMES, WIDTH
 from wattline.times import as_stamp
@@ -45,8 +44,7 @@ def inspect(sources: Any, settings: Settings, progress: Progress = QUIET) -> dic
         return {"problems": [str(error)], "mapping": draft_mapping(error.header)}
     survey = _Survey(settings)
     survey.read(progress.follow("Reading", recordings))
-    if not survey.resampler.quality.used:
-        raise WattlineError(f"{recordings.title}: not one record could be used.{survey.first_rejection}")
+    survey.resampler.quality.check_some_used(recordings.title, survey.first_rejections)
     files = [one.describe() for one in recordings.members]
     return {"files": files, **survey.findings(sum(one["clock_jumps"] for one in files))}
 
@@ -66,7 +64,7 @@ def _can_mapping(settings: Settings) -> str:
 
 class _Survey:
     def __init__(self, settings: Settings) -> None:
-        self.resampler, self.first_rejection = Resampler(settings), ""
+        self.resampler, self.first_rejections = Resampler(settings), list[Rejection]()
         self._aligner, self._audit = Aligner(settings.alignment.max_step_s), audit.Audit()
         self._low, self._high, self._covered_s = np.full(WIDTH, np.nan), np.full(WIDTH, np.nan), np.zeros(WIDTH)
         self._steps_s: dict[float, float] = {}
@@ -78,8 +76,7 @@ class _Survey:
         self._add(self.resampler.flush())
 
     def _add(self, seconds: Seconds) -> None:
-        for first in seconds.rejected[: not self.first_rejection]:
-            self.first_rejection = f" The first: {first.source}, line {first.position}: {first.detail}."
+        self.first_rejections = self.first_rejections or seconds.rejected[:1]
         if not len(rows := seconds.rows):
             return
         frame = self._aligner.align(rows)
@@ -93,7 +90,7 @@ class _Survey:
 
     def findings(self, clock_jumps: int) -> dict[str, Any]:
         quality, sums = self.resampler.quality, self._audit.sums()
-        vehicles, counts = self.resampler.roster.ids.tolist(), quality.by_signal()
+        vehicles, counts = self.resampler.registry.ids.tolist(), quality.by_signal()
         coverage = dict(zip(NAMES, (self._covered_s / sums["covered_s"]).tolist(), strict=True))
         step_s = max(self._steps_s, key=self._steps_s.__getitem__)
         problems = audit.problems(sums) + audit.unit_problems(quality, NAMES)

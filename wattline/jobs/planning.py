@@ -13,7 +13,7 @@ from wattline.charging.history import read_trips
 from wattline.charging.whatif import Experience
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.report.folder import check_apart, write_csv
+from wattline.report.files import check_apart, write_csv
 from wattline.study import backtest as walking
 from wattline.times import TimeReader
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from wattline.config import Settings
-from wattline.errors import WattlineError
 from wattline.features.alignment import Aligner
 from wattline.features.audit import Audit
 from wattline.features.frame import Frame
@@ -65,8 +64,8 @@ def align_all(batches: Iterable[Records], settings: Settings, progress: Progress
     audit, frame = Audit(), Frame.concat(frames)
     audit.add(frame)
     audit.check(resampler.quality, getattr(batches, "title", "The recordings"))
-    _warn_of_suspects(audit, resampler.roster.ids.tolist())
-    return frame, resampler.roster.ids, resampler.quality
+    _warn_of_suspects(audit, resampler.registry.ids.tolist())
+    return frame, resampler.registry.ids, resampler.quality
 
 
 def _warn_of_suspects(audit: Audit, vehicles: list[str | None]) -> None:
@@ -112,10 +111,7 @@ def replay(
                 folder.add(output)
             if on_output:
                 on_output(output)
-        if not engine.quality.used:
-            first = next(iter(digest.first_rejections), None)
-            why = f" The first: {first.source}, line {first.position}: {first.detail}." if first else ""
-            raise WattlineError(f"{subject}: not one record could be used.{why}")
+        engine.quality.check_some_used(subject, digest.first_rejections)
         audit.check(engine.quality, subject)
         _warn_of_suspects(audit, vehicles)
         _warn_if_mostly_gaps(digest, settings)
@@ -158,7 +154,7 @@ def _outputs(
 
     def by_vehicle() -> Iterator["Output"]:
         yield from map(engine.step, batches)
-        vehicles.extend(engine.roster.ids.tolist())
+        vehicles.extend(engine.registry.ids.tolist())
         yield engine.finish()
 
     backlog = Backlog()

@@ -15,7 +15,7 @@ from wattline.models.bundle import Bundle
 from wattline.models.evaluation import is_scorable
 from wattline.producers.files import Recordings
 from wattline.report import studies
-from wattline.report.folder import check_folder
+from wattline.report.files import check_folder
 from wattline.study import evaluation
 from wattline.study.contest import Entries
 from wattline.study.explanation import Explainer

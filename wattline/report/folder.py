@@ -1,9 +1,7 @@
 """The files of a replay's output folder."""
 
-import csv
-import math
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,9 +14,9 @@ from msgspec.structs import astuple
 
 from wattline.charging import vdv463
 from wattline.engine.outputs import FORMAT, Output, Power, Segment
-from wattline.errors import WattlineError
 from wattline.kernels import Array
 from wattline.report.digest import Digest, Session
+from wattline.report.files import as_json, check_folder, write_csv
 
 _TEXT_COLUMNS = ("vehicle_id", "trip_id", "mode", "flags", "model")
 POWER_SCHEMA = pa.schema(
@@ -89,17 +87,6 @@ class Folder:
         self._waiting = []
 
 
-def check_folder(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise WattlineError(f"{out}: is a file, and --out needs a folder.")
-
-
-def check_apart(inputs: list[Path | None], *outputs: Path | None) -> None:
-    for output in outputs:
-        if output and output.resolve() in {path.resolve() for path in inputs if path}:
-            raise WattlineError(f"{output}: is one of the inputs, and would be overwritten. Choose another name.")
-
-
 @contextmanager
 def writing(out: Path) -> Iterator[Folder]:
     """Files take their places only once all are whole, so a failed replay leaves the last one's alone."""
@@ -115,31 +102,3 @@ def writing(out: Path) -> Iterator[Folder]:
             yield Folder(scratch, power, rejected)
         for path in scratch.iterdir():
             path.replace(out / path.name)
-
-
-def as_json(value: Any) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value))
-
-
-def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows(map(_cell, row) for row in rows)
-
-
-def from_cell(text: str) -> str | None:
-    return text[1:] if text.startswith("'") and _is_formula(text[1:]) else text or None
-
-
-def _is_formula(text: str) -> bool:
-    return text.lstrip().startswith(("=", "+", "-", "@"))
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, str) and _is_formula(value):
-        return "'" + value  # A spreadsheet would run it as a formula.
-    if isinstance(value, bool):
-        return str(value).lower()
-    return None if isinstance(value, float) and math.isnan(value) else value

@@ -8,7 +8,7 @@ import pandas as pd
 from wattline.engine.outputs import FORMAT
 from wattline.kernels import Array
 from wattline.report import evaluation_figures, explanation_figures, table_figures
-from wattline.report.folder import as_json
+from wattline.report.files import as_json
 from wattline.report.page import render
 from wattline.report.plotting import Figure
 from wattline.report.wording import FEDERATED_TITLES, INPUT_TITLES, REASON_TITLES, STUDY_TITLES

@@ -161,13 +161,13 @@ class TelemetryTranslator(Translator):
         return is_new
 
     def tally(self) -> Tally:
-        return Tally(self.engine.quality.used, self.engine.quality.duplicates, len(self.engine.roster.slot_of))
+        return Tally(self.engine.quality.used, self.engine.quality.duplicates, len(self.engine.registry.slot_of))
 
     def _step(self, messages: Sequence[Any]) -> Output:
-        known = len(self.engine.roster.slot_of)
+        known = len(self.engine.registry.slot_of)
         output = self.engine.step(self._records(messages))
         if not self._has_warned:
-            self._check_partitioner(len(self.engine.roster.slot_of) - known)
+            self._check_partitioner(len(self.engine.registry.slot_of) - known)
         return output
 
     def _records(self, messages: Sequence[Any]) -> Records:
@@ -190,7 +190,7 @@ class TelemetryTranslator(Translator):
             yield self.engine.sign_off(control.sign_off)
 
     def _check_partitioner(self, newcomers: int) -> None:
-        for vehicle in islice(reversed(self.engine.roster.slot_of), min(newcomers, 10)):
+        for vehicle in islice(reversed(self.engine.registry.slot_of), min(newcomers, 10)):
             if (murmur2(vehicle.encode()) & 0x7FFFFFFF) % self._partitions != self._partition:
                 log.warning(
                     "%s: vehicle %r would hash to another partition. All of a vehicle's producers must agree; "

@@ -1,11 +1,13 @@
 """Masking the values that cannot be true, and refusing the records that cannot be placed."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
 
+from wattline.errors import WattlineError
 from wattline.kernels import Array, kernel
 from wattline.telemetry.records import MAX_NAME_LENGTH, Records, Rejection, quoted
 from wattline.telemetry.signals import HIGH, LATITUDE, LONGITUDE, LOW, NAMES, WIDTH
@@ -40,6 +42,13 @@ class Quality:
             for name, counts in zip(NAMES, self.values.tolist(), strict=True)
             if any(counts)
         }
+
+    def check_some_used(self, subject: str, first_rejections: Sequence[Rejection]) -> None:
+        if not self.used:
+            why = "".join(
+                f" The first: {one.source}, line {one.position}: {one.detail}." for one in first_rejections[:1]
+            )
+            raise WattlineError(f"{subject}: not one record could be used.{why}")
 
     def as_dict(self) -> dict[str, object]:
         return {

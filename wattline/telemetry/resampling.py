@@ -19,7 +19,7 @@ def _phase(vehicle: str) -> float:
     return zlib.crc32(vehicle.encode()) / 2**32
 
 
-class Roster:
+class Registry:
     """Gives each vehicle a slot: its row in every table of state."""
 
     def __init__(self, limit: int) -> None:
@@ -65,7 +65,7 @@ class Seconds:
 
 class Resampler:
     def __init__(self, settings: Settings) -> None:
-        self.roster = Roster(settings.fleet.max_vehicles)
+        self.registry = Registry(settings.fleet.max_vehicles)
         self.labels = Labels()
         self.quality = Quality()
         self.heard = np.empty(0, np.int64)
@@ -81,18 +81,18 @@ class Resampler:
     def push(self, records: Records) -> Seconds:
         """The seconds that these records complete."""
         records = clean(records, self.quality)
-        slots = self.roster.slots(records.vehicle)
-        limit = f"the limit of {self.roster.limit} vehicles is reached; see fleet.max_vehicles"
+        slots = self.registry.slots(records.vehicle)
+        limit = f"the limit of {self.registry.limit} vehicles is reached; see fleet.max_vehicles"
         records = refuse(records, slots < 0, "too_many_vehicles", limit)
         self.heard = slots[slots >= 0]
         self.labels.update(records.labels)
-        self._clocks.reserve(len(self.roster.ids))
+        self._clocks.reserve(len(self.registry.ids))
         columns = (np.ascontiguousarray(column) for column in (records.time, records.origin, records.values))
         return self._run(sequencing.admit, len(records), records.rejected, self.heard, *columns)
 
     def flush(self, slots: Array | None = None, *, final: bool = True) -> Seconds:
         """The seconds still waiting for these vehicles, or for all."""
-        return self._run(sequencing.flush, 0, [], self.roster.occupied() if slots is None else slots, final)
+        return self._run(sequencing.flush, 0, [], self.registry.occupied() if slots is None else slots, final)
 
     def _run(self, step: Callable[..., None], arrivals: int, rejected: list[Rejection], *inputs: Any) -> Seconds:
         most = arrivals + self._samples.used
@@ -112,7 +112,7 @@ class Resampler:
         return Seconds(seconds[: tally["seconds"]], rejected)
 
     def _rejections(self, refusals: Array) -> list[Rejection]:
-        vehicle = self.roster.ids[refusals["slot"]]
+        vehicle = self.registry.ids[refusals["slot"]]
         records = Records(vehicle, refusals["time"], refusals["values"], refusals["origin"], self.labels)
         hours = self._rules["horizon_s"][0] / 3600
         reasons = {

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from wattline.charging.request import Request
 from wattline.engine.outputs import FORMAT, Drift, Power, Segment, as_rows
 from wattline.errors import WattlineError, check_format
+from wattline.report.files import from_cell
 from wattline.report.fleet.board import MOST_ROAD_POINTS, ROAD_STEPS_PER_DEGREE, TRACE_ROWS, Board
-from wattline.report.folder import from_cell
 
 
 class _Summary(msgspec.Struct):
