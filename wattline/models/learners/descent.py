@@ -1,7 +1,7 @@
 """Training a network in rounds. One table's MLP and a federation's differ only in who takes the round.
 
-A round is a few plain steps, and Adam then takes their move as its gradient: FedAdam, of "Adaptive Federated
-Optimization". With long rounds, members whose rows differ drift too far apart for their average to be good.
+A round is a few plain steps, and Adam then takes their move as its gradient, as in FedAdam. With long rounds,
+members whose rows differ drift too far apart for their average to be good.
 """
 
 from collections.abc import Callable
