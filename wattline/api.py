@@ -16,6 +16,7 @@ from wattline.config import Settings, load_settings
 from wattline.engine.outputs import Drift, Output, Segment
 from wattline.jobs import running
 from wattline.models.bundle import Bundle
+from wattline.models.stopping import Stopping
 from wattline.models.training import Options
 from wattline.producers.files import Recordings
 from wattline.producers.simulator import Fault, Simulation
@@ -229,8 +230,8 @@ def federate(
     by: str | None = None,
     clients: int = 3,
     rule: str = "average",
-    rounds: int = 400,
-    tolerance: float = 0.001,
+    rounds: int = Stopping.rounds,
+    tolerance: float = Stopping.tolerance,
     config: Config = None,
 ) -> pd.DataFrame:
     """A trial on this machine: local, federated and pooled models, a row for each. `attrs` holds the rest."""

@@ -127,6 +127,11 @@ class Fleet(Section):
             raise ValueError(f"fleet.models has a bundle for {kind!r}, and no bus in fleet.vehicles has that type")
         return self
 
+    @property
+    def zone(self) -> str:
+        """Where there is no bundle to ask."""
+        return self.timezone or "UTC"
+
     def vehicle(self, name: str) -> Vehicle:
         return self.vehicles.get(name, _ANY_VEHICLE)
 
@@ -170,9 +175,12 @@ class Charging(Section):
             raise ValueError("reserve_pct must be below max_soc_pct")
         return self
 
+    def charge_kw(self, vehicle: Vehicle) -> float:
+        return vehicle.max_charge_kw or self.max_charge_kw
+
     def chargeable_kwh(self, vehicle: Vehicle, seconds: float) -> float:
         """Into the battery, flat out at the depot."""
-        return (vehicle.max_charge_kw or self.max_charge_kw) * self.efficiency * max(seconds, 0) / 3600
+        return self.charge_kw(vehicle) * self.efficiency * max(seconds, 0) / 3600
 
 
 class Login(Section):

@@ -9,11 +9,6 @@ class WattlineError(Exception):
     """A mistake that the user can mend. Its message names the file, the place and the cure."""
 
 
-def check_format(place: object, version: int, newest: int) -> None:
-    if version > newest:
-        raise WattlineError(f"{place}: has format {version}, and this Wattline reads up to {newest}. Upgrade it.")
-
-
 def require(package: str, extra: str) -> None:
     if find_spec(package) is None:
         raise WattlineError(

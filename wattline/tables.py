@@ -141,6 +141,22 @@ def arrow_table(name: str, header: list[str], rows: int, batches: Callable[[list
     return Table(name, header, chunks)
 
 
+def frame_table(name: str, frame: Any) -> Table:
+    """A DataFrame's columns. Those with no plain type are read as text."""
+    import pandas as pd
+
+    frame = frame.rename(columns=str)
+
+    def batches(names: list[str]) -> Iterator[Any]:
+        kinds = frame.dtypes[names].items()
+        untyped = {column: "string" for column, kind in kinds if kind.kind == "O" or isinstance(kind, pd.SparseDtype)}
+        for start in range(0, len(frame), CHUNK_ROWS):
+            part = frame.iloc[start : start + CHUNK_ROWS][names].astype(untyped)
+            yield from pa.Table.from_pandas(part, preserve_index=False).combine_chunks().to_batches()
+
+    return arrow_table(name, list(frame.columns), len(frame), batches)
+
+
 def _locate(name: str, header: list[str], wanted: Sequence[str]) -> dict[str, int]:
     plain = [plain_name(column) for column in header]
     for column in wanted:

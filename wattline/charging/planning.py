@@ -36,7 +36,7 @@ class Planner:
         self._reserve_kwh, self._full_kwh = (
             self._capacity_kwh * pct / 100 for pct in (self.rules.reserve_pct, self.rules.max_soc_pct)
         )
-        self._charge_kw = self.vehicle.max_charge_kw or self.rules.max_charge_kw
+        self._charge_kw = self.rules.charge_kw(self.vehicle)
 
     def request(self) -> Request:
         status, rules = self._status, self.rules

@@ -31,7 +31,7 @@ class Experience:
 
     def __init__(self, settings: Settings, trips: Iterable[PastTrip] = ()) -> None:
         self._settings, self.experts = settings, Experts.load(settings.charging)
-        expert = self.experts.on_drives(settings.fleet.timezone or "UTC")
+        expert = self.experts.on_drives(settings.fleet.zone)
         self.forecasters: dict[str, Forecaster] = defaultdict(lambda: Forecaster(expert=expert))
         self.capacities: dict[str | None, Capacity] = defaultdict(Capacity)
         for trip in sorted(trips, key=lambda trip: trip.end):

@@ -7,6 +7,7 @@ import typer
 
 from wattline.cli.options import Config, Files, Inputs, Json, Planning, Without, listed
 from wattline.errors import WattlineError
+from wattline.models.stopping import PATIENCE_ROUNDS, Stopping
 
 if TYPE_CHECKING:
     from wattline.models.tabular.dataset import Choice
@@ -22,7 +23,10 @@ Rule = Annotated[
 ]
 Rounds = Annotated[int, typer.Option(metavar="N", help="At most.")]
 Tolerance = Annotated[
-    float, typer.Option(metavar="SHARE", help="Stop when 150 rounds lower the validation RMSE by less than this.")
+    float,
+    typer.Option(
+        metavar="SHARE", help=f"Stop when {PATIENCE_ROUNDS} rounds lower the validation RMSE by less than this."
+    ),
 ]
 
 
@@ -33,8 +37,8 @@ def server(
         str, typer.Option(metavar="HOST:PORT", help="Off loopback, it needs TLS and a token.")
     ] = _ADDRESS,
     rule: Rule = "average",
-    rounds: Rounds = 400,
-    tolerance: Tolerance = 0.001,
+    rounds: Rounds = Stopping.rounds,
+    tolerance: Tolerance = Stopping.tolerance,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -83,8 +87,8 @@ def trial(
     without: Without = None,
     planning: Planning = False,
     rule: Rule = "average",
-    rounds: Rounds = 400,
-    tolerance: Tolerance = 0.001,
+    rounds: Rounds = Stopping.rounds,
+    tolerance: Tolerance = Stopping.tolerance,
     config: Config = None,
     json: Json = False,
 ) -> None:

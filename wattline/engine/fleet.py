@@ -10,17 +10,14 @@ from wattline.charging.experts import Experts
 from wattline.config import Settings
 from wattline.engine.drift import DriftJudge, DriftState
 from wattline.engine.outputs import Output
-from wattline.errors import check_format
+from wattline.formats import decode_stored
 from wattline.summaries import AnySummary, Stretch
 
 FORMAT = 1
 
 
-class _Version(msgspec.Struct):
+class _State(msgspec.Struct):
     format: int = FORMAT
-
-
-class _State(_Version):
     drift: DriftState = msgspec.field(default_factory=DriftState)
     desk: DeskState = msgspec.field(default_factory=DeskState)
     swept_at: float = 0
@@ -35,8 +32,7 @@ class FleetStage:
         self._state = _State()
         if saved:
             packed = bytes(cramjam.zstd.decompress(saved))
-            check_format("The saved state", msgspec.msgpack.decode(packed, type=_Version).format, FORMAT)
-            self._state = msgspec.msgpack.decode(packed, type=_State)
+            self._state = decode_stored(packed, _State, FORMAT, "The saved state", msgspec.msgpack)
         self._evict_after_s = settings.worker.evict_after_s
         self._judge = DriftJudge(self._state.drift, len(settings.fleet.vehicles))
         self._desk = Desk(self._state.desk, settings, experts or Experts(), self._judge.excess_of)

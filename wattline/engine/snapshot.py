@@ -7,17 +7,14 @@ import msgspec
 import numpy as np
 
 from wattline.engine.core import Engine
-from wattline.errors import check_format
+from wattline.formats import decode_stored
 from wattline.telemetry.signals import ROUTE
 
 FORMAT = 1
 
 
-class _Version(msgspec.Struct):
+class _Names(msgspec.Struct):
     format: int
-
-
-class _Names(_Version):
     vehicles: list[str | None]
     models: list[str]
     labels: list[tuple[float, str]]
@@ -35,9 +32,7 @@ def save(engine: Engine) -> bytes:
 def restore(engine: Engine, saved: bytes) -> None:
     """Put saved state into a new engine."""
     with np.load(io.BytesIO(bytes(cramjam.zstd.decompress(saved)))) as archive:
-        text = archive["names"].tobytes()
-        check_format("The saved state", msgspec.json.decode(text, type=_Version).format, FORMAT)
-        names = msgspec.json.decode(text, type=_Names)
+        names = decode_stored(archive["names"].tobytes(), _Names, FORMAT, "The saved state")
         for name, table in engine.state.items():
             table.rows = archive[name].astype(table.rows.dtype)
     engine.registry.restore(names.vehicles)

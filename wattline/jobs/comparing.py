@@ -26,7 +26,7 @@ _MOST_FOLDS = 20
 
 
 def read_table(source: Source, target: str, settings: Settings, spell: Callable[[str], str] = str.strip) -> Columns:
-    return Columns(source, [target], settings.layout, settings.fleet.timezone or "UTC", spell)
+    return Columns(source, [target], settings.layout, settings.fleet.zone, spell)
 
 
 def read_dataset(source: Source, choice: Choice, settings: Settings) -> Dataset:

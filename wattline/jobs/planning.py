@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def backtest(trips: Path, first: str, settings: Settings, out: Path | None) -> tuple[pd.DataFrame, dict[str, Any]]:
-    zone = settings.fleet.timezone or "UTC"
+    zone = settings.fleet.zone
     start = TimeReader(zone, place="--from").read([first])[0]
     if np.isnan(start):
         raise WattlineError(f"--from: {first!r} is not a date; write it as 2024-01-31.")
@@ -41,7 +41,7 @@ def plan(
     out: Path | None = None,
     consumption: Path | None = None,
 ) -> list[dict[str, Any]]:
-    zone, charging = settings.fleet.timezone or "UTC", settings.charging
+    zone, charging = settings.fleet.zone, settings.charging
     if not 1 <= health_pct <= 100:
         raise WattlineError("A battery's health is from 1 to 100 percent.")
     check_apart([*trips, charging.roster, charging.assignments], out, consumption)

@@ -12,8 +12,9 @@ from typing import Self
 
 import msgspec
 
-from wattline.errors import WattlineError, check_format
+from wattline.errors import WattlineError
 from wattline.features.slope import SlopeGrid
+from wattline.formats import decode_stored
 from wattline.models.forest import Forest
 from wattline.models.learners import PUBLISHED
 from wattline.models.physics import EFFORTS, TYPICAL_BUS
@@ -42,10 +43,6 @@ class Manifest(msgspec.Struct, kw_only=True):
     """RMSE in kW by stage and model, on data that was held out of a trial fit."""
     files: dict[str, str] = {}
     """The SHA-256 of every other file."""
-
-
-class _Version(msgspec.Struct):
-    format: int
 
 
 @dataclass
@@ -134,9 +131,7 @@ def _digest(content: bytes) -> str:
 
 def _read_manifest(folder: Path) -> Manifest:
     try:
-        text = (folder / MANIFEST).read_bytes()
-        check_format(folder, msgspec.json.decode(text, type=_Version).format, FORMAT)
-        return msgspec.json.decode(text, type=Manifest)
+        return decode_stored((folder / MANIFEST).read_bytes(), Manifest, FORMAT, folder)
     except OSError:
         raise WattlineError(f"{folder}: no model bundle here. Make one with `wattline train`.") from None
     except msgspec.DecodeError as error:

@@ -81,7 +81,7 @@ def fit_bundle(
     grid = survey(frame, options.dem, "altitude_m" not in options.without) if is_located else None
 
     frame = frame.take(usable)
-    calendar = Calendar(fleet.timezone or "UTC", fleet.holidays, read_weather(fleet.weather))
+    calendar = Calendar(fleet.zone, fleet.holidays, read_weather(fleet.weather))
     rows = feature_rows(frame, grid, calendar, options.left_out)
     grid, trial_grade = _mend_grid(grid, rows, frame)
     rows["grade"] = grade_of(rows, grid)

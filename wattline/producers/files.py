@@ -16,7 +16,7 @@ from wattline.errors import WattlineError
 from wattline.producers.layouts import map_columns
 from wattline.producers.opening import SUFFIXES, recordings_in
 from wattline.producers.recording import Recording
-from wattline.tables import CHUNK_ROWS, Table, arrow_table, format_of
+from wattline.tables import Table, format_of, frame_table
 from wattline.telemetry.records import Records
 
 log = logging.getLogger(__name__)
@@ -115,24 +115,12 @@ def _is_recording(path: Path, *also: str) -> bool:
 
 def _frame_table(frame: Any) -> Table:
     import pandas as pd
-    import pyarrow as pa
 
     if not isinstance(frame, pd.DataFrame):
         raise WattlineError(f"Expected a path or a DataFrame, and got {type(frame).__name__}.")
     if levels := [name for name in frame.index.names if name and name not in frame.columns]:
         frame = frame.reset_index(levels)
-    frame = frame.rename(columns=str)
-
-    def batches(names: list[str]) -> Iterator[Any]:
-        for start in range(0, len(frame), CHUNK_ROWS):
-            part = frame.iloc[start : start + CHUNK_ROWS][names]
-            untyped = [
-                name for name in names if part[name].dtype == object or isinstance(part[name].dtype, pd.SparseDtype)
-            ]
-            part = part.astype(dict.fromkeys(untyped, "string"))
-            yield from pa.Table.from_pandas(part, preserve_index=False).combine_chunks().to_batches()
-
-    return arrow_table("DataFrame", list(frame.columns), len(frame), batches)
+    return frame_table("DataFrame", frame)
 
 
 def _start(recording: Recording) -> float:

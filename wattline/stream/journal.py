@@ -22,7 +22,8 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import IllegalOperation, KafkaError
 
 from wattline.config import Kafka
-from wattline.errors import WattlineError, check_format
+from wattline.errors import WattlineError
+from wattline.formats import decode_stored
 from wattline.topics import STATE_OF, Topic, client_options
 
 FORMAT = 1
@@ -36,11 +37,8 @@ _BATCH_BYTES = 900 << 10
 _PATIENCE_S = 20
 
 
-class _Version(msgspec.Struct):
+class Progress(msgspec.Struct):
     format: int = FORMAT
-
-
-class Progress(_Version):
     input: Topic | None = None
     """The topic that these offsets are in."""
     published: int = 0
@@ -168,8 +166,7 @@ class Journal:
     def _decode(self, value: bytes) -> Progress:
         place = self._place(self._state)
         try:
-            check_format(place, msgspec.json.decode(value, type=_Version).format, FORMAT)
-            return msgspec.json.decode(value, type=Progress)
+            return decode_stored(value, Progress, FORMAT, place)
         except msgspec.DecodeError as error:
             raise WattlineError(f"{place}: holds something other than Wattline's state ({error}).") from None
 

@@ -149,7 +149,7 @@ class TelemetryTranslator(Translator):
         if saved:
             snapshot.restore(self.engine, saved)
         self._partitions = context.topics[self.role].partitions
-        self._decoder = Decoder(self.source, settings.fleet.timezone or "UTC", settings.worker.max_message_bytes)
+        self._decoder = Decoder(self.source, settings.fleet.zone, settings.worker.max_message_bytes)
         self._has_warned = False
 
     def save(self) -> bytes:

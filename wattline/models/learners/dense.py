@@ -10,8 +10,9 @@ import numpy as np
 
 from wattline.kernels import Array
 from wattline.models.learners.contract import Model, Samples
-from wattline.models.learners.descent import Stopping, Trainer, descend
+from wattline.models.learners.descent import Trainer, descend
 from wattline.models.network import Network
+from wattline.models.stopping import Stopping
 
 HIDDEN = (64, 64)
 _OPTIONS = {"RidgeCV": {"alphas": np.logspace(-3, 4, 29)}}

@@ -5,7 +5,6 @@ members whose rows differ drift too far apart for their average to be good.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -13,18 +12,11 @@ import numpy as np
 
 from wattline.models.learners.contract import Samples
 from wattline.models.network import Network
+from wattline.models.stopping import PATIENCE_ROUNDS, Stopping
 
 _STEPS, _BATCH_ROWS, _STEP_RATE, _WEIGHT_DECAY = 8, 128, 0.001, 0.02
 _FIRST_ROUND_RATE, _MOVE_MEMORY, _SIZE_MEMORY = 0.02, 0.9, 0.99
 _WATCHED_ROWS = 2000
-_PATIENCE = 150
-
-
-@dataclass(frozen=True)
-class Stopping:
-    rounds: int = 400
-    tolerance: float = 0.001
-    """It has converged when 150 rounds lower the validation RMSE by less than this share."""
 
 
 class Round(msgspec.Struct):
@@ -61,14 +53,14 @@ def descend(
     network: Network, take_round: Callable[[Network, int], Round], stopping: Stopping
 ) -> tuple[Network, list[tuple[float, float]]]:
     """The network that was best in validation, and each round's RMSE in training and validation."""
-    best, losses = network, list[tuple[float, float]]()
+    best, losses, lowest = network, list[tuple[float, float]](), list[float]()
     trend, size = np.zeros((2, len(network.weights)))
     for number in range(stopping.rounds + 1):
         done = take_round(network, number)
         losses.append((done.training_mse**0.5, done.validation_mse**0.5))
-        lowest = np.minimum.accumulate([validation for _, validation in losses])
+        lowest.append(np.min([losses[-1][1], *lowest[-1:]]))
         best = network if losses[-1][1] <= lowest[-1] else best
-        if number >= _PATIENCE and lowest[-1] > (1 - stopping.tolerance) * lowest[-1 - _PATIENCE]:
+        if number >= PATIENCE_ROUNDS and lowest[-1] > (1 - stopping.tolerance) * lowest[-1 - PATIENCE_ROUNDS]:
             break
         move = np.subtract(done.network.weights, network.weights)
         trend += (move - trend) * (1 - _MOVE_MEMORY) / (1 - _MOVE_MEMORY ** (number + 1))

@@ -14,7 +14,7 @@ from wattline import cells
 from wattline.config import Layout
 from wattline.errors import WattlineError, did_you_mean
 from wattline.kernels import Array
-from wattline.tables import CHUNK_ROWS, Table, arrow_table, open_table, plain_name
+from wattline.tables import Table, frame_table, open_table, plain_name
 from wattline.times import TimeReader, from_digits, from_local
 
 if TYPE_CHECKING:
@@ -153,7 +153,10 @@ class Columns:
             *_UNIX_RANGES * bool(words & _TIME_WORDS),
             *[cells.SPREADSHEET_DAYS, _DATE_DIGITS] * (words <= _TIME_WORDS),
         ]
-        return any(_median_within(self.read(name, "number"), *one) for one in ranges)
+        if not ranges:
+            return False
+        values = self.read(name, "number")
+        return any(_median_within(values, *one) for one in ranges)
 
 
 def _sample(column: Any) -> list[str]:
@@ -178,13 +181,7 @@ def _open(source: Source, is_header: Callable[[set[str]], bool], encoding: str) 
         return open_table(source, is_header, encoding)
     if source.index.dtype.kind == "M":
         source = source.reset_index(names=source.index.name or "time", allow_duplicates=True)
-    for name in source.columns[source.columns.duplicated()]:
-        raise WattlineError(f"The DataFrame: two columns are named {name!r}; rename one.")
-    mixed = {name: "string" for name, kind in source.dtypes.items() if kind.kind == "O"}
-    typed = pa.Table.from_pandas(source.astype(mixed).rename(columns=str), preserve_index=False)
-    return arrow_table(
-        "The DataFrame", typed.column_names, len(typed), lambda names: typed.select(names).to_batches(CHUNK_ROWS)
-    )
+    return frame_table("The DataFrame", source)
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -9,7 +9,8 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from wattline.errors import WattlineError, check_format
+from wattline.errors import WattlineError
+from wattline.formats import decode_stored
 from wattline.kernels import Array
 from wattline.models.fitting import subset
 from wattline.models.learners import LEARNERS, MODEL_TYPES
@@ -25,11 +26,8 @@ _SLACK = 0.05
 """Of an input's range in training: how far beyond it a row may lie, and still count as within."""
 
 
-class _Version(msgspec.Struct):
+class Card(msgspec.Struct, kw_only=True):
     format: int = FORMAT
-
-
-class Card(_Version, kw_only=True):
     learner: str
     target: str
     timezone: str
@@ -121,9 +119,7 @@ def _digest(path: Path) -> str:
 
 def _read_card(folder: Path) -> Card:
     try:
-        text = (folder / CARD).read_bytes()
-        check_format(folder, msgspec.json.decode(text, type=_Version).format, FORMAT)
-        return msgspec.json.decode(text, type=Card)
+        return decode_stored((folder / CARD).read_bytes(), Card, FORMAT, folder)
     except OSError:
         hint = f" Did you mean {folder / 'learner'}?" if (folder / "learner" / CARD).exists() else ""
         raise WattlineError(f"{folder}: no saved learner here; `wattline compare --out` makes one.{hint}") from None

@@ -48,7 +48,7 @@ class Payloads:
     def __init__(self, settings: Settings) -> None:
         layout = self._layout = settings.layout
         self._max_bytes = settings.worker.max_message_bytes
-        self._times = TimeReader(layout.timezone or settings.fleet.timezone or "UTC", layout.time_format, "time")
+        self._times = TimeReader(layout.timezone or settings.fleet.zone, layout.time_format, "time")
         self._mapped = {column.column: (name, source_of(name, column)) for name, column in layout.signals.items()}
         self._patterns = [re.compile(_as_regex(topic)) for topic in settings.mqtt.topics]
         self.filters = [re.sub(r"\{\w+\}", "+", topic) for topic in settings.mqtt.topics]

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from wattline.charging.request import Request
 from wattline.engine.outputs import FORMAT, Drift, Power, Segment, as_rows
-from wattline.errors import WattlineError, check_format
+from wattline.errors import WattlineError
+from wattline.formats import decode_stored
 from wattline.report.files import from_cell
 from wattline.report.fleet.board import MOST_ROAD_POINTS, ROAD_STEPS_PER_DEGREE, TRACE_ROWS, Board
 
@@ -23,8 +24,7 @@ class _Summary(msgspec.Struct):
 
 def load(folder: Path, reserve_pct: float) -> Board:
     try:
-        summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=_Summary)
-        check_format(folder, summary.format, FORMAT)
+        summary = decode_stored((folder / "summary.json").read_bytes(), _Summary, FORMAT, folder)
         board = Board(folder.resolve().name, summary.timezone, reserve_pct)
         for request in msgspec.json.Decoder(Request).decode_lines((folder / "charging.jsonl").read_bytes()):
             board.add_request(request)

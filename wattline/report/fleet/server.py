@@ -57,7 +57,7 @@ async def serve(folder: Path | None, settings: Settings, host: str, port: int) -
 def _live(settings: Settings) -> tuple[Board, Callable[[], Awaitable[None]]]:
     from wattline.stream.following import Follower, Reading
 
-    zone, reserve_pct = settings.fleet.timezone or "UTC", settings.charging.reserve_pct
+    zone, reserve_pct = settings.fleet.zone, settings.charging.reserve_pct
     board = Board(settings.kafka.prefix, zone, reserve_pct, lambda: follower.is_current.is_set())
     readings = {
         "charging": Reading(Request, board.add_request),

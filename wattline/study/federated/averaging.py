@@ -6,8 +6,9 @@ from typing import Generic, TypeVar
 import msgspec
 import numpy as np
 
-from wattline.models.learners.descent import Round, Stopping, descend
+from wattline.models.learners.descent import Round, descend
 from wattline.models.network import Network
+from wattline.models.stopping import Stopping
 from wattline.study.federated.circle import Circle
 from wattline.study.federated.member import Errors, Member
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from wattline.errors import WattlineError
 from wattline.models.bundle import Bundle
-from wattline.models.learners.descent import Stopping
+from wattline.models.stopping import Stopping
 from wattline.models.tabular.trained import Trained
 from wattline.study.federated import power, table
 from wattline.study.federated.averaging import best_of

@@ -17,10 +17,11 @@ from wattline.models import physics, roadload
 from wattline.models.bundle import Bundle, Manifest
 from wattline.models.fitting import calibrate, gearing_of, left_by_physics
 from wattline.models.learners.contract import Samples
-from wattline.models.learners.descent import Stopping, Trainer
+from wattline.models.learners.descent import Trainer
 from wattline.models.network import Network
 from wattline.models.predictor import Calibration, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import RECIPES
+from wattline.models.stopping import Stopping
 from wattline.models.training import MIN_ROWS, describe, efforts, usable_rows
 from wattline.study.federated.averaging import Candidate, average
 from wattline.study.federated.circle import Circle, answers
@@ -50,7 +51,7 @@ class Depot(Member):
             raise WattlineError(
                 f"{name}: has {len(frame)} readings of power, and needs {MIN_ROWS / TRAINING_ENDS:.0f}."
             )
-        calendar = Calendar(fleet.timezone or "UTC", fleet.holidays, read_weather(fleet.weather))
+        calendar = Calendar(fleet.zone, fleet.holidays, read_weather(fleet.weather))
         part = np.searchsorted([TRAINING_ENDS, VALIDATION_ENDS], np.arange(len(frame)) / len(frame), "right")
         return cls(name, frame, feature_rows(frame, None, calendar, OPTIONAL_SIGNALS), part)
 

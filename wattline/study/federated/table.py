@@ -14,9 +14,10 @@ from wattline.models.forest import NODE, Forest
 from wattline.models.learners import LEARNERS
 from wattline.models.learners.contract import Booster
 from wattline.models.learners.dense import HIDDEN, Dense, fit_linear
-from wattline.models.learners.descent import Stopping, Trainer
+from wattline.models.learners.descent import Trainer
 from wattline.models.learners.scikit import fit_tree
 from wattline.models.network import Network
+from wattline.models.stopping import Stopping
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.doubt import BINS, Doubt
 from wattline.models.tabular.inputs import Column, is_number

@@ -1,0 +1,12 @@
+"""When training a network ends. It stands alone so that the commands can show its defaults without loading NumPy."""
+
+from dataclasses import dataclass
+
+PATIENCE_ROUNDS = 150
+
+
+@dataclass(frozen=True)
+class Stopping:
+    rounds: int = 400
+    tolerance: float = 0.001
+    """It has converged when `PATIENCE_ROUNDS` lower the validation RMSE by less than this share."""
