@@ -27,7 +27,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-cache
 
 failures: .venv/.installed-dev
-	$(BIN)/pytest tests/test_failures.py --long
+	$(BIN)/pytest tests/stream/test_failures.py --long
 
 bench: .venv-bench/.installed .venv-lleaves/.installed
 	PYTHONPATH=tests .venv-bench/bin/python -m benchmarks $(ONLY)

@@ -10,12 +10,12 @@ import numpy as np
 import wattline
 from benchmarks import recordings
 from examples.scheduler import allocate
-from wattline.charging.desk import Orders
-from wattline.engine.core import Engine
+from wattline.charging.service import PlanningInputs
 from wattline.engine.fleet import FleetStage
-from wattline.engine.lineup import Lineup
-from wattline.jobs import running
+from wattline.engine.vehicles import Engine
+from wattline.jobs import training
 from wattline.jobs.backlog import Backlog
+from wattline.models.router import ModelRouter
 from wattline.models.training import Options
 from wattline.producers.simulator import CAPACITY_KWH, HZ, ZONE, Fault, Simulation
 from wattline.telemetry.signals import COLUMN
@@ -56,16 +56,16 @@ def write_orders(folder, fleet, km):
 
 def closed_loop(fleet, bundle, settings, margin):
     """Each bus-day's SOC on return, after the first week. With no margin, the scheduler follows Wattline."""
-    engine, stage = Engine(Lineup(bundle, settings.fleet), settings), FleetStage(settings)
-    stage.take(Orders.read(settings, ZONE))
+    engine, stage = Engine(ModelRouter(bundle, settings.fleet), settings), FleetStage(settings)
+    stage.take(PlanningInputs.read(settings, ZONE))
     soc, returns, used_pct = dict.fromkeys(range(1, BUSES + 1), 100.0), [], []
     for day in range(1, DAYS + 1):
         backlog = Backlog()
         for bus in soc:
             records = fleet.bus_day(bus, day, soc[bus])[::HZ]
             records = records[: np.argmax(records.values[:, COLUMN["charging"]])]  # Before the simulator's own charge.
-            backlog.add(engine.step(records))
-            backlog.add(engine.sign_off(f"bus-{bus:02}"))
+            backlog.write(engine.step(records))
+            backlog.write(engine.sign_off(f"bus-{bus:02}"))
             before, soc[bus] = soc[bus], records.values[-1, COLUMN["soc_pct"]]
             if day > WARM_UP_DAYS:
                 returns.append(soc[bus])
@@ -73,7 +73,7 @@ def closed_loop(fleet, bundle, settings, margin):
                 used_pct.append(before - soc[bus])
         for summaries in backlog.in_time_order():
             stage.step(summaries, issuing=False)
-        requests = msgspec.to_builtins(stage.finish().requests)
+        requests = msgspec.to_builtins(stage.finish().rows("charging"))
         if margin is not None or day < WARM_UP_DAYS:
             # Every block is as long, so the first week's kWh/km comes to its mean use.
             target = 100 if day < WARM_UP_DAYS else min(RESERVE_PCT + np.mean(used_pct) * (1 + margin), 100)
@@ -99,7 +99,7 @@ def main():
 
         fleet = Simulation(BUSES, DAYS, HOURS, seed=11, faults=[SNAP])
         history = (records[::HZ] for records in Simulation(2, 7, HOURS, seed=12))
-        bundle = running.train(history, wattline.Settings(), Options())
+        bundle = training.train(history, wattline.Settings(), Options())
         km = np.mean([np.ptp(fleet.bus_day(bus, 1).values[:, COLUMN["odometer_km"]]) for bus in range(1, BUSES + 1)])
         write_orders(folder, fleet, km)
         duties = {"charging": {"roster": folder / "roster.csv"}}

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import wattline
 from benchmarks import recordings
-from wattline.jobs import running
+from wattline.jobs import replaying, training
 from wattline.models.training import Options
 from wattline.producers.simulator import Simulation
 
@@ -25,8 +25,8 @@ def false_alarms():
         return (records[::5] for records in simulation)
 
     history = Simulation(buses=2, days=14, hours=HOURS, seed=SEED + 1)
-    bundle = running.train(at_1_hz(history), wattline.Settings(), Options())
-    digest, _ = running.replay(at_1_hz(Simulation(BUSES, DAYS, HOURS, SEED)), bundle, wattline.Settings())
+    bundle = training.train(at_1_hz(history), wattline.Settings(), Options())
+    digest, _ = replaying.replay(at_1_hz(Simulation(BUSES, DAYS, HOURS, SEED)), bundle, wattline.Settings())
     raised = [(alarm.scope, alarm.kind) for alarm in digest.drift if alarm.event == "raised"]
     print(f"Simulated, {BUSES} bus-months of {HOURS} h a day: {len(raised)} alarms {raised}", flush=True)
 

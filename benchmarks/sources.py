@@ -20,18 +20,18 @@ import pyarrow.json
 import pyarrow.parquet
 from cluster import Site, wait_until
 from kafka import KafkaProducer
+from packets import report
 from paho.mqtt import client as paho
 from python_calamine import CalamineWorkbook
-from test_gbt32960 import report
 
 from benchmarks import recordings, workload
 from benchmarks.timing import WATTLINE, measured
 from wattline import Settings
 from wattline.config import load_settings
-from wattline.producers.bridges.gateway import Gateway
+from wattline.kafka.broker import free_port
+from wattline.producers.bridges.can import Gateway
 from wattline.producers.bridges.outlet import Outlet
 from wattline.producers.files import Recordings
-from wattline.stream.broker import free_port
 
 MESSAGES = 20_000
 

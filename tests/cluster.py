@@ -17,8 +17,8 @@ import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from wattline.config import Kafka
-from wattline.stream.broker import free_port, prepare
-from wattline.topics import WRITTEN, client_options, ensure_topics
+from wattline.kafka.broker import free_port, prepare
+from wattline.kafka.topics import WRITTEN, client_options, ensure_topics
 
 # Shorter than the defaults, so that failures play out in seconds.
 HURRIED = {

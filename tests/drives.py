@@ -12,15 +12,16 @@ import pandas as pd
 import pytest
 
 import wattline
-from wattline.charging.desk import Orders
-from wattline.charging.request import Request
+from wattline.charging.service import PlanningInputs
 from wattline.config import Settings
-from wattline.engine.core import Engine
 from wattline.engine.fleet import FleetStage
-from wattline.engine.lineup import Lineup
+from wattline.engine.vehicles import Engine
 from wattline.jobs.backlog import Backlog
-from wattline.telemetry.wire import Decoder
+from wattline.models.router import ModelRouter
+from wattline.schemas.requests import Request
+from wattline.telemetry.wire import MessageDecoder
 
+ROOT = Path(__file__).parent.parent
 T0 = 1_700_000_040
 """A whole minute, on a Tuesday."""
 
@@ -42,7 +43,9 @@ def stand(start, seconds, **signals):
 
 def as_records(dicts):
     offsets = np.arange(len(dicts))
-    return Decoder("test", "UTC", 1 << 16).decode([json.dumps(one).encode() for one in dicts], offsets, 0 * offsets)
+    return MessageDecoder("test", "UTC", 1 << 16).decode(
+        [json.dumps(one).encode() for one in dicts], offsets, 0 * offsets
+    )
 
 
 def as_dicts(frame):
@@ -59,7 +62,7 @@ def replay(records, model=None, **options):
 
 def example(page, language):
     """The first such block of a page in the docs."""
-    text = (Path(__file__).parent.parent / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     return text.split(f"```{language}\n")[1].split("```")[0]
 
 
@@ -103,8 +106,8 @@ class Run:
 
     def __init__(self, bundle=None, **settings):
         self.settings = Settings(**settings)
-        self.lineup = Lineup(bundle or wattline.Bundle.untrained(), self.settings.fleet)
-        self.engine = Engine(self.lineup, self.settings)
+        self.router = ModelRouter(bundle or wattline.Bundle.untrained(), self.settings.fleet)
+        self.engine = Engine(self.router, self.settings)
         self.outputs = []
 
     def feed(self, dicts):
@@ -128,9 +131,9 @@ class Run:
         """A fleet stage, and the requests that it issued on this run's summaries."""
         backlog, stage = Backlog(), FleetStage(self.settings)
         for output in self.outputs:
-            backlog.add(output)
-        stage.take(Orders.read(self.settings, "UTC"))
-        return stage, [request for batch in backlog.in_time_order() for request in stage.step(batch).requests]
+            backlog.write(output)
+        stage.take(PlanningInputs.read(self.settings, "UTC"))
+        return stage, [request for batch in backlog.in_time_order() for request in stage.step(batch).rows("charging")]
 
     def latest(self, *names):
         newest = {row["trip_id"]: row for row in self.rows(*names)}
@@ -146,7 +149,7 @@ class Run:
 
     @property
     def reasons(self):
-        return [rejection.reason for output in self.outputs for rejection in output.rejected]
+        return [rejection.reason for output in self.outputs for rejection in output.rows("rejected")]
 
     @property
     def measured_kwh(self):

@@ -1,50 +1,32 @@
 """Wattline's jobs for Python programs. Recordings may be paths, DataFrames, or a list of either."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-import msgspec
 import pandas as pd
 import pyarrow as pa
 
-from wattline.charging.request import Request
 from wattline.config import Settings, load_settings
-from wattline.engine.outputs import Drift, Output, Segment
-from wattline.jobs import running
+from wattline.jobs import replaying, training
 from wattline.models.bundle import Bundle
 from wattline.models.stopping import Stopping
 from wattline.models.training import Options
 from wattline.producers.files import Recordings
 from wattline.producers.simulator import Fault, Simulation
 from wattline.producers.writing import records_table
-from wattline.report.digest import Digest, Session
-from wattline.report.folder import POWER_SCHEMA, power_table
-from wattline.telemetry.records import Rejection
+from wattline.sinks.frames import FrameSink
 
 PathLike = str | os.PathLike[str]
 Source: TypeAlias = PathLike | pd.DataFrame
 Config = PathLike | Settings | None
 
-_TIME_COLUMNS = (
-    "time",
-    "start",
-    "end",
-    "arrived",
-    "issued",
-    "telemetry_as_of",
-    "valid_until",
-    "expected_arrival",
-    "next_departure",
-)
 
-
-@dataclass(frozen=True, repr=False)
-class Replay:
-    """A replay's results, with the same fields as its files."""
+class Replay(SimpleNamespace):
+    """A replay's results: a DataFrame for each output, with the same fields as its file, and the summary."""
 
     power: pd.DataFrame
     trips: pd.DataFrame
@@ -81,7 +63,7 @@ def train(
     """Fit a model bundle, and save it if `out` names a folder."""
     settings = _settings(config)
     options = Options(recipe, _names(without), _path(dem), _names(also), learner, tune)
-    bundle = running.train(Recordings(recordings, settings), settings, options)
+    bundle = training.train(Recordings(recordings, settings), settings, options)
     if out is not None:
         bundle.save(Path(out))
     return bundle
@@ -98,10 +80,10 @@ def replay(
     settings = _settings(config)
     batches = Recordings(recordings, settings)
     bundle = Options() if model is None else _bundle(model)
-    collector = _Collector()
-    return collector.result(
-        *running.replay(batches, bundle, settings, _path(out), batches.title, on_output=collector.add)
-    )
+    folder = None if out is None else replaying.destination(Path(out), [*batches.paths, *settings.files()])
+    sink = FrameSink()
+    _, summary = replaying.replay(batches, bundle, settings, folder, batches.title, sinks=[sink])
+    return Replay(**sink.frames(), summary=summary)
 
 
 def evaluate(
@@ -260,36 +242,9 @@ def demo(out: PathLike) -> Replay:
     """Simulate a fleet, train on a week of it, and replay a later morning into `out`."""
     from wattline.jobs.demo import demo as run
 
-    collector = _Collector()
-    return collector.result(*run(Path(out), load_settings(), on_output=collector.add))
-
-
-class _Collector:
-    def __init__(self) -> None:
-        self._power = [POWER_SCHEMA.empty_table()]
-        self._rejected: list[Rejection] = []
-
-    def add(self, output: Output) -> None:
-        self._rejected += output.rejected
-        if "power" in output.tables:
-            self._power.append(power_table(output))
-
-    def result(self, digest: Digest, summary: dict[str, Any]) -> Replay:
-        return Replay(
-            power=pa.concat_tables(self._power).to_pandas(),
-            trips=_frame(Segment, digest.segments("trip")),
-            stops=_frame(Segment, digest.segments("idle", "charging")),
-            sessions=_frame(Session, digest.sessions()),
-            drift=_frame(Drift, digest.drift),
-            charging=_frame(Request, digest.requests.values()),
-            rejected=_frame(Rejection, self._rejected),
-            summary=summary,
-        )
-
-
-def _frame(row_type: type[msgspec.Struct], rows: Iterable[msgspec.Struct]) -> pd.DataFrame:
-    frame = pd.DataFrame(msgspec.to_builtins(list(rows)), columns=list(row_type.__struct_fields__))
-    return frame.assign(**{name: pd.to_datetime(frame[name], utc=True) for name in _TIME_COLUMNS if name in frame})
+    sink = FrameSink()
+    _, summary = run(Path(out), load_settings(), sinks=[sink])
+    return Replay(**sink.frames(), summary=summary)
 
 
 def _names(names: Collection[str]) -> list[str]:

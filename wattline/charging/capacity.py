@@ -4,7 +4,8 @@ import math
 
 import msgspec
 
-TYPICAL_KWH = 300.0
+from wattline.config import TYPICAL_CAPACITY_KWH
+
 _MEMORY_PCT = 1000.0
 _DOUBT_PCT = 3.0
 _ENOUGH_PCT = 30.0
@@ -24,7 +25,7 @@ class Capacity(msgspec.Struct, array_like=True, gc=False):
 
     def estimate(self, configured_kwh: float | None) -> tuple[float, str]:
         """In kWh, with its source."""
-        guess_kwh = configured_kwh or TYPICAL_KWH
+        guess_kwh = configured_kwh or TYPICAL_CAPACITY_KWH
         if self.soc_pct >= _ENOUGH_PCT and self.kwh > 0:
             return min(100 * self.kwh / self.soc_pct, _MOST_OVER_NEW * (configured_kwh or math.inf)), "learnt"
         if configured_kwh or self.soc_pct < _DOUBT_PCT or self.kwh <= 0:

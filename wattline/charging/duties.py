@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from wattline.errors import WattlineError
-from wattline.times import DAY_S, as_stamp, clock_at
+from wattline.io.times import DAY_S, as_stamp, clock_at
 
 LONGEST_BLOCK_S = 2 * DAY_S
 MAX_BLOCK_KM = 2000

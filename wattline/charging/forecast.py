@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.features.calendar import PERIOD_STARTS_S
-from wattline.kernels import Array
-from wattline.times import DAY_S
+from wattline.io.times import DAY_S
 
 _MILD_C = 18.0
 _YEAR_S = 365.25 * DAY_S
@@ -60,7 +60,7 @@ class Forecast(NamedTuple):
     upper_kwh: float
 
 
-class Knowledge(msgspec.Struct):
+class ForecasterState(msgspec.Struct):
     """All that a forecaster has learnt."""
 
     trips: int = 0
@@ -120,8 +120,8 @@ Expert = Callable[[list[Drive]], list[tuple[Drive, float]]]
 
 
 class Forecaster:
-    def __init__(self, knowledge: Knowledge | None = None, expert: Expert | None = None) -> None:
-        self.knowledge, self._expert = knowledge or Knowledge(), expert
+    def __init__(self, knowledge: ForecasterState | None = None, expert: Expert | None = None) -> None:
+        self.knowledge, self._expert = knowledge or ForecasterState(), expert
         self._settle()
 
     @property

@@ -8,11 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from wattline.charging.duties import Block, Days, Duty, Leg, Schedule
-from wattline.charging.feed import Feed, Trip, length_km, unpacked
+from wattline.charging.gtfs_feed import Feed, Trip, length_km, unpacked
 from wattline.charging.roster import BUS_COLUMNS, known_buses
 from wattline.config import Charging, Fleet, Place
 from wattline.errors import WattlineError, did_you_mean
-from wattline.sheets import Sheet
+from wattline.io.sheets import Sheet
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from itertools import zip_longest
 
 from msgspec.structs import replace
 
-from wattline.charging.diary import LONG_GAP_S, Diary
 from wattline.charging.duties import Block, Leg, Schedule, day_of
-from wattline.times import DAY_S
+from wattline.charging.vehicle_history import LONG_GAP_S, VehicleHistory
+from wattline.io.times import DAY_S
 
 _HORIZON_S = 2 * DAY_S
 _LOOK_AHEAD_S = 14 * DAY_S
@@ -23,7 +23,7 @@ _WAY_HOME_S, _WAY_HOME_KM = 1800, 10.0
 @dataclass
 class Itinerary:
     vehicle: str
-    diary: Diary
+    diary: VehicleHistory
     schedule: Schedule
     zone: str
     now: float

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from wattline.charging.course import Course, Outlook
-from wattline.charging.diary import Diary, drive_between
 from wattline.charging.duties import Block, Schedule
 from wattline.charging.itinerary import Itinerary
-from wattline.charging.request import VALID_S, FailingBlock, Request
+from wattline.charging.soc_projection import EnergyEstimator, SocProjection
+from wattline.charging.vehicle_history import VehicleHistory, drive_between
 from wattline.config import Charging, Vehicle
-from wattline.times import as_stamp
+from wattline.io.times import as_stamp
+from wattline.schemas.requests import VALID_S, FailingBlock, Request
 
 _PARKED_KW = 0.5
 _LIVE_DOUBT_KWH = 20.0
@@ -21,9 +21,9 @@ _STALE_MARGIN_PCT = 5.0
 class Planner:
     vehicle_id: str
     vehicle: Vehicle
-    diary: Diary
+    diary: VehicleHistory
     schedule: Schedule
-    outlook: Outlook
+    outlook: EnergyEstimator
     rules: Charging
     now: float
     flags: set[str]
@@ -46,7 +46,7 @@ class Planner:
         expected_kwh, lower_kwh, lowest_kwh = self._levels_on_arrival(soc_pct, begun)
         arrival = current.arrival if current else min((status and status.moved_at) or self.now, self.now)
 
-        courses = [Course.of(block, self.outlook) for block in coming]
+        courses = [SocProjection.of(block, self.outlook) for block in coming]
         is_guess = soc_pct is None or (itinerary.is_inferred and not self.diary.habits)
         target_kwh = self._target_kwh(coming, courses, is_guess)
         failing = self._failing(lower_kwh, max(arrival, self.now), coming, courses, soc_pct is None)
@@ -113,7 +113,7 @@ class Planner:
             lower_kwh -= _PARKED_KW * (self.now - self._heard) / 3600
         lowest_kwh = lower_kwh
         for block in begun:
-            course = Course.of(block, self.outlook, self._heard, self._live_factor())
+            course = SocProjection.of(block, self.outlook, self._heard, self._live_factor())
             expected_kwh, _ = course.follow(expected_kwh, self._full_kwh, cautiously=False)
             lower_kwh, lowest_kwh = course.follow(lower_kwh, self._full_kwh, cautiously=True)
         return expected_kwh, lower_kwh, lowest_kwh
@@ -130,7 +130,7 @@ class Planner:
     def _chargeable_kwh(self, start: float, end: float) -> float:
         return self.rules.chargeable_kwh(self.vehicle, end - start)
 
-    def _target_kwh(self, coming: list[Block], courses: list[Course], is_guess: bool) -> float:
+    def _target_kwh(self, coming: list[Block], courses: list[SocProjection], is_guess: bool) -> float:
         """Backwards from the last block, since a short stay in the depot cannot make up for a light charge now."""
         if is_guess or not coming:
             return self._full_kwh
@@ -141,7 +141,7 @@ class Planner:
         return min(needed_kwh + self._is_stale * _STALE_MARGIN_PCT / 100 * self._capacity_kwh, self._full_kwh)
 
     def _failing(
-        self, level_kwh: float, free_from: float, coming: list[Block], courses: list[Course], is_blind: bool
+        self, level_kwh: float, free_from: float, coming: list[Block], courses: list[SocProjection], is_blind: bool
     ) -> list[tuple[Block, float]]:
         """The blocks that fall short, even if it charges flat out whenever it is in the depot."""
         failing, level_kwh = [], self._full_kwh if is_blind else level_kwh

@@ -8,21 +8,11 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from wattline.charging.duties import (
-    LONGEST_BLOCK_S,
-    MAX_BLOCK_KM,
-    Block,
-    Days,
-    Duty,
-    Leg,
-    Schedule,
-    day_of,
-    day_start,
-)
+from wattline.arrays import Array
+from wattline.charging.duties import LONGEST_BLOCK_S, MAX_BLOCK_KM, Block, Days, Duty, Leg, Schedule, day_of, day_start
 from wattline.errors import WattlineError, did_you_mean
-from wattline.kernels import Array
-from wattline.sheets import Sheet
-from wattline.times import DAY_S
+from wattline.io.sheets import Sheet
+from wattline.io.times import DAY_S
 
 BUS_COLUMNS = {"bus": ("vehicle_id", "vehicle", "bus_id"), "block": ("block_id", "duty"), "date": ("service_date",)}
 _COLUMNS = BUS_COLUMNS | {

@@ -45,8 +45,8 @@ def gbt32960(
     config: Config = None,
 ) -> None:
     """Take GB/T 32960 terminals' connections."""
+    from wattline.producers.bridges.gbt32960 import Platform
     from wattline.producers.bridges.outlet import Outlet
-    from wattline.producers.bridges.terminals import Platform
 
     settings = _settings(config, broker)
     with Outlet(settings.kafka) as outlet:
@@ -62,7 +62,7 @@ def can(
     config: Config = None,
 ) -> None:
     """Read the CAN interface of a gateway on the bus."""
-    from wattline.producers.bridges.gateway import Gateway
+    from wattline.producers.bridges.can import Gateway
     from wattline.producers.bridges.outlet import Outlet
 
     settings = _settings(config, broker).overriding("layout", dbc=dbc)

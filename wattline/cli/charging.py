@@ -65,7 +65,7 @@ def serve(
 ) -> None:
     """Serve the fleet page."""
     from wattline.config import load_settings
-    from wattline.report.fleet import server
+    from wattline.web.fleet import server
 
     run_until_stopped(server.serve(folder, load_settings(config).with_broker(broker), host, port))
 
@@ -79,7 +79,7 @@ def vdv463(
 ) -> None:
     """Send the charging topic to a depot's charging system."""
     from wattline.config import load_settings
-    from wattline.stream.depot import Bridge, checked_url
+    from wattline.sinks.vdv463_bridge import Bridge, checked_url
 
     settings = load_settings(config).with_broker(broker)
     if dry_run:

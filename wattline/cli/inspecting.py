@@ -22,7 +22,7 @@ def inspect(files: Files, dbc: Dbc = None, config: Config = None, json: Json = F
 
 def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
     from wattline.cli.terminal import account, printable, table
-    from wattline.report.wording import number
+    from wattline.web.wording import number
 
     if "mapping" in found:
         yield from (f"# {printable(line)}" for line in (*found["problems"], "Complete this, and give it as --config."))

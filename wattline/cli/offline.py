@@ -46,7 +46,7 @@ def train(
     """Fit a model bundle to recordings."""
     from wattline.cli import terminal
     from wattline.config import load_settings
-    from wattline.jobs import running
+    from wattline.jobs import training
     from wattline.models.bundle import check_replaceable
     from wattline.models.training import Options
     from wattline.producers.files import Recordings
@@ -56,7 +56,7 @@ def train(
     recordings = Recordings(files, settings)
     check_replaceable(out)
     with terminal.Bars(recordings.share_read) as progress:
-        bundle = running.train(recordings, settings, options, progress)
+        bundle = training.train(recordings, settings, options, progress)
     bundle.save(out)
     terminal.show(bundle.manifest, json, lambda: terminal.trained(bundle, out))
 
@@ -83,7 +83,7 @@ def replay(
     """Run recordings through the engine, with no broker."""
     from wattline.cli import terminal
     from wattline.config import load_settings
-    from wattline.jobs import running
+    from wattline.jobs import replaying
     from wattline.models.bundle import Bundle
     from wattline.models.training import Options
     from wattline.producers.files import Recordings
@@ -92,9 +92,10 @@ def replay(
         raise WattlineError("A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model.")
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     recordings = Recordings(files, settings)
+    folder = replaying.destination(out, [*recordings.paths, *settings.files()])
     with terminal.Bars(recordings.share_read) as progress:
         bundle = Bundle.load(model) if model else Options(dem=dem)
-        digest, summary = running.replay(recordings, bundle, settings, out, recordings.title, progress)
+        digest, summary = replaying.replay(recordings, bundle, settings, folder, recordings.title, progress)
     terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, recordings.title))
 
 

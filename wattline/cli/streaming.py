@@ -24,7 +24,7 @@ def broker(
 ) -> None:
     """Run a local Apache Kafka on loopback. Needs Java 17 and Maven."""
     from wattline.config import load_settings
-    from wattline.stream.broker import KAFKA_VERSION, default_folder, prepare
+    from wattline.kafka.broker import KAFKA_VERSION, default_folder, prepare
 
     load_settings(config)
     folder = folder or default_folder()
@@ -88,7 +88,7 @@ def worker(
 ) -> None:
     """Process the telemetry topic. Start more to scale out."""
     from wattline.config import load_settings
-    from wattline.topics import check_reachable
+    from wattline.kafka.topics import check_reachable
 
     settings = load_settings(config).with_broker(broker).with_duties(roster, gtfs, assignments)
     check_reachable(settings.kafka)

@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from wattline.arrays import Array
 from wattline.cli.terminal import printable, table
-from wattline.kernels import Array
-from wattline.report.wording import FEDERATED_TITLES, figures, left_out, number
+from wattline.web.wording import FEDERATED_TITLES, figures, left_out, number
 
 _ROWS_SHOWN = 12
 _HEADINGS = {"extrapolated": "beyond", "missing_inputs": "blanks", "p_over_budget": "p over"}

@@ -58,8 +58,8 @@ def predict(
     """Predict new rows with a saved learner."""
     from wattline.cli import table_results, terminal
     from wattline.config import load_settings
+    from wattline.io.csv_files import check_apart, write_csv
     from wattline.jobs import comparing
-    from wattline.report.files import check_apart, write_csv
 
     check_apart([table], out)
     columns = comparing.predict(learner, table, load_settings(config), budget, threshold)

@@ -14,10 +14,10 @@ from rich.table import Table
 
 from wattline.jobs.progress import Progress
 from wattline.models.bundle import Bundle
-from wattline.report.wording import INPUT_TITLES, MODEL_TITLES, REASON_TITLES, STUDY_TITLES, local_time, number
+from wattline.web.wording import INPUT_TITLES, MODEL_TITLES, REASON_TITLES, STUDY_TITLES, local_time, number
 
 if TYPE_CHECKING:
-    from wattline.report.digest import Digest
+    from wattline.sinks.replay_summary import ReplaySummary
 
 _TRIPS_SHOWN = 12
 
@@ -166,7 +166,7 @@ def account(records: dict[str, Any]) -> str:
     )
 
 
-def _requests(digest: "Digest") -> Table:
+def _requests(digest: "ReplaySummary") -> Table:
     requests = sorted(digest.requests.values(), key=lambda request: -request.shortfall_kwh)
     rows = [
         [
@@ -222,9 +222,9 @@ def planned(
         yield f"Wrote {written}"
 
 
-def replayed(digest: "Digest", summary: dict[str, Any], out: Path, subject: str) -> Iterator[RenderableType]:
+def replayed(digest: "ReplaySummary", summary: dict[str, Any], out: Path, subject: str) -> Iterator[RenderableType]:
     columns = {"distance_km": 1, "measured_kwh": 2, "predicted_kwh": 2, "physics_kwh": 2}
-    trips = [trip for trip in digest.segments("trip") if not trip.superseded_by]
+    trips = digest.segments("trip")
     rows = [
         [
             trip.vehicle_id,

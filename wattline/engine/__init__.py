@@ -1,1 +1,1 @@
-"""One step, from a batch of records to power, trips, drift and charge. It does no I/O and reads no clock."""
+"""The two steps, per vehicle and per fleet. They do no I/O and read no clock."""

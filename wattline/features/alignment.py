@@ -4,11 +4,14 @@ import math
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.features import counters, motion
 from wattline.features.counters import counter_rate
 from wattline.features.frame import BY_COUNTER, BY_METER, BY_SOC, INDEX, Frame
 from wattline.features.motion import sense_motion
-from wattline.kernels import Array, Row, State, VehicleTable, blank_row, helper, kernel
+from wattline.state.kernels import Row, helper, kernel
+from wattline.state.rows import Field, RowType
+from wattline.state.tables import State, VehicleTable
 from wattline.telemetry.sequencing import next_cadence, usual_hold_s
 from wattline.telemetry.signals import (
     CURRENT,
@@ -17,6 +20,7 @@ from wattline.telemetry.signals import (
     LATITUDE,
     LONGITUDE,
     METRES_PER_DEGREE,
+    NAMES,
     POWER,
     VOLTAGE,
     WIDTH,
@@ -43,23 +47,19 @@ _HEADING_BASE_M = 10.0
 _WARM_S = 1800.0
 """A vehicle is warm after running for this long, and cold after as long a silence."""
 
-_TRACK = blank_row(
-    [
-        ("value", "f8", WIDTH),
-        ("read_at", "f8", WIDTH),
-        ("cadence_s", "f8", WIDTH),
-        ("previous", "f8", len(_DIFFERENCED)),
-        ("energy_counter", "f8", len(counters.BLANK)),
-        ("distance_counter", "f8", len(counters.BLANK)),
-        *((name, "f8") for name in ("time", "woke_at", "fix_speed_ms", "heading", "altitude", "climb_m", "run_m")),
-        ("anchor", "f8", 2),  # where the heading was last measured from
-        ("parked", "f8", 2),
-        *motion.FIELDS,
-    ],
-    **dict.fromkeys(("value", "previous", "fix_speed_ms", "heading", "altitude", "anchor", "parked"), np.nan),
-    **dict.fromkeys(("read_at", "time"), -np.inf),
+_TRACK = RowType(
+    Field("value", default=np.nan, axes=[NAMES]),
+    Field("read_at", default=-np.inf, axes=[NAMES]),
+    Field("cadence_s", axes=[NAMES]),
+    Field("previous", default=np.nan, axes=[list(_CHANGE_OF)]),
+    counters.counters("energy_counter distance_counter"),
+    Field("time", default=-np.inf),
+    Field("woke_at climb_m run_m"),
+    Field("fix_speed_ms heading altitude", default=np.nan),
+    # Where the heading was last measured from, and where the bus last stopped.
+    Field("anchor parked", default=np.nan, axes=[["latitude", "longitude"]]),
+    *motion.FIELDS,
 )
-_TRACK["energy_counter"] = _TRACK["distance_counter"] = counters.BLANK
 
 
 class Aligner:

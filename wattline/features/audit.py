@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.errors import WattlineError
 from wattline.features.frame import INDEX, Frame
-from wattline.kernels import Array, VehicleTable, blank_row, kernel
+from wattline.state.kernels import kernel
+from wattline.state.rows import Field, RowType
+from wattline.state.tables import VehicleTable
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.signals import LATITUDE, LONGITUDE, METRES_PER_DEGREE, POWER
 
@@ -29,11 +32,11 @@ _SUMS = (
     *("fix_km", "fix_speed_km", "soc_agreeing_pct", "soc_opposing_pct", "soc_kwh"),
     *("n", "x", "y", "xx", "yy", "xy"),
 )
-_LAST = ("time", "odometer", "soc", "latitude", "longitude")
-_STATE = blank_row(
-    [(name, "f8") for name in (*_SUMS, *_LAST, "km", "kwh", "fix_run_km", "odometer_at")]
-    + [("gap_odometer", "?"), ("gap_soc", "?")],
-    **dict.fromkeys(_LAST, np.nan),
+_STATE = RowType(
+    *map(Field, _SUMS),
+    Field("time odometer soc latitude longitude", default=np.nan),
+    Field("km kwh fix_run_km odometer_at"),
+    Field("gap_odometer gap_soc", "?"),
 )
 _ENOUGH_KM, _ENOUGH_PCT, _ENOUGH_ROWS = 3.0, 5.0, 120
 _LONG_GAP_S = 60.0

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.kernels import Array
-from wattline.times import DAY_S, to_local
+from wattline.io.times import DAY_S, to_local
 
 PERIODS = ("early", "morning peak", "off-peak", "evening peak", "late")
 PERIOD_STARTS_S = 60 * np.array([6 * 60 + 20, 8 * 60 + 20, 16 * 60, 18 * 60])
@@ -42,7 +42,7 @@ class Weather:
 def read_weather(path: Path | None) -> Weather:
     if path is None:
         return Weather()
-    from wattline.sheets import Sheet
+    from wattline.io.sheets import Sheet
 
     sheet = Sheet(path, dict.fromkeys(("date", *_WEATHER_LIMITS), ()), ["date"])
     if len(sheet.spelling) < 2:

@@ -6,13 +6,19 @@ counter. A counter that is read in every row is paid out at once.
 
 import numpy as np
 
-from wattline.kernels import Array, helper
+from wattline.arrays import Array
+from wattline.state.kernels import helper
+from wattline.state.rows import Field
 
-BLANK = (np.nan, -np.inf, 0.0, 0.0, 0.0)
-_VALUE, _READ_AT, _CHANGED_AT, _RATE, _OWED = range(len(BLANK))
-
+_DEFAULTS = {"value": np.nan, "read_at": -np.inf, "changed_at": 0, "rate": 0, "owed": 0}
+_VALUE, _READ_AT, _CHANGED_AT, _RATE, _OWED = range(len(_DEFAULTS))
 _STALE_S = 100.0
 _COARSEST_STEP = 1.0
+
+
+def counters(names: str) -> Field:
+    """Fields with these names, each of which holds the state of one counter."""
+    return Field(names, default=list(_DEFAULTS.values()), axes=[list(_DEFAULTS)])
 
 
 @helper

@@ -8,8 +8,8 @@ import rasterio.warp
 from rasterio.windows import Window
 from scipy.ndimage import map_coordinates
 
+from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.kernels import Array
 
 _VOID_BELOW_M = -1000  # Not every file declares its no-data value.
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.telemetry.signals import NAMES
 
 _DERIVED = (

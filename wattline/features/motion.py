@@ -1,19 +1,16 @@
 """Whether a vehicle is moving, and whether energy that flows into it comes from a charger."""
 
-from typing import Any
-
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.features.frame import BY_SOC, INDEX
-from wattline.kernels import Array, Row, helper
+from wattline.state.kernels import Row, helper
+from wattline.state.rows import Field
 from wattline.telemetry.signals import CHARGING, POWER
 
 MOVING_MS = 0.3
 
-FIELDS: list[tuple[Any, ...]] = [
-    *((name, "f8") for name in ("still_s", "inflow_s", "quiet_s", "last_soc", "soc_steady_s", "soc_risen")),
-    ("on_charge", "?"),
-]
+FIELDS = (Field("still_s inflow_s quiet_s last_soc soc_steady_s soc_risen"), Field("on_charge", "?"))
 
 _SPEED, _RPM, _TORQUE, _FORCE, _MOVING, _ON_CHARGE, _STANDING = (
     INDEX[name]

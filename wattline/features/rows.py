@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.features.calendar import CALENDAR_FEATURES, Calendar
 from wattline.features.frame import Frame
 from wattline.features.motion import MOVING_MS
 from wattline.features.slope import SlopeGrid
-from wattline.kernels import Array
 
 Features = dict[str, Array]
 

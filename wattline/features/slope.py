@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.telemetry.signals import METRES_PER_DEGREE
 
 CELL_M = 30.0

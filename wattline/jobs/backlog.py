@@ -8,8 +8,8 @@ from operator import attrgetter
 
 import msgspec
 
-from wattline.engine.outputs import Output, as_rows
-from wattline.summaries import SUMMARY_TYPES, AnySummary, Status
+from wattline.schemas.batch import Batch
+from wattline.schemas.summaries import AnySummary, Status
 
 _PERIOD_S = 600
 _HELD_BYTES = 8 << 20
@@ -23,11 +23,10 @@ class Backlog:
         self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115 - it is closed once it has been read.
         self._pieces = defaultdict[float, list[tuple[int, int]]](list)
 
-    def add(self, output: Output) -> None:
-        for name, columns in output.summaries.items():
-            summaries = sorted(as_rows(SUMMARY_TYPES[name], columns), key=attrgetter("time"))
-            for period, own in groupby(summaries, lambda summary: summary.time // _PERIOD_S):
-                self._pieces[period].append((self._file.tell(), self._file.write(msgspec.msgpack.encode(list(own)))))
+    def write(self, output: Batch) -> None:
+        summaries = sorted(output.summaries, key=attrgetter("time"))
+        for period, own in groupby(summaries, lambda summary: summary.time // _PERIOD_S):
+            self._pieces[period].append((self._file.tell(), self._file.write(msgspec.msgpack.encode(list(own)))))
 
     def in_time_order(self) -> Iterator[list[AnySummary]]:
         with self._file as file:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.errors import WattlineError
+from wattline.io.csv_files import check_folder
 from wattline.jobs.progress import QUIET, Progress
-from wattline.kernels import Array
 from wattline.models.learners import LEARNERS, check_usable, is_installed
 from wattline.models.tabular import trained
 from wattline.models.tabular.dataset import Choice, Dataset, dataset_of
 from wattline.models.tabular.inputs import derive, is_number
 from wattline.models.tabular.reading import Columns, Kind, Source
-from wattline.report.files import check_folder
 from wattline.study.tables.protocols import Protocol, protocol_named
 
 log = logging.getLogger(__name__)
@@ -80,8 +80,8 @@ def compare(
     if (learners[0]["r2"] or 0) <= 0:
         log.warning("No learner does better than the mean, so these inputs say nothing of %s.", dataset.target_name)
     if out:
-        from wattline.report import studies
         from wattline.study.tables.attribution import Attribution
+        from wattline.web import studies
 
         best = ranking.entries[0]
         progress.begin(f"Explaining {learners[0]['title']}")

@@ -12,23 +12,23 @@ from pydantic import SecretStr
 from wattline.config import Federation, Settings
 from wattline.errors import WattlineError
 from wattline.features.frame import Frame
+from wattline.io.csv_files import check_folder
 from wattline.jobs.comparing import read_table
 from wattline.jobs.progress import QUIET, Progress
-from wattline.jobs.running import align_all
+from wattline.jobs.training import align_all
 from wattline.models import bundle
 from wattline.models.tabular import trained
 from wattline.models.tabular.dataset import MIN_ROWS, Choice, dataset_of
 from wattline.models.tabular.reading import Source, common_spelling
 from wattline.producers.files import Recordings
 from wattline.producers.simulator import Fault, Simulation
-from wattline.report import studies
-from wattline.report.files import check_folder
 from wattline.study.federated import flower, power
+from wattline.study.federated.client import Client
 from wattline.study.federated.coordination import Plan, coordinate
-from wattline.study.federated.member import Member
 from wattline.study.federated.power import Depot
 from wattline.study.federated.table import Holder
 from wattline.telemetry.records import Records
+from wattline.web import studies
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def take_part(
 ) -> dict[str, int]:
     """With a choice of columns, the source is a table; without, recordings."""
     flower.is_exposed(address)
-    member: Member
+    member: Client
     if choice:
         dataset = dataset_of(read_table(_only(sources), choice.target, settings, common_spelling), choice)
         if worded := [column.name for column in dataset.columns if column.kind == "category"]:

@@ -10,15 +10,16 @@ import numpy as np
 from wattline.config import Settings
 from wattline.features import audit
 from wattline.features.alignment import Aligner
+from wattline.io.tables import format_of
+from wattline.io.times import as_stamp
 from wattline.jobs.progress import QUIET, Progress
 from wattline.producers import canbus
 from wattline.producers.files import Recordings
 from wattline.producers.layouts import UnknownLayoutError, draft_mapping
-from wattline.tables import format_of
-from wattline.telemetry.records import Records, Rejection
+from wattline.schemas.rejections import Rejection
+from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
 from wattline.telemetry.signals import NAMES, WIDTH
-from wattline.times import as_stamp
 
 _LISTED_VEHICLES = 100
 _PRESENT = 0.2
@@ -90,7 +91,7 @@ class _Survey:
 
     def findings(self, clock_jumps: int) -> dict[str, Any]:
         quality, sums = self.resampler.quality, self._audit.sums()
-        vehicles, counts = self.resampler.registry.ids.tolist(), quality.by_signal()
+        vehicles, counts = self.resampler.slots.ids.tolist(), quality.by_signal()
         coverage = dict(zip(NAMES, (self._covered_s / sums["covered_s"]).tolist(), strict=True))
         step_s = max(self._steps_s, key=self._steps_s.__getitem__)
         problems = audit.problems(sums) + audit.unit_problems(quality, NAMES)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattline.charging.desk import Orders
-from wattline.charging.history import read_trips
-from wattline.charging.whatif import Experience
+from wattline.charging.past_trips import read_trips
+from wattline.charging.service import PlanningInputs
+from wattline.charging.what_if import Experience
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.report.files import check_apart, write_csv
+from wattline.io.csv_files import check_apart, write_csv
+from wattline.io.times import TimeReader
 from wattline.study import backtest as walking
-from wattline.times import TimeReader
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def plan(
     if not 1 <= health_pct <= 100:
         raise WattlineError("A battery's health is from 1 to 100 percent.")
     check_apart([*trips, charging.roster, charging.assignments], out, consumption)
-    schedule = Orders.read(settings, zone).schedule
+    schedule = PlanningInputs.read(settings, zone).schedule
     if not (schedule.duties or consumption):
         raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
     if not (trips or charging.trip_model):

@@ -9,18 +9,18 @@ import pandas as pd
 
 from wattline.config import Settings
 from wattline.errors import WattlineError, did_you_mean
+from wattline.io.csv_files import check_folder
+from wattline.io.times import TimeReader
 from wattline.jobs.progress import QUIET, Progress
-from wattline.jobs.running import replay
+from wattline.jobs.replaying import replay
 from wattline.models.bundle import Bundle
 from wattline.models.evaluation import is_scorable
 from wattline.producers.files import Recordings
-from wattline.report import studies
-from wattline.report.files import check_folder
 from wattline.study import evaluation
-from wattline.study.contest import Entries
 from wattline.study.explanation import Explainer
+from wattline.study.paper_comparison import Entries
 from wattline.study.readings import Readings
-from wattline.times import TimeReader
+from wattline.web import studies
 
 _TRIPS_EXPLAINED = 8
 
@@ -39,7 +39,7 @@ def _replay(
     if out:
         check_folder(out)
     readings = Readings()
-    digest, summary = replay(recordings, bundle, settings, None, recordings.title, progress, readings.add)
+    digest, summary = replay(recordings, bundle, settings, None, recordings.title, progress, [readings])
     if not summary["accuracy"]["readings"]:
         raise WattlineError(f"{recordings.title}: holds no measured power to judge the model by.")
     whole_trips = {trip.trip_id for trip in digest.segments("trip") if is_scorable(trip)}

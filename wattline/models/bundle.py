@@ -1,8 +1,6 @@
 """A model bundle: a folder of data, none of which runs code on load."""
 
 import hashlib
-import shutil
-import tempfile
 import zipfile
 import zlib
 from dataclasses import dataclass, field
@@ -14,20 +12,21 @@ import msgspec
 
 from wattline.errors import WattlineError
 from wattline.features.slope import SlopeGrid
-from wattline.formats import decode_stored
+from wattline.io.ownership import digest
+from wattline.io.writing import Destination, as_json
 from wattline.models.forest import Forest
 from wattline.models.learners import PUBLISHED
 from wattline.models.physics import EFFORTS, TYPICAL_BUS
 from wattline.models.predictor import Inputs, Predictor, Stage
+from wattline.schemas.fields import UNTRAINED
+from wattline.state import migrations
 
-FORMAT = 1
 MANIFEST = "manifest.json"
-UNTRAINED = "untrained"
 _GRID = "slope.npz"
 
 
 class Manifest(msgspec.Struct, kw_only=True):
-    format: int = FORMAT
+    format: int = migrations.BUNDLE.version
     id: str = ""
     recipe: str
     without: list[str] = []
@@ -71,13 +70,8 @@ class Bundle:
         return cls(Manifest(id=UNTRAINED, recipe="default", inputs=Inputs(), stages=stages, blend={"physics": 1}))
 
     def save(self, folder: Path) -> None:
-        """Write the bundle beside the folder and then swap it in, so that no reader sees half of one."""
-        check_replaceable(folder)
-        folder = folder.resolve()
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
-            new = Path(scratch, "new")
-            new.mkdir()
+        """Write the bundle into a folder, in place of any that is there. Other files stay."""
+        with Destination(folder, "bundle").staged(last=MANIFEST) as new:
             for name, content in self.native_models.items():
                 (new / name).write_bytes(content)
             for stage, forests in self.forests.items():
@@ -85,24 +79,17 @@ class Bundle:
                     forest.save(new / f"{stage}.{learner}.npz")
             if self.grid:
                 self.grid.save(new / _GRID)
-            self.manifest.files = {path.name: _digest(path.read_bytes()) for path in sorted(new.iterdir())}
-            (new / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(self.manifest)))
-            if folder.exists():
-                ours = {MANIFEST, *_read_manifest(folder).files} if (folder / MANIFEST).exists() else set()
-                for path in folder.iterdir():
-                    if path.name not in ours:
-                        shutil.move(path, new)
-                folder.rename(Path(scratch, "old"))
-            new.rename(folder)
+            self.manifest.files = {path.name: digest(path) for path in sorted(new.iterdir())}
+            (new / MANIFEST).write_bytes(as_json(self.manifest))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         manifest = _read_manifest(folder)
         try:
             native_models = {}
-            for name, digest in manifest.files.items():
+            for name, sha256 in manifest.files.items():
                 content = (folder / Path(name).name).read_bytes()
-                if _digest(content) != digest:
+                if hashlib.sha256(content).hexdigest() != sha256:
                     raise ValueError(f"{name} is not the file that the manifest lists")
                 if not name.endswith(".npz"):
                     native_models[Path(name).name] = content
@@ -119,19 +106,13 @@ class Bundle:
 
 
 def check_replaceable(folder: Path) -> None:
-    if (folder / MANIFEST).exists():
-        _read_manifest(folder)
-    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise WattlineError(f"{folder}: exists, and is not a model bundle. Choose a new or empty folder.")
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    """Raise `WattlineError` now if a bundle could not be saved in this folder later."""
+    Destination(folder, "bundle").check([MANIFEST, _GRID])
 
 
 def _read_manifest(folder: Path) -> Manifest:
     try:
-        return decode_stored((folder / MANIFEST).read_bytes(), Manifest, FORMAT, folder)
+        return migrations.BUNDLE.decode((folder / MANIFEST).read_bytes(), Manifest, folder)
     except OSError:
         raise WattlineError(f"{folder}: no model bundle here. Make one with `wattline train`.") from None
     except msgspec.DecodeError as error:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.features.rows import CHARGING, MODES
-from wattline.kernels import Array
 from wattline.models.predictor import MODELS
 
 SCORED = (*MODELS, "adapted")

@@ -5,16 +5,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from wattline.arrays import Array
+from wattline.drift.residual_windows import ResidualWindows, as_shares
 from wattline.features.frame import Frame
 from wattline.features.rows import STANDING, Features, take
-from wattline.kernels import Array
 from wattline.models import physics
 from wattline.models.learners import BOOSTERS, PUBLISHED
 from wattline.models.learners.contract import Booster, Boosting, Samples
 from wattline.models.learners.tuning import tune
 from wattline.models.predictor import MODELS, Calibration, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import EFFORT, Recipe
-from wattline.models.symptoms import Examiner, as_shares
 
 BLOCKS = 5
 _MANY_ROWS = 60_000
@@ -160,7 +160,7 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
     calibration.minute_noise_kw = max(_spread(by_minute[in_service]), 0.02 * calibration.usual_kw)
 
     observed = scored | {"measured_kw": measured_kw, "predicted_kw": scored["predicted"], "speed_ms": frame["speed_ms"]}
-    sizes = as_shares(Examiner().examine(frame, observed), calibration.usual_kw)
+    sizes = as_shares(ResidualWindows().examine(frame, observed), calibration.usual_kw)
     load, gain, drag = (
         _spread(known) if len(known := column[np.isfinite(column)]) >= _MIN_STRETCHES else default
         for column, default in zip(sizes.T, calibration.symptom_noise, strict=True)

@@ -8,7 +8,8 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from wattline.kernels import Array, kernel
+from wattline.arrays import Array
+from wattline.state.kernels import kernel
 
 
 class Network(msgspec.Struct, dict=True):

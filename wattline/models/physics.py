@@ -10,8 +10,8 @@ from typing import Literal
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.features.rows import Features, take
-from wattline.kernels import Array
 from wattline.models.roadload import RoadLoad
 
 Effort = Literal["traction_force_n", "motor_torque_nm"] | None

@@ -8,14 +8,14 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.features.rows import Features, operating_mode, otherwise
-from wattline.flags import Flag
-from wattline.kernels import Array
 from wattline.models import physics
 from wattline.models.forest import Forest
 from wattline.models.learners import PUBLISHED
 from wattline.models.network import Network
 from wattline.models.roadload import RoadLoad
+from wattline.schemas.flags import Flag
 
 _ROWS_WORTH_A_THREAD = 12_000
 MODELS = ("predicted", "physics", *PUBLISHED)

@@ -9,10 +9,10 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.features.motion import MOVING_MS
 from wattline.features.rows import GRAVITY, Features, grade_of
 from wattline.features.slope import MAX_GRADE, SlopeGrid
-from wattline.kernels import Array
 
 _FITTED_ROWS = 20_000
 _SURVEYED_ROWS = 400_000
@@ -95,7 +95,7 @@ def fit(rows: Features, measured_kw: Array) -> RoadLoad:
 
 def mended(grid: SlopeGrid, rows: Features, places: Features, measured_kw: Array) -> SlopeGrid:
     """A copy of the grid with the implied grade on the roads driven. `places` are `rows` with their blanks."""
-    from wattline.features.survey import paint_roads
+    from wattline.features.slope_fitting import paint_roads
 
     step = -(-len(measured_kw) // _SURVEYED_ROWS)
     rows, places = ({name: values[::step] for name, values in table.items()} for table in (rows, places))

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.config import Fleet
 from wattline.errors import WattlineError, did_you_mean
 from wattline.features.calendar import CALENDAR_FEATURES, Calendar, read_weather
 from wattline.features.frame import Frame
 from wattline.features.rows import INPUT_SIGNALS, OPTIONAL_SIGNALS, Features, feature_rows, grade_of, take
 from wattline.features.slope import SlopeGrid
-from wattline.kernels import Array
+from wattline.io.times import DAY_S
 from wattline.models import physics, roadload
 from wattline.models.bundle import Bundle, Manifest
 from wattline.models.fitting import BLOCKS, StageFitter
@@ -21,7 +22,6 @@ from wattline.models.learners.tuning import check_trials
 from wattline.models.predictor import Inputs
 from wattline.models.recipes import RECIPES
 from wattline.telemetry.signals import NAMES
-from wattline.times import DAY_S
 
 MIN_ROWS = 120
 _MIN_DAYS_FOR_CALENDAR = 7
@@ -74,7 +74,7 @@ def fit_bundle(
 ) -> Bundle:
     """`vehicles` holds the id of each slot in the frame."""
     usable = usable_rows(frame)
-    from wattline.features.survey import survey  # SciPy is slow to import, and replays do without it.
+    from wattline.features.slope_fitting import survey  # SciPy is slow to import, and replays do without it.
 
     announce("Mapping slopes")
     is_located = not {"latitude", "longitude"} & set(options.without)

@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from wattline.config import Layout
 from wattline.errors import WattlineError, did_you_mean, require
+from wattline.io.tables import Table
 from wattline.producers.recording import nominal_start
 from wattline.producers.spooling import Row, Spool
 from wattline.producers.vocabulary import known_unit
-from wattline.tables import Table
 from wattline.telemetry.signals import CONVERSIONS, SIGNALS
 
 SUFFIXES = (".log", ".asc", ".blf", ".mf4")
@@ -68,7 +68,7 @@ class _Wanted:
     highest_raw: float
 
 
-class Decoder:
+class CanDecoder:
     """Gives a frame's mapped signals by the names that the layout has for them, in the DBC's units."""
 
     def __init__(self, layout: Layout) -> None:
@@ -172,7 +172,7 @@ def log_table(path: Path, layout: Layout, zone: str) -> Table:
     require("can", "can")
     if path.suffix.lower() == ".mf4":
         require("asammdf", "can")
-    decoder = Decoder(layout)
+    decoder = CanDecoder(layout)
     schema = pa.schema((name, pa.float64()) for name in (layout.time, *decoder.columns))
 
     def rows() -> Iterator[Row]:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from wattline import archives
 from wattline.config import Settings
 from wattline.errors import WattlineError
+from wattline.io import archives
+from wattline.io.tables import Table, format_of, frame_table
 from wattline.producers.layouts import map_columns
 from wattline.producers.opening import SUFFIXES, recordings_in
 from wattline.producers.recording import Recording
-from wattline.tables import Table, format_of, frame_table
 from wattline.telemetry.records import Records
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ class Recordings:
     def __init__(self, sources: Any, settings: Settings) -> None:
         self._settings = settings
         self.members: list[Recording] = []
+        self.paths: list[Path] = []
+        """Every file that is read."""
         self._unpacked: list[tempfile.TemporaryDirectory[str]] = []
         for source in sources if isinstance(sources, list | tuple) else [sources]:
             if not isinstance(source, str | os.PathLike):
@@ -72,12 +74,13 @@ class Recordings:
         self.members.append(Recording(table, map_columns(table, self._settings.layout), self._settings.fleet.timezone))
 
     def _add_file(self, path: Path) -> None:
-        if path.suffix.lower() != ".zip" or not path.is_file():
+        if path.suffix.lower() == ".zip" and path.is_file():
+            self._unpacked.append(scratch := tempfile.TemporaryDirectory())
+            files = archives.unpack(path, Path(scratch.name), _is_recording)
+            self._add_each(path, files, lambda file: self._add_member(file, scratch.name, path))
+        else:
             self.members += recordings_in(path, self._settings)
-            return
-        self._unpacked.append(scratch := tempfile.TemporaryDirectory())
-        files = archives.unpack(path, Path(scratch.name), _is_recording)
-        self._add_each(path, files, lambda file: self._add_member(file, scratch.name, path))
+        self.paths.append(path)
 
     def _add_member(self, file: Path, scratch: str, archive: Path) -> None:
         try:

@@ -22,11 +22,11 @@ _VEHICLE, _MOTORS, _FUEL_CELL, _ENGINE, _POSITION, _EXTREMES = range(1, 7)
 _OWN_BLOCKS = range(0x80, 0xFF)
 
 
-class FrameError(ValueError):
+class PacketError(ValueError):
     pass
 
 
-class Frame(NamedTuple):
+class Packet(NamedTuple):
     marker: bytes
     command: int
     flag: int
@@ -35,14 +35,14 @@ class Frame(NamedTuple):
     payload: bytes
 
     @classmethod
-    def parse(cls, raw: bytes) -> "Frame":
+    def parse(cls, raw: bytes) -> "Packet":
         if len(raw) <= _HEADER.size or not _MARKERS.match(raw):
-            raise FrameError("not a GB/T 32960 frame")
+            raise PacketError("not a GB/T 32960 frame")
         marker, command, flag, vin, encryption, length = _HEADER.unpack_from(raw)
         if len(raw) != _HEADER.size + length + 1:
-            raise FrameError(f"it declares {length} bytes of data, and holds {len(raw) - _HEADER.size - 1}")
+            raise PacketError(f"it declares {length} bytes of data, and holds {len(raw) - _HEADER.size - 1}")
         if _checksum(raw[2:]):
-            raise FrameError("the checksum is wrong")
+            raise PacketError("the checksum is wrong")
         return cls(marker, command, flag, vin.decode("latin-1").strip("\0 "), encryption, raw[_HEADER.size : -1])
 
     def __bytes__(self) -> bytes:
@@ -60,18 +60,18 @@ class Frame(NamedTuple):
         if self.command not in (LIVE, RESENT) or self.flag != COMMAND:
             return None
         if self.encryption != _PLAIN:
-            raise FrameError("it is encrypted")
+            raise PacketError("it is encrypted")
         if not (self.vin.isascii() and self.vin.isprintable() and self.vin):
-            raise FrameError("its VIN is not text")
+            raise PacketError("its VIN is not text")
         try:
             year, month, day, hour, minute, second = self.payload[:6]
             time = datetime(2000 + year, month, day, hour, minute, second, tzinfo=CHINA).timestamp()
         except ValueError:
-            raise FrameError("its time is not a date") from None
+            raise PacketError("its time is not a date") from None
         try:
             signals = _Blocks(self.payload, self.marker == b"$$", is_gcj02).read()
         except struct.error:
-            raise FrameError("a block is cut short") from None
+            raise PacketError("a block is cut short") from None
         return {"vehicle_id": self.vin, "time": time, **signals}
 
 
@@ -86,7 +86,7 @@ class Splitter:
         self._most, self._buffer = max_frame_bytes, b""
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """Every byte comes out once: within a frame, or as a run of junk for `Frame.parse` to refuse."""
+        """Every byte comes out once: within a frame, or as a run of junk for `Packet.parse` to refuse."""
         buffer, junk, start = self._buffer + data, 0, 0
         while True:
             found = _MARKERS.search(buffer, start)

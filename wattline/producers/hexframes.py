@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from wattline import cells
-from wattline.producers.gbt32960 import Frame
+from wattline.io import cells
+from wattline.io.tables import Table, text_lines
+from wattline.producers.gbt32960 import Packet
 from wattline.producers.spooling import Row, Spool
 from wattline.producers.writing import SCHEMA
-from wattline.tables import Table, text_lines
 
 SUFFIX = ".hex"
 
@@ -30,7 +30,7 @@ def from_column(table: Table, *, is_gcj02: bool) -> Table:
 def _rows(lines: Iterable[tuple[int, str]], is_gcj02: bool) -> Iterator[Row]:
     for number, text in lines:
         try:
-            if text.strip() and (record := Frame.parse(bytes.fromhex(text)).record(is_gcj02=is_gcj02)):
+            if text.strip() and (record := Packet.parse(bytes.fromhex(text)).record(is_gcj02=is_gcj02)):
                 yield number, record
         except ValueError as error:
             yield number, (str(error), text)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.config import Column, Layout
 from wattline.errors import WattlineError, did_you_mean
-from wattline.kernels import Array
-from wattline.producers.known import KNOWN
+from wattline.io.tables import Table, plain_name
+from wattline.producers.known_layouts import KNOWN
 from wattline.producers.vocabulary import is_chinese, may_mean_time, understand
-from wattline.tables import Table, plain_name
 from wattline.telemetry.cleaning import SENTINEL, UNREADABLE
 from wattline.telemetry.records import Labels
 from wattline.telemetry.signals import COLUMN, CONVERSIONS, NAMES, SIGNALS

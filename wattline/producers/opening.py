@@ -5,11 +5,11 @@ from pathlib import Path
 
 from wattline.config import Layout, Settings
 from wattline.errors import WattlineError
+from wattline.io.tables import SUFFIXES as TABLE_SUFFIXES
+from wattline.io.tables import Table, format_of, open_tables, plain_name
 from wattline.producers import canbus, hexframes
 from wattline.producers.layouts import fitting_unit, is_header, map_columns
 from wattline.producers.recording import Recording
-from wattline.tables import SUFFIXES as TABLE_SUFFIXES
-from wattline.tables import Table, format_of, open_tables, plain_name
 
 SUFFIXES = (*TABLE_SUFFIXES, *canbus.SUFFIXES, hexframes.SUFFIX)
 

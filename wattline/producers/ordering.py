@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wattline import tables
-from wattline.kernels import Array
+from wattline.arrays import Array
+from wattline.io import tables
 from wattline.telemetry.records import Labels, Records
 from wattline.telemetry.signals import WIDTH
 
 
 @dataclass
-class Outline:
+class TimeSpans:
     """What one pass over a recording's times and vehicles shows."""
 
     start: float = np.inf

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 
 _NUMBER = r"([+-]?\d+(?:[.,]\d+)?)"
 _PAIR = re.compile(rf"(point)?[\s(\[]*{_NUMBER}(?:\s*[,;/|]\s*|\s+){_NUMBER}[\s)\]]*", re.IGNORECASE)

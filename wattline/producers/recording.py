@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from wattline import cells
+from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.kernels import Array
+from wattline.io import cells
+from wattline.io.tables import Chunk, Table, plain_name
+from wattline.io.times import DAY_S, TimeReader, from_digits, from_local
 from wattline.producers.layouts import Mapping
-from wattline.producers.ordering import Outline, sorted_on_disk
+from wattline.producers.ordering import TimeSpans, sorted_on_disk
 from wattline.producers.positions import from_gcj02, split_positions
-from wattline.tables import Chunk, Table, plain_name
+from wattline.schemas.rejections import Rejection
 from wattline.telemetry.cleaning import UNREADABLE, refuse, refuse_future
-from wattline.telemetry.records import MAX_NAME_LENGTH, Records, Rejection, quoted
+from wattline.telemetry.records import MAX_NAME_LENGTH, Records, quoted
 from wattline.telemetry.signals import COLUMN, LATITUDE, LONGITUDE, WIDTH
-from wattline.times import DAY_S, TimeReader, from_digits, from_local
 
 _JUMP_S = 300
 
@@ -47,8 +48,8 @@ class Recording:
         self._soc_scale: float | None = None
 
     @cached_property
-    def outline(self) -> Outline:
-        outline = Outline()
+    def outline(self) -> TimeSpans:
+        outline = TimeSpans()
         for chunk in self._table.chunks(self._mapping.places()):
             seconds = self._seconds(chunk)
             outline.add(*self._vehicles(chunk), np.where(seconds > time.time() + DAY_S, np.nan, seconds))

@@ -10,14 +10,14 @@ import numpy as np
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
+from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.kernels import Array
+from wattline.kafka.topics import client_options, ensure_topics
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
 from wattline.telemetry.wire import CONTROL_HEADER, MAX_PACK, Control, as_objects
-from wattline.topics import client_options, ensure_topics
 
 _SKIPPED_SILENCE_S = 60
 _MAX_UNCONFIRMED_BYTES = 8 << 20
@@ -73,7 +73,7 @@ class Sender:
         try:
             for seconds in self._resampled(batches):
                 self._send_seconds(seconds, on_sent)
-            for vehicle in self._resampler.registry.slot_of:
+            for vehicle in self._resampler.slots.slot_of:
                 sign_off = msgspec.json.encode(Control(sign_off=vehicle))
                 self._send(self._topic, vehicle, sign_off, [(CONTROL_HEADER, b"")])
             self._confirm()
@@ -93,7 +93,7 @@ class Sender:
             if self._pace and len(records):
                 # A bus whose day has ended must not have its last seconds held back until everyone's has.
                 recent = set(records.vehicle[records.time > records.time.max() - _SKIPPED_SILENCE_S])
-                quiet = [slot for vehicle, slot in resampler.registry.slot_of.items() if vehicle not in recent]
+                quiet = [slot for vehicle, slot in resampler.slots.slot_of.items() if vehicle not in recent]
                 yield resampler.flush(np.array(quiet, np.int64), final=False)
         yield resampler.flush()
 
@@ -111,7 +111,7 @@ class Sender:
             on_sent(len(part))
 
     def _send_rows(self, rows: Array) -> None:
-        vehicles = self._resampler.registry.ids[rows["slot"]]
+        vehicles = self._resampler.slots.ids[rows["slot"]]
         records = list(as_objects(vehicles, rows["time"].astype(np.int64), rows["values"], self._resampler.labels))
         if self._pack == 1:
             for record in records:

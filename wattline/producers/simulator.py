@@ -15,8 +15,9 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.kernels import Array, kernel
+from wattline.state.kernels import kernel
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import COLUMN, METRES_PER_DEGREE, ROUTE
 

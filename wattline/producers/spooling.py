@@ -9,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from wattline import tables
-from wattline.tables import Chunk, Table, plain_name
+from wattline.io import tables
+from wattline.io.tables import Chunk, Table, plain_name
 
 Row = tuple[int, dict[str, Any] | tuple[str, str]]
 """Its position, and either its cells or a fault with the text at fault."""

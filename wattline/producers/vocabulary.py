@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from wattline.tables import plain_name
+from wattline.io.tables import plain_name
 from wattline.telemetry.signals import CONVERSIONS, NAMES
 
 _SPELLINGS = {

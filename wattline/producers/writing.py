@@ -11,7 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from wattline.errors import WattlineError
-from wattline.tables import format_of
+from wattline.io.tables import format_of
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import NAMES, ROUTE
 from wattline.telemetry.wire import as_objects

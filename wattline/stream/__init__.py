@@ -1,1 +1,1 @@
-"""The Faust worker, and a local Apache Kafka to run it against."""
+"""The Faust worker: its partition tasks, transactions and monitoring."""

@@ -7,7 +7,7 @@ from typing import Any
 import faust
 
 from wattline.config import Kafka, Settings
-from wattline.topics import client_options
+from wattline.kafka.topics import client_options
 
 _FETCH_BYTES = 2 << 20
 

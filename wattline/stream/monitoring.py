@@ -16,9 +16,9 @@ from prometheus_client import (
 )
 
 from wattline.config import Worker
-from wattline.engine.outputs import Output
 from wattline.errors import WattlineError
-from wattline.stream.journal import Messages
+from wattline.schemas.batch import Batch
+from wattline.sinks.messages import Messages
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +50,13 @@ class Metrics:
             }.items()
         ]
 
-    def count(self, used: int, duplicates: int, outputs: Sequence[Output], sent: dict[str, Messages]) -> None:
+    def count(self, used: int, duplicates: int, outputs: Sequence[Batch], sent: dict[str, Messages]) -> None:
         self._records.labels("used").inc(used)
         self._records.labels("duplicate").inc(duplicates)
         for role, (keys, _) in sent.items():
             self._published.labels(role).inc(len(keys))
         for output in outputs:
-            for reason, count in Tally(rejection.reason for rejection in output.rejected).items():
+            for reason, count in Tally(rejection.reason for rejection in output.rows("rejected")).items():
                 self._records.labels("rejected").inc(count)
                 self._rejected.labels(reason).inc(count)
 

@@ -17,23 +17,23 @@ from aiokafka.errors import KafkaError
 from faust.exceptions import ProducerSendError
 from faust.types import TP
 
-from wattline.charging.desk import Orders
-from wattline.charging.experts import Experts
+from wattline.charging.saved_models import SavedModels
+from wattline.charging.service import PlanningInputs
 from wattline.config import Settings
-from wattline.engine.core import Engine
-from wattline.engine.lineup import Lineup
+from wattline.engine.vehicles import Engine
 from wattline.errors import WattlineError
+from wattline.kafka.topics import WRITTEN, ensure_topics
 from wattline.models.bundle import MANIFEST, Bundle
+from wattline.models.router import ModelRouter
 from wattline.stream import monitoring
 from wattline.stream.app import build_app, start
-from wattline.stream.journal import check_unchanged
-from wattline.stream.partition import Partition
-from wattline.stream.sources import Watched
-from wattline.stream.translation import Context, SummaryTranslator, TelemetryTranslator
+from wattline.stream.partition_task import PartitionTask
+from wattline.stream.processors import Context, SummaryProcessor, TelemetryProcessor
+from wattline.stream.reloading import ReloadingFile
+from wattline.stream.transactions import check_unchanged
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import WIDTH
 from wattline.telemetry.wire import CONTROL_HEADER, Control
-from wattline.topics import WRITTEN, ensure_topics
 
 log = logging.getLogger(__name__)
 
@@ -47,18 +47,18 @@ def run(model: Path | None, settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Any other ending raises, and writes no checkpoint."""
     fleet, charging = settings.fleet, settings.charging
     manifests = [folder / MANIFEST for folder in (model, *fleet.models.values()) if folder]
-    lineup = Watched("models", [*manifests, fleet.weather], lambda: _load_lineup(model, settings))
-    zone = fleet.timezone or lineup.value.bundles[0].manifest.timezone
+    router = ReloadingFile("models", [*manifests, fleet.weather], lambda: _load_router(model, settings))
+    zone = fleet.timezone or router.value.bundles[0].manifest.timezone
     duties = [charging.roster, charging.gtfs, charging.assignments, fleet.weather]
-    orders = Watched("duties", duties, lambda: Orders.read(settings, zone))
-    experts = Experts.load(charging)
+    orders = ReloadingFile("duties", duties, lambda: PlanningInputs.read(settings, zone))
+    experts = SavedModels.load(charging)
     topics = ensure_topics(settings.kafka, WRITTEN)
     check_unchanged(
         settings.kafka, topics["telemetry"], topics["telemetry"]._replace(partitions=topics["state"].partitions)
     )
-    _warm_up(lineup.value, settings)
+    _warm_up(router.value, settings)
     gc.freeze()  # A full collection of the libraries' objects would stall every partition.
-    worker, status = _Worker(Context(settings, topics, lineup, orders, experts, monitoring.Metrics())), 1
+    worker, status = _Worker(Context(settings, topics, router, orders, experts, monitoring.Metrics())), 1
     try:
         asyncio.new_event_loop().run_until_complete(worker.serve())
         status = 0
@@ -72,19 +72,19 @@ def run(model: Path | None, settings: Settings) -> None:
         last_resort.start()
 
 
-def _warm_up(lineup: Lineup, settings: Settings) -> None:
+def _warm_up(router: ModelRouter, settings: Settings) -> None:
     """Compile every kernel before joining the group, where a long pause would look like death."""
-    engine = Engine(lineup, settings)
+    engine = Engine(router, settings)
     one = np.ones(1)
     engine.step(Records.build(np.array(["bus"], object), one, "warm-up", one, np.ones((1, WIDTH))))
     engine.finish()
 
 
-def _load_lineup(model: Path | None, settings: Settings) -> Lineup:
-    lineup = Lineup.configured(Bundle.load(model) if model else Bundle.untrained(), settings.fleet)
-    for bundle in lineup.bundles:
+def _load_router(model: Path | None, settings: Settings) -> ModelRouter:
+    router = ModelRouter.configured(Bundle.load(model) if model else Bundle.untrained(), settings.fleet)
+    for bundle in router.bundles:
         bundle.predictor.prepare()
-    return lineup
+    return router
 
 
 class _Worker:
@@ -92,17 +92,17 @@ class _Worker:
         self._context = context
         self._settings = context.settings
         self._topic = context.settings.kafka.topic("telemetry")
-        self._partitions: dict[int, Partition] = {}
-        self._fleet_stage: Partition | None = None
+        self._partitions: dict[int, PartitionTask] = {}
+        self._fleet_stage: PartitionTask | None = None
         """It runs wherever the first partition of the telemetry does."""
         self._has_joined = False
         self._app: Any = None
 
     @property
-    def _running(self) -> list[Partition]:
+    def _running(self) -> list[PartitionTask]:
         return [*self._partitions.values(), *filter(None, [self._fleet_stage])]
 
-    def _start(self, partition: Partition) -> Partition:
+    def _start(self, partition: PartitionTask) -> PartitionTask:
         partition.task.add_done_callback(self._end_if_failed)
         return partition
 
@@ -164,9 +164,9 @@ class _Worker:
         for number in self._partitions.keys() - numbers:
             self._partitions.pop(number).task.cancel()
         for number in numbers - self._partitions.keys():
-            self._partitions[number] = self._start(Partition(TelemetryTranslator, number, self._context))
+            self._partitions[number] = self._start(PartitionTask(TelemetryProcessor, number, self._context))
         if 0 in numbers and not self._fleet_stage:
-            self._fleet_stage = self._start(Partition(SummaryTranslator, 0, self._context, _SUMMARIES_EVERY_S))
+            self._fleet_stage = self._start(PartitionTask(SummaryProcessor, 0, self._context, _SUMMARIES_EVERY_S))
         elif 0 not in numbers and self._fleet_stage:
             self._fleet_stage.task.cancel()
             self._fleet_stage = None
@@ -192,7 +192,7 @@ class _Worker:
 
     async def _watch_files(self) -> None:
         await asyncio.gather(
-            self._context.lineup.watch(lambda new: f"Now scoring with {', '.join(one.id for one in new.bundles)}"),
+            self._context.router.watch(lambda new: f"Now scoring with {', '.join(one.id for one in new.bundles)}"),
             self._context.orders.watch(lambda new: f"Now planning with duties for {len(new.schedule.duties)} buses"),
         )
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from wattline.charging.forecast import Drive
-from wattline.charging.history import PastTrip
-from wattline.charging.whatif import Experience
+from wattline.charging.past_trips import PastTrip
+from wattline.charging.what_if import Experience
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.times import DAY_S, as_stamp
+from wattline.io.times import DAY_S, as_stamp
 
 
 class _Hindsight:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from wattline.features.calendar import PERIODS
 from wattline.features.rows import MODES
+from wattline.io.times import DAY_S, to_local
 from wattline.study.scores import paired_test, scores
-from wattline.times import DAY_S, to_local
 
 Rows = list[dict[str, Any]]
 

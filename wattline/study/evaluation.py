@@ -7,8 +7,8 @@ import pandas as pd
 
 from wattline.models.evaluation import SCORED
 from wattline.models.learners import PUBLISHED
-from wattline.study.contest import PREFIX, Contest, Entries
 from wattline.study.diagnosis import by_fleet_size, compare, diagnose, scored
+from wattline.study.paper_comparison import PREFIX, Entries, PaperComparison
 
 _TRAINING_SHARE = 2 / 3
 """The paper trains on two weeks and tests on the third."""
@@ -35,7 +35,7 @@ def evaluate(
         "by_fleet_size": by_fleet_size(test, models, "") if test["vehicle_id"].nunique() > 1 else [],
     }
     if entries:
-        contest = Contest(entries, train, test, zone, announce)
+        contest = PaperComparison(entries, train, test, zone, announce)
         findings |= contest.run()
         findings["train"] = scored(train, [*(models if is_mixed else ()), *contest.models])
         models += contest.models

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wattline.arrays import Array
 from wattline.features.calendar import WEATHER_FEATURES
 from wattline.features.rows import Features, take
-from wattline.kernels import Array
+from wattline.io.times import as_stamp
 from wattline.models.predictor import Predictor, Stage
 from wattline.study.readings import features_of
 from wattline.study.shapley import shapley
-from wattline.times import as_stamp
 
 Players = Mapping[str, tuple[str, ...]]
 

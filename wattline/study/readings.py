@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from wattline.engine.outputs import Output
 from wattline.features.rows import CHARGING, FEATURES, Features
-from wattline.flags import Flag
 from wattline.models.evaluation import SCORED
+from wattline.schemas.batch import Batch
+from wattline.schemas.flags import Flag
 
 _KEPT = ("vehicle_id", "trip_id", "model", "dt_s", "mode_code", "measured_kw", *(f"{name}_kw" for name in SCORED))
 
@@ -15,8 +15,8 @@ class Readings:
     def __init__(self) -> None:
         self._parts: list[pd.DataFrame] = []
 
-    def add(self, output: Output) -> None:
-        if not (power := output.tables.get("power")):
+    def write(self, output: Batch) -> None:
+        if not (power := output.columns.get("power")):
             return
         columns = {name: power[name] for name in _KEPT} | {name: output.features[name] for name in FEATURES}
         columns |= {"time": power["time"].astype(float), "seen": power["flag_bits"] & Flag.seen_in_training.value > 0}

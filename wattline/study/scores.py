@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 
 _NEARLY_ZERO = 0.01
 """Of the target's mean size. Smaller targets are left out of the percentage error, which they would swamp."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 
 
 def shapley(

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.kernels import Array, kernel
-from wattline.telemetry.records import MAX_NAME_LENGTH, Records, Rejection, quoted
+from wattline.io.times import DAY_S
+from wattline.schemas.rejections import Rejection
+from wattline.state.kernels import kernel
+from wattline.telemetry.records import MAX_NAME_LENGTH, Records, quoted
 from wattline.telemetry.signals import HIGH, LATITUDE, LONGITUDE, LOW, NAMES, WIDTH
 from wattline.telemetry.wire import as_objects
-from wattline.times import DAY_S
 
 VERDICTS = ("good", "sentinel", "impossible", "zero_position", "unreadable")
 _GOOD, _SENTINEL, _IMPOSSIBLE, _ZERO_POSITION, _UNREADABLE = range(len(VERDICTS))

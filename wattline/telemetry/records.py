@@ -5,29 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-import msgspec
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
+from wattline.schemas.rejections import Rejection
 from wattline.telemetry.signals import WIDTH
 
 MAX_NAME_LENGTH = 128
 _QUOTED_LENGTH = 1000
-
-
-class Rejection(msgspec.Struct, kw_only=True):
-    """A record that was not used, where it came from, and why."""
-
-    reason: str
-    """A short code to count by."""
-    detail: str
-    source: str
-    """A file, or a topic and partition."""
-    position: int
-    """The line, row or offset."""
-    vehicle_id: str | None = None
-    record: str | None = None
-    """The start of what was refused."""
 
 
 def quoted(raw: bytes | str) -> str:

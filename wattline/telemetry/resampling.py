@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.config import Settings
-from wattline.kernels import Array, Pool, State, VehicleTable
+from wattline.schemas.rejections import Rejection
+from wattline.state.tables import Pool, State, VehicleTable
 from wattline.telemetry import sequencing
 from wattline.telemetry.cleaning import Quality, clean, refuse
-from wattline.telemetry.records import Labels, Records, Rejection
+from wattline.telemetry.records import Labels, Records
 
 
 def _phase(vehicle: str) -> float:
     return zlib.crc32(vehicle.encode()) / 2**32
 
 
-class Registry:
+class VehicleSlots:
     """Gives each vehicle a slot: its row in every table of state."""
 
     def __init__(self, limit: int) -> None:
@@ -32,7 +34,7 @@ class Registry:
         """From 0 to 1, fixed by the id. It spreads the fleet's once-a-minute work over the minute."""
         self.slot_of = {vehicle: slot for slot, vehicle in enumerate(ids) if vehicle is not None}
 
-    def slots(self, vehicles: Array) -> Array:
+    def assign(self, vehicles: Array) -> Array:
         """Each vehicle's slot, or -1 for one that would exceed the limit."""
         slots = np.fromiter(map(self.slot_of.get, vehicles, repeat(-1)), np.int64, len(vehicles))
         unknown = slots < 0
@@ -65,34 +67,34 @@ class Seconds:
 
 class Resampler:
     def __init__(self, settings: Settings) -> None:
-        self.registry = Registry(settings.fleet.max_vehicles)
+        self.slots = VehicleSlots(settings.fleet.max_vehicles)
         self.labels = Labels()
         self.quality = Quality()
         self.heard = np.empty(0, np.int64)
         """The slots of the latest batch."""
-        self._rules = sequencing.RUN.copy()
+        self._rules = sequencing.RUN.blank.copy()
         for name, value in settings.alignment:
             self._rules[name] = value
         self._clocks = VehicleTable(sequencing.CLOCK)
-        self._samples = Pool(sequencing.SAMPLE)
-        self._holes = Pool(sequencing.HOLE)
+        self._samples = Pool(*sequencing.SAMPLE)
+        self._holes = Pool(*sequencing.HOLE)
         self.state: State = {"clocks": self._clocks, "samples": self._samples, "holes": self._holes}
 
     def push(self, records: Records) -> Seconds:
         """The seconds that these records complete."""
         records = clean(records, self.quality)
-        slots = self.registry.slots(records.vehicle)
-        limit = f"the limit of {self.registry.limit} vehicles is reached; see fleet.max_vehicles"
+        slots = self.slots.assign(records.vehicle)
+        limit = f"the limit of {self.slots.limit} vehicles is reached; see fleet.max_vehicles"
         records = refuse(records, slots < 0, "too_many_vehicles", limit)
         self.heard = slots[slots >= 0]
         self.labels.update(records.labels)
-        self._clocks.reserve(len(self.registry.ids))
+        self._clocks.reserve(len(self.slots.ids))
         columns = (np.ascontiguousarray(column) for column in (records.time, records.origin, records.values))
         return self._run(sequencing.admit, len(records), records.rejected, self.heard, *columns)
 
     def flush(self, slots: Array | None = None, *, final: bool = True) -> Seconds:
         """The seconds still waiting for these vehicles, or for all."""
-        return self._run(sequencing.flush, 0, [], self.registry.occupied() if slots is None else slots, final)
+        return self._run(sequencing.flush, 0, [], self.slots.occupied() if slots is None else slots, final)
 
     def _run(self, step: Callable[..., None], arrivals: int, rejected: list[Rejection], *inputs: Any) -> Seconds:
         most = arrivals + self._samples.used
@@ -112,7 +114,7 @@ class Resampler:
         return Seconds(seconds[: tally["seconds"]], rejected)
 
     def _rejections(self, refusals: Array) -> list[Rejection]:
-        vehicle = self.registry.ids[refusals["slot"]]
+        vehicle = self.slots.ids[refusals["slot"]]
         records = Records(vehicle, refusals["time"], refusals["values"], refusals["origin"], self.labels)
         hours = self._rules["horizon_s"][0] / 3600
         reasons = {

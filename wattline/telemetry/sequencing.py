@@ -8,70 +8,47 @@ comes from a source that trails the vehicle's others: then it is refused, and th
 Every decision is made in arrival order from the vehicle's own state, so batching cannot change it.
 """
 
-from typing import Any
-
 import numpy as np
 
-from wattline.kernels import (
-    FIRST,
-    LAST,
-    Array,
-    Row,
-    blank_row,
-    helper,
-    insert_after,
-    kernel,
-    last_at_or_before,
-    unlink,
-)
-from wattline.telemetry.signals import AVERAGED, CURRENT, POWER, VOLTAGE, WIDTH
+from wattline.arrays import Array
+from wattline.state.kernels import Row, helper, kernel
+from wattline.state.rows import Field, RowType
+from wattline.state.tables import FIRST, LAST, insert_after, last_at_or_before, lists, unlink
+from wattline.telemetry.signals import AVERAGED, CURRENT, NAMES, POWER, VOLTAGE, WIDTH
 
-SAMPLE: list[tuple[Any, ...]] = [
-    ("start", "f8"),
-    ("origin", "f8", 2),
-    ("values", "f8", WIDTH),
-    ("merged", "i8"),
-]
-HOLE: list[tuple[Any, ...]] = [("start", "f8"), ("end", "f8")]
-CLOCK = blank_row(
-    [
-        ("live", "i8", 2),  # samples that wait for their second to be complete
-        ("late", "i8", 2),  # the samples of one second inside a hole
-        ("holes", "i8", 2),
-        ("waiting", "i8"),
-        ("leaps", "i8"),  # arrivals in a row that lie beyond the horizon
-        ("last_arrival", "f8"),
-        ("confirmed", "f8"),
-        ("released", "f8"),
-        ("late_since", "f8"),
-        ("cadence_s", "f8"),
-        ("patience_s", "f8"),  # how far behind this vehicle's slowest source has lately been
-        ("last_late", "f8"),
-        ("late_steps_s", "f8", 2),
-        ("read_at", "f8", WIDTH),  # by signal: the last live second that had it
-    ],
-    last_arrival=-np.inf,
-    confirmed=-np.inf,
-    released=-np.inf,
-    read_at=-np.inf,
+SAMPLE = (
+    Field("start"),
+    Field("origin", axes=[["source", "position"]]),
+    Field("values", default=np.nan, axes=[NAMES]),
+    Field("merged", "i8"),
+)
+HOLE = (Field("start end"),)
+CLOCK = RowType(
+    lists("live"),  # samples that wait for their second to be complete
+    lists("late"),  # the samples of one second inside a hole
+    lists("holes"),
+    Field("waiting", "i8"),
+    Field("leaps", "i8"),  # arrivals in a row that lie beyond the horizon
+    Field("last_arrival confirmed released", default=-np.inf),
+    Field("late_since last_late cadence_s"),
+    Field("allowed_lateness_s"),  # how far behind this vehicle's slowest source has lately been
+    Field("late_steps_s", axes=[["last", "before_last"]]),
+    Field("read_at", default=-np.inf, axes=[NAMES]),  # the last live second that had each signal
 )
 SECOND = np.dtype([("slot", "i8"), ("late", "?"), ("time", "f8"), ("dt", "f8"), ("values", "f8", WIDTH)], True)
 REFUSAL = np.dtype([("slot", "i8"), ("reason", "i8"), ("time", "f8"), ("origin", "f8", 2), ("values", "f8", WIDTH)])
-RUN = blank_row(
-    [(name, "f8") for name in ("disorder_s", "max_step_s", "horizon_s")]
-    + [(name, "i8") for name in ("slot", "seconds", "refusals", "used", "late", "duplicates")]
-)
+RUN = RowType(Field("disorder_s max_step_s horizon_s"), Field("slot seconds refusals used late duplicates", "i8"))
 """The rules of one call, the vehicle in hand, and the call's tallies."""
 
 TOO_LATE, WILD, BEHIND = range(3)
-MAX_PATIENCE_S = 120.0
+MAX_LATENESS_S = 120.0
 
 _LEAPS_TO_BELIEVE = 10
 _LONE_S = 900
 _MAX_WAITING = 20_000
 _STEPS_TO_BRIDGE = 3.5
 _SLOW_STEP_S = 5.0
-_PATIENCE_FADES_IN_S = 4 * 3600.0
+_LATENESS_FADES_IN_S = 4 * 3600.0
 
 
 @helper
@@ -219,7 +196,7 @@ def _release_live(clock: Row, samples: Array, holes: Array, seconds: Array, refu
             previous_reading = max(previous_reading, clock.read_at[column])
             clock.read_at[column] = second.time
     clock.cadence_s = next_cadence(clock.cadence_s, second.time - previous_reading, run.max_step_s)
-    clock.patience_s *= 1 - second.dt / _PATIENCE_FADES_IN_S
+    clock.allowed_lateness_s *= 1 - second.dt / _LATENESS_FADES_IN_S
     clock.released = second.time
     while (
         not clock.late[FIRST] and clock.holes[FIRST] and holes[clock.holes[FIRST]].end < clock.released - run.horizon_s
@@ -250,8 +227,8 @@ def _settle(clock: Row, samples: Array, time: float, refusals: Array, run: Row) 
 @helper
 def _wait_longer(clock: Row, time: float) -> None:
     lag_s = clock.confirmed - time
-    if lag_s <= MAX_PATIENCE_S:
-        clock.patience_s = max(clock.patience_s, 1.25 * lag_s + 2)
+    if lag_s <= MAX_LATENESS_S:
+        clock.allowed_lateness_s = max(clock.allowed_lateness_s, 1.25 * lag_s + 2)
 
 
 @helper
@@ -284,9 +261,9 @@ def admit(
 
         if second > clock.released:
             clock.waiting += _file(samples, clock.live, time, origins[row], values[row], run)
-            if clock.patience_s > run.disorder_s:
+            if clock.allowed_lateness_s > run.disorder_s:
                 _wait_longer(clock, time)
-            complete = _settle(clock, samples, time, refusals, run) - max(run.disorder_s, clock.patience_s) - 1
+            complete = _settle(clock, samples, time, refusals, run) - max(run.disorder_s, clock.allowed_lateness_s) - 1
             while clock.live[FIRST] and (
                 np.floor(samples[clock.live[FIRST]].start) <= complete or clock.waiting > _MAX_WAITING
             ):

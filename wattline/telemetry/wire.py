@@ -16,10 +16,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
-from wattline.kernels import Array
-from wattline.telemetry.records import MAX_NAME_LENGTH, Labels, Records, Rejection, quoted
+from wattline.arrays import Array
+from wattline.io.times import both_meanings, from_unix
+from wattline.schemas.rejections import Rejection
+from wattline.telemetry.records import MAX_NAME_LENGTH, Labels, Records, quoted
 from wattline.telemetry.signals import CHARGING, NAMES, ROUTE, WIDTH
-from wattline.times import both_meanings, from_unix
 
 CONTROL_HEADER = "wattline"
 """Marks a message as a `Control`, so that other readers of the topic can skip it."""
@@ -60,7 +61,7 @@ class Control(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 @dataclass
-class Decoder:
+class MessageDecoder:
     source: str
     zone: str
     max_bytes: int

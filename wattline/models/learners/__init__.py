@@ -71,7 +71,7 @@ LEARNERS: dict[str, Learner[Model]] = {
     "ft-transformer": Learner(
         "FT-Transformer",
         transformer.fit,
-        transformer.Schedule(),
+        transformer.TrainingSchedule(),
         stops_early=True,
         max_rows=20_000,
         needs=("rtdl_revisiting_models", "neural"),

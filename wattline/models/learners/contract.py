@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.forest import Forest
 
 PATIENCE = 30

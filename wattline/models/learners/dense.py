@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.learners.contract import Model, Samples
 from wattline.models.learners.descent import Trainer, descend
 from wattline.models.network import Network

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.learners.contract import Model, Samples
 
 # Plain containers of arrays that these estimators hold, and that skops does not know.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.learners.contract import Samples
 from wattline.models.learners.estimators import Estimator
 

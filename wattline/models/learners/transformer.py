@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.errors import require
-from wattline.kernels import Array
 from wattline.models.learners.contract import Model, Samples
 
 _SEED = 42
@@ -17,7 +17,7 @@ _PREDICTED_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingSchedule:
     epochs: int = 30
     batch_rows: int = 512
     learning_rate: float = 1e-4
@@ -96,7 +96,7 @@ class Transformer(Model):
         return model
 
 
-def fit(train: Samples, watch: Samples | None, schedule: Schedule) -> Transformer:
+def fit(train: Samples, watch: Samples | None, schedule: TrainingSchedule) -> Transformer:
     import torch
 
     watch, rows, numbers = watch or train, len(train.target), train.inputs.shape[1] - sum(train.categories)

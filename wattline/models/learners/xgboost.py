@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.forest import NODE, Forest
 from wattline.models.learners.contract import PATIENCE, Booster, Boosting, Samples
 

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.kernels import Array
 from wattline.models.tabular import screening
-from wattline.models.tabular.inputs import SESSION_COLUMNS, TRIP_COLUMNS, Column, Inputs, derive, is_number, take
+from wattline.models.tabular.inputs import SESSION_COLUMNS, TRIP_COLUMNS, InputColumn, Inputs, derive, is_number, take
 from wattline.models.tabular.reading import Columns
 
 MIN_ROWS = 30
@@ -33,7 +33,7 @@ class Dataset:
     title: str
     target_name: str
     zone: str
-    columns: list[Column]
+    columns: list[InputColumn]
     inputs: Inputs
     target: Array
     time: Array | None
@@ -98,7 +98,7 @@ def dataset_of(table: Columns, choice: Choice) -> Dataset:
         if one != name and (one not in left_out or kind == "time"):
             if kind == "number" and screening.is_label(one):
                 kind = "number" if np.any(np.nan_to_num(table.read(one, kind), posinf=0) % 1) else "category"
-            columns.append(Column(one, kind))
+            columns.append(InputColumn(one, kind))
             values[one] = table.read(one, kind)
             if is_number(values[one]) and (faulty := np.isinf(values[one])).any():
                 unreadable[one], values[one] = _count(table.lines[faulty]), np.where(faulty, np.nan, values[one])
@@ -106,7 +106,9 @@ def dataset_of(table: Columns, choice: Choice) -> Dataset:
     times = {column.name: values[column.name] for column in columns if column.kind == "time"}
     start = _start(times)
     left_out |= dict.fromkeys([] if start else times, "a time that is mostly blank, or hardly varies")
-    columns = [Column(one.name, "time", start) if one.name in times and one.name != start else one for one in columns]
+    columns = [
+        InputColumn(one.name, "time", start) if one.name in times and one.name != start else one for one in columns
+    ]
     columns = [column for column in columns if column.name not in left_out]
     usable, rows_left_out = _usable(table, target, values[start] if start else None)
     values, target = take(values, usable), target[usable]

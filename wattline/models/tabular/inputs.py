@@ -6,8 +6,8 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from wattline.kernels import Array
-from wattline.times import DAY_S, to_local
+from wattline.arrays import Array
+from wattline.io.times import DAY_S, to_local
 
 Inputs = dict[str, Array]
 """Floats, with NaN for what is missing; or words, with ''."""
@@ -18,7 +18,7 @@ SESSION_COLUMNS = ("start", "soc_start_pct", "vehicle_id")
 """What is known at plug-in of a session in Wattline's sessions.csv."""
 
 
-class Column(msgspec.Struct, frozen=True):
+class InputColumn(msgspec.Struct, frozen=True):
     name: str
     kind: Literal["number", "duration", "time", "category"]
     after: str | None = None
@@ -31,7 +31,7 @@ class Column(msgspec.Struct, frozen=True):
         return [f"{self.name}: {part}" for part in (["hours later"] if self.after else ["hour", "weekday", "month"])]
 
 
-def derive(columns: list[Column], values: Mapping[str, Array], zone: str) -> Inputs:
+def derive(columns: list[InputColumn], values: Mapping[str, Array], zone: str) -> Inputs:
     inputs: Inputs = {}
     for column in columns:
         own = values[column.name]

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.learners.contract import Samples
 from wattline.models.tabular.inputs import Inputs, is_number
 

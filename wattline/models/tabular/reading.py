@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wattline import cells
+from wattline.arrays import Array
 from wattline.config import Layout
 from wattline.errors import WattlineError, did_you_mean
-from wattline.kernels import Array
-from wattline.tables import Table, frame_table, open_table, plain_name
-from wattline.times import TimeReader, from_digits, from_local
+from wattline.io import cells
+from wattline.io.tables import Table, frame_table, open_table, plain_name
+from wattline.io.times import TimeReader, from_digits, from_local
 
 if TYPE_CHECKING:
     import pandas as pd

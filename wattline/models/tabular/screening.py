@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from wattline.kernels import Array
-from wattline.models.tabular.inputs import Column, Inputs, is_number, take
+from wattline.arrays import Array
+from wattline.models.tabular.inputs import InputColumn, Inputs, is_number, take
 from wattline.models.tabular.preparation import correlation
 from wattline.models.tabular.reading import words_of
 
@@ -27,12 +27,12 @@ def is_label(name: str) -> bool:
     return bool(words & _LABEL_WORDS) or words - {"number", "no", "nr"} in [{one} for one in _NAMED_BY_NUMBER]
 
 
-def is_known_afterwards(column: Column) -> bool:
+def is_known_afterwards(column: InputColumn) -> bool:
     is_lapse = column.kind == "duration" and not _says(column.name, {"start", "departure"})
     return is_lapse or bool(column.after) or _says(column.name, _AFTERWARDS_WORDS)
 
 
-def faults(columns: list[Column], values: Inputs, target: Array) -> dict[str, str]:
+def faults(columns: list[InputColumn], values: Inputs, target: Array) -> dict[str, str]:
     found = {column.name: fault for column in columns if (fault := _says_nothing(column, values[column.name]))}
     # Without the extremes, since one wild row can make any two columns look alike.
     rows = np.argsort(target)[len(target) // 50 : len(target) - len(target) // 50 - 1]
@@ -50,7 +50,7 @@ def _says(name: str, words: set[str]) -> bool:
     return bool(words.intersection(words_of(name.replace("/", " per "))))
 
 
-def _says_nothing(column: Column, own: Array) -> str | None:
+def _says_nothing(column: InputColumn, own: Array) -> str | None:
     known = own[np.isfinite(own)] if is_number(own) else own[own != ""]
     distinct = len(set(known.tolist()))
     if distinct < 2:

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.tabular.inputs import Inputs
 from wattline.models.tabular.preparation import Number, Preparation, Preparing, correlation
 

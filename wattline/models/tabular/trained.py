@@ -1,7 +1,5 @@
 """A learner fitted to a table, and the folder that it is saved as."""
 
-import hashlib
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -9,17 +7,18 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.formats import decode_stored
-from wattline.kernels import Array
+from wattline.io.ownership import digest
+from wattline.io.writing import Destination, as_json
 from wattline.models.fitting import subset
 from wattline.models.learners import LEARNERS, MODEL_TYPES
 from wattline.models.learners.contract import Booster, Model, Samples
-from wattline.models.tabular.doubt import Doubt
-from wattline.models.tabular.inputs import Column, Inputs, is_number
+from wattline.models.tabular.error_distribution import ErrorDistribution
+from wattline.models.tabular.inputs import InputColumn, Inputs, is_number
 from wattline.models.tabular.preparation import Preparation
+from wattline.state import migrations
 
-FORMAT = 1
 CARD = "learner.json"
 _WATCHED_SHARE = 0.15
 _SLACK = 0.05
@@ -27,15 +26,15 @@ _SLACK = 0.05
 
 
 class Card(msgspec.Struct, kw_only=True):
-    format: int = FORMAT
+    format: int = migrations.LEARNER.version
     learner: str
     target: str
     timezone: str
-    columns: list[Column]
+    columns: list[InputColumn]
     preparation: Preparation
     ranges: dict[str, tuple[float, float]] = {}
     """Of each numeric input in training."""
-    doubt: Doubt | None = None
+    doubt: ErrorDistribution | None = None
     trained_until: float | None = None
     file: str = ""
     sha256: str = ""
@@ -60,27 +59,19 @@ class Trained:
 
     def save(self, folder: Path) -> None:
         """The card goes last, and names its model's file by content, so no reader sees half of a learner."""
-        check_replaceable(folder)
-        old = _read_card(folder).file if (folder / CARD).exists() else None
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
-            model, card = Path(scratch, f"model{self.model.suffix}"), Path(scratch, CARD)
+        with Destination(folder, "learner").staged(last=CARD) as new:
+            model = new / f"model{self.model.suffix}"
             self.model.save(model)
-            digest = _digest(model)
-            name = f"model-{digest[:12]}{model.suffix}"
-            model.replace(folder / name)
-            content = msgspec.json.encode(msgspec.structs.replace(self.card, file=name, sha256=digest))
-            card.write_bytes(msgspec.json.format(content))
-            card.replace(folder / CARD)
-        if old and old != name:
-            (folder / Path(old).name).unlink(missing_ok=True)
+            sha256 = digest(model)
+            name = model.rename(model.with_stem(f"model-{sha256[:12]}")).name
+            (new / CARD).write_bytes(as_json(msgspec.structs.replace(self.card, file=name, sha256=sha256)))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         card = _read_card(folder)
         path = folder / Path(card.file).name
         try:
-            if _digest(path) != card.sha256:
+            if digest(path) != card.sha256:
                 raise ValueError(f"{path.name} is not the file that {CARD} lists")
             return cls(card, MODEL_TYPES[path.suffix].load(path))
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -108,18 +99,13 @@ def ranges_of(inputs: Inputs, preparation: Preparation) -> dict[str, tuple[float
 
 
 def check_replaceable(folder: Path) -> None:
-    if not (folder / CARD).exists() and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise WattlineError(f"{folder}: exists, and is not a saved learner. Choose another folder.")
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """Raise `WattlineError` now if a learner could not be saved in this folder later."""
+    Destination(folder, "learner").check([CARD])
 
 
 def _read_card(folder: Path) -> Card:
     try:
-        return decode_stored((folder / CARD).read_bytes(), Card, FORMAT, folder)
+        return migrations.LEARNER.decode((folder / CARD).read_bytes(), Card, folder)
     except OSError:
         hint = f" Did you mean {folder / 'learner'}?" if (folder / "learner" / CARD).exists() else ""
         raise WattlineError(f"{folder}: no saved learner here; `wattline compare --out` makes one.{hint}") from None

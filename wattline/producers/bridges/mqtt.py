@@ -9,7 +9,8 @@ from wattline.config import Settings, is_loopback
 from wattline.errors import WattlineError, require
 from wattline.producers.bridges.outlet import Item, Outlet
 from wattline.producers.bridges.payloads import PayloadError, Payloads
-from wattline.telemetry.records import Rejection, quoted
+from wattline.schemas.rejections import Rejection
+from wattline.telemetry.records import quoted
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
 from wattline.config import Kafka
-from wattline.telemetry.records import Rejection
+from wattline.kafka.topics import client_options, ensure_topics
+from wattline.schemas.rejections import Rejection
 from wattline.telemetry.wire import MAX_PACK
-from wattline.topics import client_options, ensure_topics
 
 log = logging.getLogger(__name__)
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wattline.cells import BLANKS
 from wattline.config import Column, Settings
 from wattline.errors import WattlineError
+from wattline.io.cells import BLANKS
+from wattline.io.times import TimeReader, from_digits, from_local
 from wattline.producers.layouts import Source, source_of
 from wattline.producers.positions import from_gcj02, split_positions
 from wattline.producers.vocabulary import understand
 from wattline.telemetry.records import MAX_NAME_LENGTH
 from wattline.telemetry.signals import NAMES
-from wattline.times import TimeReader, from_digits, from_local
 
 _MAX_NESTING = 8
 _VALUE_KEYS = ("value", "val", "v")

@@ -9,8 +9,8 @@ import numpy as np
 from wattline.models.learners.descent import Round, descend
 from wattline.models.network import Network
 from wattline.models.stopping import Stopping
-from wattline.study.federated.circle import Circle
-from wattline.study.federated.member import Errors, Member
+from wattline.study.federated.client import Client, Errors
+from wattline.study.federated.client_pool import ClientPool
 
 Model = TypeVar("Model")
 
@@ -32,14 +32,14 @@ def best_of(candidates: Mapping[str, Candidate[Model]]) -> str:
     return max(candidates, key=lambda name: candidates[name].validation.scores()["r2"] or -np.inf)
 
 
-def average(circle: Circle, start: Network, stopping: Stopping) -> tuple[Network, list[tuple[float, float]]]:
+def average(circle: ClientPool, start: Network, stopping: Stopping) -> tuple[Network, list[tuple[float, float]]]:
     """The members must have their trainers ready."""
 
     def is_sound(done: Round) -> bool:
         return done.network.sizes == start.sizes and min(done.training_mse, done.validation_mse) >= 0
 
     def take_round(network: Network, number: int) -> Round:
-        rounds = circle.ask(Member.take_round, is_sound)(network, number)
+        rounds = circle.ask(Client.take_round, is_sound)(network, number)
         moves = {name: np.subtract(done.network.weights, network.weights) for name, done in rounds.items()}
         with np.errstate(over="ignore"):
             lengths = {name: np.linalg.norm(move) + 1e-12 for name, move in moves.items()}

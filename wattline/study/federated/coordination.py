@@ -10,8 +10,8 @@ from wattline.models.stopping import Stopping
 from wattline.models.tabular.trained import Trained
 from wattline.study.federated import power, table
 from wattline.study.federated.averaging import best_of
-from wattline.study.federated.circle import Circle
-from wattline.study.federated.member import Errors
+from wattline.study.federated.client import Errors
+from wattline.study.federated.client_pool import ClientPool
 
 RULES = ("average", "best")
 _MOST_ROUNDS = 10_000
@@ -32,7 +32,7 @@ class Plan:
 
 
 def coordinate(
-    circle: Circle, task: str, plan: Plan, announce: Callable[[str], None], pooled: Any = None
+    circle: ClientPool, task: str, plan: Plan, announce: Callable[[str], None], pooled: Any = None
 ) -> tuple[Bundle | Trained, dict[str, Any]]:
     """`pooled` is a member that holds everyone's rows, which only a trial can have."""
     train: Any = power.train if task == power.TASK else table.train
@@ -48,7 +48,7 @@ def coordinate(
     models = {"average": averaged, "best": local[winner].model}
     if pooled:
         announce("Training on everyone's rows, for comparison")
-        models["pooled"], _ = train(Circle.of_one(pooled), stopping, lambda _: None)
+        models["pooled"], _ = train(ClientPool.of_one(pooled), stopping, lambda _: None)
 
     errors = {"local": {name: candidate.test for name, candidate in local.items()}}
     errors |= {name: circle.ask(member.judge)(model) for name, model in models.items()}

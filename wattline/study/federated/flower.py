@@ -18,15 +18,16 @@ import msgspec
 
 from wattline.config import Federation, is_loopback
 from wattline.errors import WattlineError, require
-from wattline.study.federated.circle import Circle, answer, decode_answer, encode_question
-from wattline.study.federated.member import Hello, Member
+from wattline.study.federated.client import Client, Hello
+from wattline.study.federated.client_pool import ClientPool, answer, decode_answer, encode_question
 
 require("flwr", "federated")
 os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import grpc  # noqa: E402
-from flwr.client import Client, start_client  # noqa: E402
+from flwr.client import Client as FlowerClient  # noqa: E402
+from flwr.client import start_client  # noqa: E402
 from flwr.common import Code, FitIns, FitRes, Parameters, ReconnectIns, Status  # noqa: E402
 from flwr.server import SimpleClientManager  # noqa: E402
 from flwr.server.server import fit_clients, reconnect_clients  # noqa: E402
@@ -77,12 +78,12 @@ class Server:
         self.address: str = self._server.bound_address
 
     @contextmanager
-    def gathered(self, count: int, check: Callable[[], object] = lambda: None) -> Iterator[tuple[Circle, str]]:
+    def gathered(self, count: int, check: Callable[[], object] = lambda: None) -> Iterator[tuple[ClientPool, str]]:
         """A circle of the first `count` clients that may join, and their task. `check` may give up waiting."""
         verdict = "the server stopped before the model was made"
         try:
             hellos = self._admit(count, check)
-            yield Circle({hello.name: hello.rows for hello in hellos}, self._deliver), hellos[0].task
+            yield ClientPool({hello.name: hello.rows for hello in hellos}, self._deliver), hellos[0].task
             verdict = ""
         finally:
             self._dismiss(list(self._members.values()), verdict)
@@ -96,8 +97,8 @@ class Server:
             for proxy in [one for one in list(self._manager.all().values()) if one.cid not in greeted][:1]:
                 greeted.add(proxy.cid)
                 try:
-                    text = _exchange({"": proxy}, encode_question(Member.hello), _HELLO_S)[""]
-                    hello = decode_answer(Member.hello, text or b"")
+                    text = _exchange({"": proxy}, encode_question(Client.hello), _HELLO_S)[""]
+                    hello = decode_answer(Client.hello, text or b"")
                     fault = self._fault(hello, hellos)
                 except msgspec.DecodeError:
                     fault = "it did not say who it is"
@@ -145,8 +146,8 @@ def _exchange(proxies: dict[Any, Any], question: bytes, timeout_s: float) -> dic
     return {name: texts.get(proxy.cid) for name, proxy in proxies.items()}
 
 
-class _Answerer(Client):
-    def __init__(self, member: Member) -> None:
+class _Answerer(FlowerClient):
+    def __init__(self, member: Client) -> None:
         self._member = member
         self.verdict = "the server went away"
         self.sent = Counter[str]()
@@ -173,7 +174,7 @@ def _wait_for(address: str, seconds: float) -> None:
             time.sleep(0.25)
 
 
-def take_part(member: Member, address: str, settings: Federation) -> dict[str, int]:
+def take_part(member: Client, address: str, settings: Federation) -> dict[str, int]:
     """Until the server has its model. Returns how much was sent."""
     is_secure = is_exposed(address) or settings.ca_file is not None
     member.token = settings.token.get_secret_value() if settings.token else ""

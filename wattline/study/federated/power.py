@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
+from wattline.arrays import Array
 from wattline.config import Fleet
 from wattline.errors import WattlineError
 from wattline.features.calendar import CALENDAR_FEATURES, Calendar, read_weather
 from wattline.features.frame import Frame
 from wattline.features.rows import OPTIONAL_SIGNALS, Features, feature_rows, take
-from wattline.kernels import Array
 from wattline.models import physics, roadload
 from wattline.models.bundle import Bundle, Manifest
 from wattline.models.fitting import calibrate, gearing_of, left_by_physics
@@ -24,8 +24,8 @@ from wattline.models.recipes import RECIPES
 from wattline.models.stopping import Stopping
 from wattline.models.training import MIN_ROWS, describe, efforts, usable_rows
 from wattline.study.federated.averaging import Candidate, average
-from wattline.study.federated.circle import Circle, answers
-from wattline.study.federated.member import TRAINING_ENDS, VALIDATION_ENDS, Errors, Member
+from wattline.study.federated.client import TRAINING_ENDS, VALIDATION_ENDS, Client, Errors
+from wattline.study.federated.client_pool import ClientPool, answers
 
 TASK = "power"
 _BLEND = {"mlp": 1.0}
@@ -36,7 +36,7 @@ _SPELLS, _WATCHED_ONE_IN = 64, 8
 _TRAINING, _VALIDATION, _TEST = range(3)
 
 
-class Depot(Member):
+class Depot(Client):
     hidden = (32, 32)
 
     def __init__(self, name: str, frame: Frame, rows: Features, part: Array) -> None:
@@ -111,7 +111,7 @@ class Depot(Member):
 
     @answers
     def train_alone(self, stopping: Stopping) -> list[Candidate[Manifest]]:
-        model, _ = train(Circle.of_one(self), stopping, lambda _: None)
+        model, _ = train(ClientPool.of_one(self), stopping, lambda _: None)
         return [Candidate("mlp", model, self._errors(model, _VALIDATION), self._errors(model, _TEST))]
 
     def _errors(self, model: Manifest, part: int) -> Errors:
@@ -132,7 +132,7 @@ class Depot(Member):
 
 
 def train(
-    circle: Circle, stopping: Stopping, announce: Callable[[str], None]
+    circle: ClientPool, stopping: Stopping, announce: Callable[[str], None]
 ) -> tuple[Manifest, list[tuple[float, float]]]:
     """The model, and its first stage's RMSE in each round."""
     inputs, stages, curves = _shared_inputs(circle), [], []
@@ -151,7 +151,7 @@ def train(
     return manifest, curves[0]
 
 
-def _shared_inputs(circle: Circle) -> Inputs:
+def _shared_inputs(circle: ClientPool) -> Inputs:
     """The signals that every depot has."""
     own = circle.ask(Depot.describe)()
     names = sorted(set.intersection(*(set(one.typical) for one in own.values())))
@@ -162,7 +162,7 @@ def _shared_inputs(circle: Circle) -> Inputs:
     return Inputs(dict(zip(names, typical, strict=True)), rpm_per_ms, "motor_speed_rpm" in names, road)
 
 
-def _physics(circle: Circle, inputs: Inputs, effort: physics.Effort) -> Stage:
+def _physics(circle: ClientPool, inputs: Inputs, effort: physics.Effort) -> Stage:
     def condense(so_far: dict[str, float]) -> Array:
         ask = circle.ask(Depot.condense, lambda rows: {len(rows), *map(len, rows)} == {len(physics.TERMS) + 1})
         return np.sum(list(ask(inputs, effort, so_far).values()), axis=0)
@@ -177,7 +177,7 @@ def _physics(circle: Circle, inputs: Inputs, effort: physics.Effort) -> Stage:
     return stage
 
 
-def _add_network(circle: Circle, inputs: Inputs, stage: Stage, stopping: Stopping) -> list[tuple[float, float]]:
+def _add_network(circle: ClientPool, inputs: Inputs, stage: Stage, stopping: Stopping) -> list[tuple[float, float]]:
     count = len(stage.features)
     ask = circle.ask(Depot.moments, lambda pair: set(map(len, pair)) == {count + 1})
     centres, squares = circle.mean(ask(inputs, stage))

@@ -19,13 +19,13 @@ from wattline.models.learners.scikit import fit_tree
 from wattline.models.network import Network
 from wattline.models.stopping import Stopping
 from wattline.models.tabular.dataset import Dataset
-from wattline.models.tabular.doubt import BINS, Doubt
-from wattline.models.tabular.inputs import Column, is_number
+from wattline.models.tabular.error_distribution import BINS, ErrorDistribution
+from wattline.models.tabular.inputs import InputColumn, is_number
 from wattline.models.tabular.preparation import Category, Number, Preparation
 from wattline.models.tabular.trained import Card, Trained
 from wattline.study.federated.averaging import Candidate, average
-from wattline.study.federated.circle import Circle, answers
-from wattline.study.federated.member import TRAINING_ENDS, VALIDATION_ENDS, Count, Errors, Member
+from wattline.study.federated.client import TRAINING_ENDS, VALIDATION_ENDS, Client, Count, Errors
+from wattline.study.federated.client_pool import ClientPool, answers
 from wattline.study.tables.attribution import Attribution
 
 log = logging.getLogger(__name__)
@@ -36,12 +36,12 @@ _REACH = 3
 """Standard deviations that count as within what was trained on. The least and the most would be single rows."""
 
 
-class Outline(msgspec.Struct):
+class TableOutline(msgspec.Struct):
     """A member's columns, in sums and counts."""
 
     target: str
     timezone: str
-    columns: list[Column]
+    columns: list[InputColumn]
     moments: dict[str, tuple[Count, float, float]]
     """For the target and each numeric input: the count, the sum, and the sum of squares."""
     words: dict[str, dict[str, int]]
@@ -70,7 +70,7 @@ class Shared(msgspec.Struct):
         return Trained(self.card, Booster(Forest(np.array(self.tree, NODE), np.zeros(1, int), width, 0.0, True)))
 
 
-class Holder(Member):
+class Holder(Client):
     hidden = HIDDEN
 
     def __init__(self, name: str, train: Dataset, validation: Dataset, test: Dataset) -> None:
@@ -91,14 +91,14 @@ class Holder(Member):
         return len(self._train)
 
     @answers
-    def outline(self) -> Outline:
+    def outline(self) -> TableOutline:
         train, moments, words = self._train, {}, {}
         for name, values in (train.inputs | {train.target_name: train.target}).items():
             if not is_number(values):
                 words[name] = {word: count for word, count in sorted(Counter(values).items()) if count >= _FEWEST_ROWS}
             elif len(known := values[np.isfinite(values)]) >= _FEWEST_ROWS:
                 moments[name] = (len(known), float(known.sum()), float(known @ known))
-        return Outline(train.target_name, train.zone, train.columns, moments, words)
+        return TableOutline(train.target_name, train.zone, train.columns, moments, words)
 
     @answers
     def ready(self, preparation: Preparation, centre: float, scale: float) -> None:
@@ -112,7 +112,7 @@ class Holder(Member):
     @answers
     def train_alone(self, stopping: Stopping) -> list[Candidate[Shared]]:
         """The paper's four."""
-        models = [train(Circle.of_one(self), stopping, lambda _: None)[0]]
+        models = [train(ClientPool.of_one(self), stopping, lambda _: None)[0]]
         card = models[0].card
         samples = card.preparation.samples(self._train.inputs, self._train.target)
         for name in ("elastic-net", "omp"):
@@ -127,10 +127,10 @@ class Holder(Member):
 
     @answers
     def error_sums(self, model: Shared) -> list[float]:
-        return Doubt.sums(model.trained().predict(self._test.inputs), self._test.target)
+        return ErrorDistribution.sums(model.trained().predict(self._test.inputs), self._test.target)
 
     @answers
-    def error_counts(self, model: Shared, doubt: Doubt) -> list[int]:
+    def error_counts(self, model: Shared, doubt: ErrorDistribution) -> list[int]:
         return doubt.count(model.trained().predict(self._test.inputs), self._test.target)
 
     @answers
@@ -145,7 +145,7 @@ class Holder(Member):
 
 
 def train(
-    circle: Circle, stopping: Stopping, announce: Callable[[str], None]
+    circle: ClientPool, stopping: Stopping, announce: Callable[[str], None]
 ) -> tuple[Shared, list[tuple[float, float]]]:
     announce("Averaging the MLP")
     outlines = list(circle.ask(Holder.outline, lambda one: one.target in one.moments)().values())
@@ -157,10 +157,10 @@ def train(
     return Shared(card, unscaled), (target.scale * np.array(losses)).tolist()
 
 
-def finish(circle: Circle, model: Shared) -> tuple[Trained, dict[str, dict[str, float]]]:
+def finish(circle: ClientPool, model: Shared) -> tuple[Trained, dict[str, dict[str, float]]]:
     """With the spread of its errors, and with the members' mean importances by each method."""
     sums = circle.ask(Holder.error_sums, lambda sums: len(sums) == 5 and sums[0] > 0)(model)
-    doubt = Doubt.from_sums(np.sum(list(sums.values()), axis=0).tolist())
+    doubt = ErrorDistribution.from_sums(np.sum(list(sums.values()), axis=0).tolist())
     counts = circle.ask(Holder.error_counts, lambda counts: len(counts) == BINS and min(counts) >= 0)(model, doubt)
     doubt.counts = np.sum(list(counts.values()), axis=0).tolist()
     own, names, importance = circle.ask(Holder.importance)(model), model.card.preparation.names, {}
@@ -172,14 +172,14 @@ def finish(circle: Circle, model: Shared) -> tuple[Trained, dict[str, dict[str, 
     return replace(model.trained(), card=msgspec.structs.replace(model.card, doubt=doubt)), importance
 
 
-def _number(name: str, outlines: list[Outline]) -> Number:
+def _number(name: str, outlines: list[TableOutline]) -> Number:
     count, total, squares = np.sum([one.moments[name] for one in outlines if name in one.moments], axis=0).tolist()
     mean = total / count
     spread = max(squares / count - mean**2, 0) ** 0.5
     return Number(name, fill=mean, centre=mean, scale=spread if spread > 1e-7 * abs(mean) else 1.0)
 
 
-def _card(outlines: list[Outline]) -> Card:
+def _card(outlines: list[TableOutline]) -> Card:
     """With the columns that every member has."""
     first = outlines[0]
     columns = [column for column in first.columns if all(column in outline.columns for outline in outlines)]

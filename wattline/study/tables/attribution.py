@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.inputs import is_number
 from wattline.models.tabular.trained import Trained

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.learners.contract import Model
 from wattline.models.learners.dense import Dense
 from wattline.models.tabular.dataset import Dataset

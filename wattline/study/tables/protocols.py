@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from wattline.arrays import Array
 from wattline.errors import WattlineError, did_you_mean
-from wattline.kernels import Array
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.preparation import Preparation, Preparing
 from wattline.models.tabular.selection import prepare

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from wattline.kernels import Array
+from wattline.arrays import Array
 from wattline.models.learners import LEARNERS
 from wattline.models.learners.contract import Model
 from wattline.models.tabular.dataset import Dataset
-from wattline.models.tabular.doubt import Doubt
+from wattline.models.tabular.error_distribution import ErrorDistribution
 from wattline.models.tabular.preparation import Preparation
 from wattline.models.tabular.trained import Card, Trained, fit_model, ranges_of
 from wattline.study.scores import paired_test, scores
@@ -90,7 +90,7 @@ class Ranking:
             columns=[column for column in dataset.columns if set(column.inputs) & set(preparation.names)],
             preparation=preparation,
             ranges=ranges_of(dataset.inputs, preparation),
-            doubt=Doubt.of(np.concatenate(entry.predictions), self.actual),
+            doubt=ErrorDistribution.of(np.concatenate(entry.predictions), self.actual),
             trained_until=None if dataset.time is None else float(dataset.time.max()),
         )
         return Trained(card, model)

@@ -1,0 +1,82 @@
+"""Past trips from a table: Wattline's trips.csv, ZTBus's metaData.csv, or any with the same names."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from wattline.charging.forecast import Drive, is_plausible
+from wattline.errors import WattlineError
+from wattline.io.sheets import Sheet
+from wattline.io.times import to_local
+
+log = logging.getLogger(__name__)
+
+_COLUMNS = {
+    "start": ("startTime_iso", "start_time", "departure"),
+    "end": ("endTime_iso", "end_time", "arrival"),
+    "distance_km": ("drivenDistance", "km"),
+    "energy_kwh": ("energyConsumption", "measured_kwh", "actual_kwh", "kwh"),
+    "ambient_temp_c": ("temperature_ambient_mean", "temp_c", "temperature_c"),
+    "vehicle_id": ("busNumber", "bus", "vehicle"),
+    "route_id": ("busRoute", "route"),
+    **dict.fromkeys(("climb_m", "coverage", "soc_start_pct", "soc_end_pct", "superseded_by"), ()),
+}
+# ZTBus has metres, joules and kelvin.
+_UNITS = {"drivendistance": (1e-3, 0), "energyconsumption": (1 / 3.6e6, 0), "temperatureambientmean": (1, -273.15)}
+_SHORTEST_KM = 1.0
+_LEAST_COVERAGE = 0.9
+
+
+class PastTrip(NamedTuple):
+    start: float
+    end: float
+    drive: Drive
+    kwh: float
+    soc_start_pct: float
+    soc_end_pct: float
+    """NaN unless the table has both, and the whole trip was measured."""
+
+
+def read_trips(path: Path, zone: str) -> list[PastTrip]:
+    """By start. Those that cannot be learnt from are counted in the log."""
+    sheet = Sheet(path, _COLUMNS, ("start", "end", "distance_km", "energy_kwh"))
+
+    def numbers(column: str) -> np.ndarray:
+        scale, offset = _UNITS.get(sheet.spelling.get(column, ""), (1, 0))
+        values = sheet.loose_numbers(column) * scale + offset
+        return np.where(np.isfinite(values), values, np.nan)
+
+    start, end = sheet.times("start", zone), sheet.times("end", zone)
+    km, kwh, temp_c, coverage = map(numbers, ("distance_km", "energy_kwh", "ambient_temp_c", "coverage"))
+    faults = {
+        "merged into another": sheet.words("superseded_by") != "",
+        "with no readable start and end": ~(start < end),
+        f"shorter than {_SHORTEST_KM:g} km": ~(km >= _SHORTEST_KM),
+        "with no plausible energy": ~is_plausible(kwh, km),
+        "with no plausible temperature": np.abs(temp_c) > 65,
+        f"less than {_LEAST_COVERAGE:.0%} measured": coverage < _LEAST_COVERAGE,
+    }
+    usable, complaints = np.ones(len(sheet), bool), []
+    for reason, faulty in faults.items():
+        if len(rows := np.flatnonzero(usable & faulty)):
+            complaints.append(f"{len(rows):,} {reason} (first on line {sheet.lines[rows[0]]})")
+        usable &= ~faulty
+    if not usable.any():
+        raise WattlineError(f"{path}: holds no trip to learn from{': ' if complaints else ''}{'; '.join(complaints)}.")
+    if complaints:
+        log.warning("%s: trips left out: %s.", path, "; ".join(complaints))
+
+    coverage = np.nan_to_num(coverage, nan=1)
+    soc = [np.where(coverage >= 0.98, numbers(name), np.nan) for name in ("soc_start_pct", "soc_end_pct")]
+    hours, climb_m, clock_s = (end - start) * coverage / 3600, np.nan_to_num(numbers("climb_m")), to_local(start, zone)
+    route, vehicle = (
+        np.where(words == "", np.array(None), words) for words in map(sheet.words, ("route_id", "vehicle_id"))
+    )
+    known_temp_c = np.where(np.isnan(temp_c), np.array(None), temp_c)
+    order = np.flatnonzero(usable)[np.argsort(start[usable], kind="stable")]
+    drives = map(Drive, *(one[order].tolist() for one in (km, hours, known_temp_c, climb_m, clock_s, route, vehicle)))
+    return list(
+        map(PastTrip, start[order].tolist(), end[order].tolist(), drives, *(one[order].tolist() for one in (kwh, *soc)))
+    )

@@ -1,0 +1,1 @@
+"""Drift alarms: residual windows, detectors, and the monitor of the fleet."""

@@ -1,0 +1,165 @@
+"""What each stretch of driving says of a vehicle's health, as three numbers that different faults move.
+
+- `load`: power that the prediction lacks whatever the motor does, as a stuck heater draws.
+- `gain`: power that it lacks in proportion, as a meter that reads high shows.
+- `drag`: force that speed, acceleration and grade do not call for, as a dragging brake needs.
+
+The first two are the intercept and slope of the error against the prediction. The third is the intercept
+of the excess force against the force; passengers add mass, and so move only that line's slope.
+"""
+
+import numpy as np
+
+from wattline.arrays import Array
+from wattline.features.frame import Frame
+from wattline.state.kernels import Row, helper, kernel
+from wattline.state.rows import Field, RowType
+from wattline.state.tables import State, VehicleTable
+
+SYMPTOMS = ("load", "gain", "drag")
+LOAD, GAIN, DRAG = range(len(SYMPTOMS))
+WATCHED = ("power", "torque or traction force", "speed")
+"""The signals that are checked for freezing."""
+
+STRETCH = np.dtype(
+    [
+        ("row", "i8"),  # the one that ended it
+        ("sizes", "f8", len(SYMPTOMS)),  # kW, a share, and kW; NaN where it cannot tell
+        ("standing_kw", "f8"),  # the error at stops
+        ("frozen", "i8"),  # 1 + the index in WATCHED, or 0
+    ]
+)
+OBSERVED = ("measured_kw", "pull", "speed_ms", "predicted_kw", "motor_kn", "excess_kn")
+"""The last two are NaN where the friction brakes may be on."""
+_MEASURED, _PULL, _SPEED, _PREDICTED, _MOTOR, _EXCESS = range(len(OBSERVED))
+
+_MOVING_S = 80.0
+_LONGEST_STOP_S = 120.0
+"""A parked bus may be switched on or off, and neither is a fault."""
+_STALE_S = 900.0
+_MIN_READINGS = 8
+_WEIGHT, _X, _Y, _XX, _XY = range(5)
+_WATCHED_COUNT = len(WATCHED)
+
+_STATE = RowType(
+    Field("time", default=-np.inf),
+    Field("moving_s readings distance_m standing_s standing_error"),
+    Field("power force", axes=[["weight", "x", "y", "xx", "xy"]]),
+    Field("lowest highest", axes=[OBSERVED[:_WATCHED_COUNT]]),
+)
+
+
+class ResidualWindows:
+    def __init__(self) -> None:
+        self._table = VehicleTable(_STATE)
+        self.state: State = {"residual_windows": self._table}
+
+    def restart(self, slots: Array) -> None:
+        self._table.reset(slots)
+
+    def examine(self, frame: Frame, observed: dict[str, Array]) -> Array:
+        """The stretches that these rows complete."""
+        self._table.reserve(frame.slot.max(initial=-1) + 1)
+        usable = ~frame.late & (frame["on_charge"] == 0) & (frame["standing_s"] <= _LONGEST_STOP_S)
+        columns = tuple(np.ascontiguousarray(observed[name], float) for name in OBSERVED)
+        stretches = np.empty(len(frame), STRETCH)
+        moving = frame["moving"] > 0
+        return stretches[
+            : _examine(self._table.rows, frame.slot, frame.time, frame.dt, usable, moving, columns, stretches)
+        ]
+
+
+def as_shares(stretches: Array, usual_kw: Array | float) -> Array:
+    """A column for each symptom, as a share of the usual power."""
+    shares = stretches["sizes"].copy()
+    shares[:, [LOAD, DRAG]] /= np.reshape(usual_kw, (-1, 1))
+    return shares
+
+
+@helper
+def _add(sums: Array, weight: float, x: float, y: float) -> None:
+    sums[_WEIGHT] += weight
+    sums[_X] += weight * x
+    sums[_Y] += weight * y
+    sums[_XX] += weight * x * x
+    sums[_XY] += weight * x * y
+
+
+@helper
+def _line(sums: Array) -> tuple[float, float]:
+    """The intercept and slope. Where x hardly varies the slope is NaN, and the intercept is the mean."""
+    x, y, xx = sums[_X] / sums[_WEIGHT], sums[_Y] / sums[_WEIGHT], sums[_XX] / sums[_WEIGHT]
+    if not xx - x * x > 0.1 * xx:
+        return y, np.nan
+    slope = (sums[_XY] / sums[_WEIGHT] - x * y) / (xx - x * x)
+    return y - slope * x, slope
+
+
+@helper
+def _frozen(state: Row) -> int:
+    """A signal that never changed while the others show a bus that stops and starts."""
+    low, high = state.lowest, state.highest
+    if high[_SPEED] - low[_SPEED] > 3:
+        for signal in (_MEASURED, _PULL):
+            if low[signal] == high[signal]:
+                return 1 + signal
+    return 1 + _SPEED if low[_SPEED] == high[_SPEED] and low[_MEASURED] < -0.2 * high[_MEASURED] < 0 else 0
+
+
+@helper
+def _begin(state: Row) -> None:
+    state.moving_s = state.readings = state.distance_m = state.standing_s = state.standing_error = 0.0
+    for index in range(5):
+        state.power[index] = state.force[index] = 0.0
+    for signal in range(_WATCHED_COUNT):
+        state.lowest[signal], state.highest[signal] = np.inf, -np.inf
+
+
+@kernel
+def _examine(
+    states: Array,
+    slots: Array,
+    time: Array,
+    dt: Array,
+    usable: Array,
+    moving: Array,
+    observed: tuple[Array, ...],
+    stretches: Array,
+) -> int:
+    count = 0
+    for row in range(len(slots)):
+        state, error = states[slots[row]], observed[_MEASURED][row] - observed[_PREDICTED][row]
+        if not usable[row] or np.isnan(error):
+            continue
+        if time[row] - state.time > _STALE_S:
+            _begin(state)
+        state.time = time[row]
+        _add(state.power, dt[row], observed[_PREDICTED][row], error)
+        for signal in range(_WATCHED_COUNT):
+            value = observed[signal][row]
+            if not np.isnan(value):
+                state.lowest[signal] = min(state.lowest[signal], value)
+                state.highest[signal] = max(state.highest[signal], value)
+        if not moving[row]:
+            state.standing_s += dt[row]
+            state.standing_error += error * dt[row]
+            continue
+        state.moving_s += dt[row]
+        state.readings += 1
+        if observed[_SPEED][row] > 0:
+            state.distance_m += observed[_SPEED][row] * dt[row]
+        if not np.isnan(observed[_EXCESS][row]):
+            _add(state.force, dt[row], observed[_MOTOR][row], observed[_EXCESS][row])
+
+        if state.moving_s >= _MOVING_S and state.readings >= _MIN_READINGS:
+            stretch = stretches[count]
+            stretch.row, stretch.frozen = row, _frozen(state)
+            stretch.sizes[LOAD], stretch.sizes[GAIN] = _line(state.power)
+            excess_kn, _ = _line(state.force)
+            if state.force[_WEIGHT] < state.moving_s / 4:
+                excess_kn = np.nan
+            stretch.sizes[DRAG] = excess_kn * state.distance_m / state.power[_WEIGHT]
+            stretch.standing_kw = state.standing_error / state.standing_s
+            count += 1
+            _begin(state)
+    return count

@@ -1,0 +1,134 @@
+"""Running recordings through the engine, with no broker."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattline.charging.saved_models import SavedModels
+from wattline.charging.service import PlanningInputs
+from wattline.config import Settings
+from wattline.engine.fleet import FleetStage
+from wattline.engine.vehicles import Engine
+from wattline.features.audit import Audit
+from wattline.io.writing import Destination, as_json
+from wattline.jobs.backlog import Backlog
+from wattline.jobs.progress import QUIET, Progress
+from wattline.jobs.read_ahead import read_ahead
+from wattline.jobs.training import train_on_earliest, warn_of_suspects
+from wattline.models.bundle import Bundle
+from wattline.models.router import ModelRouter
+from wattline.models.training import Options
+from wattline.schemas.batch import Batch
+from wattline.schemas.registry import OUTPUTS
+from wattline.sinks import Sink, vdv463
+from wattline.sinks.folder import FolderSink
+from wattline.sinks.replay_summary import ReplaySummary
+from wattline.sinks.revisions import last_revisions
+from wattline.state import migrations
+from wattline.telemetry.records import Records
+from wattline.web.page import write_page
+
+log = logging.getLogger(__name__)
+
+_VDV463, _REPORT, _SUMMARY = "vdv463.json", "report.html", "summary.json"
+
+
+def destination(out: Path, inputs: Collection[Path | None] = ()) -> Destination:
+    """The folder `out`, once it is known that a replay would replace none of `inputs` there, nor a user's file."""
+    found = Destination(out, "replay", inputs)
+    found.check([*(output.file for output in OUTPUTS.values()), _VDV463, _REPORT, _SUMMARY])
+    return found
+
+
+def replay(
+    batches: Iterable[Records],
+    model: Bundle | Options,
+    settings: Settings,
+    out: Destination | None = None,
+    subject: str = "Replay",
+    progress: Progress = QUIET,
+    sinks: Sequence[Sink] = (),
+) -> tuple[ReplaySummary, dict[str, Any]]:
+    """Run the engine and then the fleet stage over recordings.
+
+    Args:
+        batches: The records, with each vehicle's in order.
+        model: A bundle, or the options to train one with. Training reads the batches too.
+        settings: The engine's, and the duties to plan from.
+        out: Where to write the files and the report, if anywhere.
+        subject: What messages and the report call the recordings.
+        progress: Told how far it has got.
+        sinks: Each is given every row, and of those that are revised only the last.
+
+    Returns:
+        What the report shows, and the contents of `summary.json`.
+    """
+    zone = settings.fleet.timezone or (model.manifest.timezone if isinstance(model, Bundle) else "UTC")
+    planning, stage = (
+        PlanningInputs.read(settings, zone),
+        FleetStage(settings, experts=SavedModels.load(settings.charging)),
+    )
+    stage.take(planning)
+    with ExitStack() as stack:
+        folder = stack.enter_context(out.staged(last=_SUMMARY)) if out else None
+        bundle = model if isinstance(model, Bundle) else train_on_earliest(batches, settings, model, progress)
+        audit, vehicles, digest = Audit(), list[str | None](), ReplaySummary(zone)
+        engine = Engine(ModelRouter.configured(bundle, settings.fleet), settings, audit.add)
+        sinks = [digest, *sinks, *([stack.enter_context(FolderSink(folder))] if folder else [])]
+        # Reading, the engine and writing each have a thread, and spend most of their time outside the interpreter.
+        outputs = _both_stages(engine, stage, progress.follow("Replaying", read_ahead(batches)), vehicles)
+        for batch in last_revisions(read_ahead(outputs)):
+            for sink in sinks:
+                sink.write(batch)
+        engine.quality.check_some_used(subject, digest.first_rejections)
+        audit.check(engine.quality, subject)
+        warn_of_suspects(audit, vehicles)
+        _warn_if_mostly_gaps(digest, settings)
+        _warn_of_absent_buses(digest, planning)
+        summary = digest.summary(bundle.id, engine.quality)
+        if folder:
+            progress.begin("Writing the report")
+            message = vdv463.whole_message(list(digest.requests.values()), settings.vdv463.presystem_id)
+            (folder / _VDV463).write_bytes(as_json(message))
+            (folder / _SUMMARY).write_bytes(as_json({"format": migrations.OUTPUTS.version} | summary))
+            write_page(folder / _REPORT, digest, summary, subject)
+    return digest, summary
+
+
+def _both_stages(
+    engine: Engine, stage: FleetStage, batches: Iterable[Records], vehicles: list[str | None]
+) -> Iterator[Batch]:
+    """It fills in `vehicles`, by slot, before the engine forgets them."""
+
+    def by_vehicle() -> Iterator[Batch]:
+        yield from map(engine.step, batches)
+        vehicles.extend(engine.slots.ids.tolist())
+        yield engine.finish()
+
+    backlog = Backlog()
+    for batch in by_vehicle():
+        backlog.write(batch)
+        yield batch
+    for summaries in backlog.in_time_order():
+        yield stage.step(summaries, issuing=False)
+    yield stage.finish()
+
+
+def _warn_if_mostly_gaps(digest: ReplaySummary, settings: Settings) -> None:
+    coverage = [trip.coverage for trip in digest.segments("trip") if trip.coverage]
+    if coverage and np.median(coverage) < 0.1:
+        log.warning(
+            "Most trips are nine tenths gaps, which add no energy. If this feed reports less often than every "
+            "%g s, raise alignment.max_step_s.",
+            settings.alignment.max_step_s,
+        )
+
+
+def _warn_of_absent_buses(digest: ReplaySummary, planning: PlanningInputs) -> None:
+    for bus, duties in planning.schedule.duties.items():
+        if bus and digest.requests[bus].telemetry_as_of is None:
+            log.warning("%s: these recordings hold nothing of bus %r.", duties[0].place, bus)

@@ -1,0 +1,64 @@
+"""Training a bundle on recordings."""
+
+import logging
+from collections.abc import Iterable
+
+import numpy as np
+
+from wattline.arrays import Array
+from wattline.config import Settings
+from wattline.features.alignment import Aligner
+from wattline.features.audit import Audit
+from wattline.features.frame import Frame
+from wattline.jobs.progress import QUIET, Progress
+from wattline.jobs.read_ahead import read_ahead
+from wattline.models.bundle import Bundle
+from wattline.models.training import Options, TooLittleDataError, fit_bundle
+from wattline.telemetry.cleaning import Quality
+from wattline.telemetry.records import Records
+from wattline.telemetry.resampling import Resampler
+
+log = logging.getLogger(__name__)
+
+
+_EARLIEST_SHARE = 0.6
+
+
+def train(batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET) -> Bundle:
+    frame, vehicles, quality = align_all(batches, settings, progress)
+    if quality.rejected:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
+        log.warning("Left out of training: %s. `wattline replay` lists them.", reasons)
+    return fit_bundle(frame, vehicles, options, settings.fleet, progress.begin)
+
+
+def train_on_earliest(
+    batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
+) -> Bundle:
+    """For a replay that was given no model. The later part is left unseen, to judge the model by."""
+    frame, vehicles, _ = align_all(batches, settings, progress)
+    earliest = np.sort(np.argsort(frame.time, kind="stable")[: int(_EARLIEST_SHARE * len(frame))])
+    try:
+        return fit_bundle(frame.take(earliest), vehicles, options, settings.fleet, progress.begin)
+    except TooLittleDataError:
+        if len(frame):
+            log.warning("Too little measured power to train on; predicting for a typical 12 m bus.")
+        return Bundle.untrained()
+
+
+def align_all(batches: Iterable[Records], settings: Settings, progress: Progress) -> tuple[Frame, Array, Quality]:
+    resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
+    frames = [
+        aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", read_ahead(batches))
+    ]
+    frames.append(aligner.align(resampler.flush().rows))
+    audit, frame = Audit(), Frame.concat(frames)
+    audit.add(frame)
+    audit.check(resampler.quality, getattr(batches, "title", "The recordings"))
+    warn_of_suspects(audit, resampler.slots.ids.tolist())
+    return frame, resampler.slots.ids, resampler.quality
+
+
+def warn_of_suspects(audit: Audit, vehicles: list[str | None]) -> None:
+    for vehicle, problems in audit.suspects(vehicles).items():
+        log.warning("Results for %r will be wrong: %s", vehicle, " Also, ".join(problems))

@@ -1,0 +1,1 @@
+"""Topics, the producer, the reader of outputs, and a local broker."""

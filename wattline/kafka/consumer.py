@@ -1,0 +1,110 @@
+"""Following output topics, for the programs that sit downstream of the workers."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
+
+from wattline.config import Kafka
+from wattline.kafka.topics import client_options, ensure_topics
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 2.0
+_PATIENCE_S = 20.0
+_CHECK_EVERY_S = 2.0
+
+
+@dataclass
+class Reading:
+    row_type: type
+    handle: Callable[[Any], None]
+    recent_s: float | None = None
+    """Start this long ago, and not at the beginning."""
+    written_at: float = 0
+    """When the row that is being handled was sent."""
+
+
+@dataclass
+class OutputConsumer:
+    kafka: Kafka
+    readings: Mapping[str, Reading]
+    """By the role of their topic."""
+    is_current: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once everything that was there at the start has been read, and for as long as the broker answers."""
+
+    def __post_init__(self) -> None:
+        topics = ensure_topics(self.kafka, self.readings)
+        self._reading_of = {
+            TopicPartition(self.kafka.topic(role), number): reading
+            for role, reading in self.readings.items()
+            for number in range(topics[role].partitions)
+        }
+        self._positions: dict[Any, int] = {}
+
+    async def run(self) -> None:
+        while True:
+            consumer = AIOKafkaConsumer(
+                **client_options(self.kafka),
+                enable_auto_commit=False,
+                auto_offset_reset="earliest",
+                isolation_level="read_committed",
+                request_timeout_ms=int(500 * _PATIENCE_S),
+            )
+            try:
+                await self._follow(consumer)
+            except (KafkaError, OSError) as error:
+                log.warning("Lost the broker, and trying again: %r", error)
+                self.is_current.clear()
+                await asyncio.sleep(_RETRY_S)
+            finally:
+                await asyncio.gather(asyncio.wait_for(consumer.stop(), 2), return_exceptions=True)
+
+    async def _follow(self, consumer: Any) -> None:
+        partitions = list(self._reading_of)
+        async with asyncio.timeout(_PATIENCE_S):
+            await consumer.start()
+            consumer.assign(partitions)
+            await self._seek(consumer)
+        while True:
+            # A consumer that has lost its broker only falls quiet, but this question fails.
+            async with asyncio.timeout(_PATIENCE_S):
+                ends = await consumer.end_offsets(partitions)
+            until = time.monotonic() + _CHECK_EVERY_S
+            while time.monotonic() < until:
+                async with asyncio.timeout(_PATIENCE_S):
+                    for partition, messages in (await consumer.getmany(timeout_ms=200, max_records=5000)).items():
+                        self._handle(partition, messages)
+                    self._positions = {partition: await consumer.position(partition) for partition in partitions}
+                if all(self._positions[partition] >= end for partition, end in ends.items()):
+                    self.is_current.set()
+                await asyncio.sleep(0.05)
+
+    async def _seek(self, consumer: Any) -> None:
+        for partition, reading in self._reading_of.items():
+            if partition in self._positions:
+                consumer.seek(partition, self._positions[partition])
+            elif reading.recent_s:
+                found = await consumer.offsets_for_times({partition: int(1000 * (time.time() - reading.recent_s))})
+                start = (
+                    found[partition].offset
+                    if found[partition]
+                    else (await consumer.end_offsets([partition]))[partition]
+                )
+                consumer.seek(partition, start)
+
+    def _handle(self, partition: Any, messages: list[Any]) -> None:
+        reading = self._reading_of[partition]
+        decode: Callable[[bytes], Any] = msgspec.json.Decoder(reading.row_type).decode
+        for message in messages:
+            reading.written_at = message.timestamp / 1000
+            try:
+                reading.handle(decode(message.value or b""))
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                log.warning("%s[%d], offset %d, is passed over: %s", *partition, message.offset, error)

@@ -1,0 +1,1 @@
+"""The online correction of a prediction, and its interval."""

@@ -1,0 +1,106 @@
+"""Which bundle scores which vehicle."""
+
+from itertools import repeat
+from typing import Self
+
+import numpy as np
+from msgspec.structs import astuple
+
+from wattline.arrays import Array
+from wattline.config import Fleet
+from wattline.features.calendar import Calendar, Weather, read_weather
+from wattline.features.frame import Frame
+from wattline.features.rows import feature_rows
+from wattline.models.bundle import Bundle
+from wattline.models.predictor import Prediction
+from wattline.schemas.flags import Flag
+
+_CALIBRATION = np.dtype(
+    [("margins_kw", "f8", (3, 2)), ("usual_kw", "f8"), ("minute_noise_kw", "f8"), ("symptom_noise", "f8", 3)]
+)
+
+
+class ModelRouter:
+    def __init__(
+        self,
+        default: Bundle,
+        fleet: Fleet,
+        by_type: dict[str, Bundle] | None = None,
+        weather: Weather | None = None,
+    ) -> None:
+        by_type = by_type or {}
+        self.bundles = [default, *by_type.values()]
+        position = {name: index for index, name in enumerate(by_type, 1)}
+        self._index_of = {
+            vehicle: position[entry.type] for vehicle, entry in fleet.vehicles.items() if entry.type in position
+        }
+        self._ids = np.array([bundle.id for bundle in self.bundles], object)
+        self._calendars = [
+            Calendar(
+                fleet.timezone or bundle.manifest.timezone,
+                {*fleet.holidays, *bundle.manifest.holidays},
+                weather,
+            )
+            for bundle in self.bundles
+        ]
+        stages = [bundle.manifest.stages for bundle in self.bundles]
+        self._first_stage = np.cumsum([0, *map(len, stages)])
+        self.calibrations = np.array([astuple(stage.calibration) for own in stages for stage in own], _CALIBRATION)
+        """By a prediction's `stage`."""
+        self._training_sets = [_TrainingSet(bundle.manifest.trained_on) for bundle in self.bundles]
+
+    @classmethod
+    def configured(cls, default: Bundle, fleet: Fleet) -> Self:
+        """With the further bundles and the weather file that the settings name."""
+        by_type = {name: Bundle.load(path) for name, path in fleet.models.items()}
+        return cls(default, fleet, by_type, read_weather(fleet.weather))
+
+    def model_ids(self, vehicles: Array) -> Array:
+        return self._ids[self._indices(vehicles)]
+
+    def predict(self, frame: Frame, vehicles: Array) -> Prediction:
+        """With each row's features and its interval's margins. `vehicles` holds each row's id."""
+        if not self._index_of:
+            return self._predict(0, frame, vehicles)
+        indices = self._indices(vehicles)
+        shares = [(index, np.flatnonzero(indices == index)) for index in np.unique(indices).tolist()]
+        return Prediction.merged(
+            [(rows, self._predict(index, frame.take(rows), vehicles[rows])) for index, rows in shares]
+        )
+
+    def _indices(self, vehicles: Array) -> Array:
+        if not self._index_of:
+            return np.zeros(len(vehicles), np.int64)
+        return np.fromiter(map(self._index_of.get, vehicles, repeat(0)), np.int64, len(vehicles))
+
+    def _predict(self, index: int, frame: Frame, vehicles: Array) -> Prediction:
+        bundle = self.bundles[index]
+        rows = feature_rows(frame, bundle.grid, self._calendars[index], bundle.manifest.without)
+        columns = rows | bundle.predictor.predict(rows).columns
+        if not bundle.manifest.rows:
+            columns["flags"] |= Flag.untrained.value
+        columns["flags"] |= self._training_sets[index].holds(vehicles, frame.time) * Flag.seen_in_training.value
+        columns["stage"] += self._first_stage[index]
+        margins_kw = self.calibrations["margins_kw"][columns["stage"], columns["mode"]]
+        columns["below_kw"], columns["above_kw"] = margins_kw.T.copy()
+        return Prediction(columns | {"noise_kw": self.calibrations["minute_noise_kw"][columns["stage"]]})
+
+
+class _TrainingSet:
+    """Every vehicle's stretches of training data on one line, each vehicle far beyond the one before."""
+
+    _APART_S = 1e10
+
+    def __init__(self, stretches: dict[str, list[tuple[float, float]]]) -> None:
+        self._shift_s = {vehicle: index * self._APART_S for index, vehicle in enumerate(stretches, 1)}
+        shifted = [
+            np.add(spans, self._shift_s[vehicle]) + np.array([-0.5, 0.5]) for vehicle, spans in stretches.items()
+        ]
+        self._bounds = np.concatenate([np.empty((0, 2)), *shifted]).ravel()
+        self._end = max((spans[-1][1] for spans in stretches.values()), default=-np.inf)
+
+    def holds(self, vehicles: Array, time: Array) -> Array:
+        if time.min() > self._end:
+            return np.zeros(len(time), bool)
+        shift_s = np.fromiter(map(self._shift_s.get, vehicles, repeat(0.0)), float, len(vehicles))
+        return np.searchsorted(self._bounds, time + shift_s) % 2 == 1

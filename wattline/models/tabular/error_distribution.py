@@ -1,0 +1,49 @@
+"""How far the truth strays from a prediction, from sums and counts that several tables can add up."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from wattline.arrays import Array
+
+BINS = 400
+_EDGES = np.sinh(np.linspace(-4, 4, BINS + 1))
+
+
+class ErrorDistribution(msgspec.Struct):
+    floor: float
+    share: float
+    """An error's usual size is the floor, and this share of the prediction."""
+    counts: list[int] = []
+    """Of held-out errors, in units of their usual size."""
+
+    @staticmethod
+    def sums(predicted: Array, actual: Array) -> list[float]:
+        size, error = np.abs(predicted), np.abs(actual - predicted)
+        return [len(size), *(float(one.sum()) for one in (size, size**2, error, size * error))]
+
+    @classmethod
+    def from_sums(cls, sums: list[float]) -> Self:
+        size, square, error, product = np.divide(sums[1:], sums[0]).tolist()
+        slope = (product - size * error) / (square - size**2) if square > size**2 else 0.0
+        share = min(max(slope, 0), 0.9 * error / size) if size else 0.0
+        return cls(max(error - share * size, 1e-12), share)
+
+    @classmethod
+    def of(cls, predicted: Array, actual: Array) -> Self:
+        doubt = cls.from_sums(cls.sums(predicted, actual))
+        doubt.counts = doubt.count(predicted, actual)
+        return doubt
+
+    def count(self, predicted: Array, actual: Array) -> list[int]:
+        errors = (actual - predicted) / self._usual(predicted)
+        return np.histogram(errors.clip(_EDGES[0], _EDGES[-1]), _EDGES)[0].tolist()
+
+    def chance_over(self, predicted: Array, budget: Array) -> Array:
+        """Never quite 0 or 1, since a few errors cannot show that."""
+        below = (np.cumsum([0, *self.counts]) + 0.5) / (sum(self.counts) + 1)
+        return 1 - np.interp((budget - predicted) / self._usual(predicted), _EDGES, below)
+
+    def _usual(self, predicted: Array) -> Array:
+        return self.floor + self.share * np.abs(predicted)

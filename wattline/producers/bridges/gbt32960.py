@@ -1,0 +1,97 @@
+"""A GB/T 32960 platform: vehicles' terminals connect to it over TCP."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from wattline.config import Settings
+from wattline.errors import WattlineError
+from wattline.producers.bridges.outlet import Item, Outlet
+from wattline.producers.gbt32960 import (
+    COMMAND,
+    FAILURE,
+    PLATFORM_LOGIN,
+    PLATFORM_LOGOUT,
+    SUCCESS,
+    Packet,
+    PacketError,
+    Splitter,
+    may_hold_password,
+)
+from wattline.schemas.rejections import Rejection
+from wattline.telemetry.records import quoted
+
+log = logging.getLogger(__name__)
+
+_READ_BYTES = 32 << 10
+_MOST_FAULTS = 20
+"""In a row, before a connection is closed."""
+
+
+class Platform:
+    """A connection is not read from again until Kafka has what it sent, which is what holds a terminal back."""
+
+    def __init__(self, settings: Settings, outlet: Outlet) -> None:
+        self._rules, self._outlet = settings.gbt32960, outlet
+        self._vins = frozenset(self._rules.vins)
+        self._is_gcj02 = settings.layout.datum == "gcj02"
+        self._connections = 0
+
+    async def serve(self, host: str, port: int) -> None:
+        try:
+            server = await asyncio.start_server(self._welcome, host, port, limit=_READ_BYTES, backlog=1024)
+        except OSError as error:
+            raise WattlineError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port.") from None
+        log.info("Listening for GB/T 32960 on %s:%d", host, server.sockets[0].getsockname()[1])
+        await asyncio.Event().wait()
+
+    async def _welcome(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._connections += 1
+        try:
+            if self._connections > self._rules.max_connections:
+                log.warning("Refusing a connection past gbt32960.max_connections")
+                return
+            with suppress(asyncio.CancelledError):
+                await self._converse(reader, writer)
+        finally:
+            self._connections -= 1
+            writer.close()
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        source = "gbt32960 from {}:{}".format(*writer.get_extra_info("peername") or ("?", "?"))
+        splitter, number, faults = Splitter(self._rules.max_frame_bytes), 0, 0
+        # Only a good frame puts this off, so that a trickle of bytes cannot hold a connection open.
+        idle_at = asyncio.get_running_loop().time() + self._rules.idle_s
+        with suppress(OSError):
+            while faults < _MOST_FAULTS:
+                async with asyncio.timeout_at(idle_at):
+                    await writer.drain()
+                    if not (data := await reader.read(_READ_BYTES)):
+                        break
+                answers = [self._answer(raw, source, number := number + 1) for raw in splitter.feed(data)]
+                if items := [item for item, _ in answers if item]:
+                    await asyncio.wrap_future(self._outlet.submit(items, wait=False))
+                writer.write(b"".join(reply for _, reply in answers))
+                for item, _ in answers:
+                    # A platform forwards many buses, and one that is not listed must not cut off the rest.
+                    faults = faults + (item.reason == "malformed") if isinstance(item, Rejection) else 0
+                if not all(isinstance(item, Rejection) for item, _ in answers):
+                    idle_at = asyncio.get_running_loop().time() + self._rules.idle_s
+        if splitter.rest() and (cut_short := self._answer(splitter.rest(), source, number + 1)[0]):
+            await asyncio.wrap_future(self._outlet.submit([cut_short], wait=False))
+
+    def _answer(self, raw: bytes, source: str, number: int) -> tuple[Item | None, bytes]:
+        """What to send to Kafka, and then what to reply."""
+        frame, reason = None, "malformed"
+        try:
+            frame = Packet.parse(raw)
+            if self._vins and frame.vin not in self._vins and frame.command not in (PLATFORM_LOGIN, PLATFORM_LOGOUT):
+                reason = "unknown_vehicle"
+                raise PacketError(f"{frame.vin!r} is not in gbt32960.vins")
+            record = frame.record(is_gcj02=self._is_gcj02)
+        except PacketError as error:
+            shown = None if may_hold_password(raw) else quoted(raw.hex())
+            rejection = Rejection(reason=reason, detail=str(error), source=source, position=number, record=shown)
+            return rejection, frame.reply(FAILURE, time.time()) if frame and frame.flag == COMMAND else b""
+        return record, frame.reply(SUCCESS, time.time()) if frame.flag == COMMAND else b""

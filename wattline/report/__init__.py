@@ -1,1 +1,0 @@
-"""What a replay leaves behind: its files, its summary and its page."""

@@ -1,0 +1,1 @@
+"""Every published row and flag, and the registry of outputs."""

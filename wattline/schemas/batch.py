@@ -1,0 +1,95 @@
+"""The rows that one step of the engine gives out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from wattline.arrays import Array, Columns
+from wattline.schemas.registry import OUTPUTS
+from wattline.schemas.summaries import AnySummary
+
+
+class Batch:
+    """Rows of any of the registry's outputs, held as columns where they are many and as objects where they are few.
+
+    >>> from wattline.schemas.rejections import Rejection
+    >>> batch = Batch(rejected=[Rejection(reason="malformed", detail="not JSON", source="feed", position=7)])
+    >>> list(batch), batch.rows("rejected")[0].position, batch.rows("trips")
+    (['rejected'], 7, [])
+    """
+
+    def __init__(self, **rows: Sequence[Any]) -> None:
+        """Each keyword is an output's name, with its rows."""
+        self.columns: dict[str, Columns] = {}
+        """By output. There may be more columns than it publishes."""
+        self.features: Columns = {}
+        """What each row of power was predicted from."""
+        self.summaries: list[AnySummary] = []
+        """For the fleet stage."""
+        self._objects = {name: list(own) for name, own in rows.items() if own}
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of the outputs that have rows."""
+        return iter(self.columns | self._objects)
+
+    def add(self, name: str, rows: Sequence[Any]) -> None:
+        """Append objects of the output's row type."""
+        if rows:
+            self._objects.setdefault(name, []).extend(rows)
+
+    def add_columns(self, name: str, columns: Columns) -> None:
+        """Set an output's rows from a column for each of its fields."""
+        if len(columns[OUTPUTS[name].key]):
+            self.columns[name] = columns
+
+    def remove(self, name: str) -> None:
+        """Drop an output's rows."""
+        self.columns.pop(name, None)
+        self._objects.pop(name, None)
+
+    def keys(self, name: str) -> list[str | None]:
+        """The key of each of an output's rows."""
+        key = OUTPUTS[name].key
+        return (
+            self.columns[name][key].tolist() if name in self.columns else [getattr(row, key) for row in self.rows(name)]
+        )
+
+    def rows(self, name: str) -> list[Any]:
+        """An output's rows, as objects of its row type."""
+        if name in self.columns:
+            return as_rows(OUTPUTS[name].row_type, self.columns[name])
+        return self._objects.get(name, [])
+
+    def last_rows(self, name: str) -> dict[str | None, Any]:
+        """The last of an output's rows with each key, by that key."""
+        if name not in self.columns:
+            return dict(zip(self.keys(name), self.rows(name), strict=True))
+        last = {key: row for row, key in enumerate(self.keys(name))}
+        columns = {field: values[list(last.values())] for field, values in self.columns[name].items()}
+        return dict(zip(last, as_rows(OUTPUTS[name].row_type, columns), strict=True))
+
+
+def as_rows(row_type: Any, columns: Columns) -> list[Any]:
+    """Objects of a msgspec `row_type`, from the columns that bear its fields' names."""
+    return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__struct_fields__)))
+
+
+def nan_as_none(values: Array) -> Array:
+    """The values as objects, with None for each that is not finite, as a reader of the JSON will see them."""
+    return np.where(np.isfinite(values), values.astype(object), np.array(None))
+
+
+def as_times(seconds: Array) -> Array:
+    """Unix seconds as `datetime64`, with NaT for each that is not finite."""
+    return np.where(np.isfinite(seconds), seconds, np.iinfo(np.int64).min).astype(np.int64).view("M8[s]")
+
+
+def _as_list(column: Array) -> list[Any]:
+    if column.dtype.kind != "M":
+        return column.tolist()
+    seconds = column.view(np.int64).tolist()
+    distinct = list(set(seconds))
+    texts = np.datetime_as_string(np.array(distinct).view("M8[s]"), timezone="UTC").tolist()
+    text_of = {second: None if text == "NaT" else text for second, text in zip(distinct, texts, strict=True)}
+    return list(map(text_of.__getitem__, seconds))

@@ -1,0 +1,76 @@
+"""Trips, idle spells and charging sessions."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+
+from wattline.schemas.fields import Flags, Model, Revision, Time, about
+
+IS_TOTAL = "total"
+"""Marks a field as a sum over a segment's seconds, which gives it a place in the stored state."""
+Total = Annotated[float, IS_TOTAL]
+
+
+class Segment(msgspec.Struct, gc=False):
+    """A trip, an idle spell or a charging session, with its totals so far."""
+
+    vehicle_id: str
+    trip_id: str
+    revision: Revision
+    closed: bool
+    kind: Literal["trip", "idle", "charging"]
+    start: Time
+    end: Annotated[Time, about("The end of its last second")]
+    arrived: Annotated[Time | None, about("When the vehicle last moved")]
+    route_id: str | None
+    distance_km: Total
+    climb_m: Annotated[Total, about("Height gained less height lost, where the grade is known")]
+    ambient_temp_c: float | None
+    measured_kwh: Annotated[float | None, IS_TOTAL, about("Over the measured seconds only")]
+    predicted_kwh: Total
+    physics_kwh: Total
+    energy_kwh: Annotated[float, about("The best estimate; the sum of the next four")]
+    traction_kwh: Total
+    regeneration_kwh: Annotated[Total, about("Zero or negative")]
+    standstill_kwh: Total
+    charging_kwh: Annotated[Total, about("Negative into the battery")]
+    estimated_km: Annotated[Total, about("The part of distance_km that the odometer shows inside gaps")]
+    estimated_kwh: Annotated[Total, about("The part of energy_kwh that is estimated for gaps")]
+    coverage: Annotated[float, about("The share of its duration that has measured power")]
+    soc_start_pct: float | None
+    soc_end_pct: float | None
+    superseded_by: Annotated[str | None, about("What late data merged it into; its own totals are then zero")]
+    flags: Flags
+    model: Model
+
+
+class Session(msgspec.Struct):
+    """A charging session, as a charger's own log would give it."""
+
+    vehicle_id: str
+    session_id: str
+    start: Time
+    end: Time
+    hours: float
+    charged_kwh: float
+    mean_kw: Annotated[float | None, about("Null where the session is only known to lie somewhere inside a gap")]
+    soc_start_pct: float | None
+    soc_end_pct: float | None
+    estimated_kwh: float
+    flags: str
+
+    @classmethod
+    def of(cls, stop: Segment) -> "Session":
+        """The session that a stop of the kind `charging` is."""
+        hours = (datetime.fromisoformat(stop.end) - datetime.fromisoformat(stop.start)).total_seconds() / 3600
+        mean_kw = None if "gap" in stop.flags.split() else round(-stop.energy_kwh / hours, 3)
+        figures = (
+            round(hours, 4),
+            -stop.energy_kwh,
+            mean_kw,
+            stop.soc_start_pct,
+            stop.soc_end_pct,
+            abs(stop.estimated_kwh),
+        )
+        return cls(stop.vehicle_id, stop.trip_id, stop.start, stop.end, *figures, stop.flags)

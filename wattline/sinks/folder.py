@@ -1,0 +1,70 @@
+"""Outputs as the files of a folder."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec.structs import astuple
+
+from wattline.io.csv_files import csv_writer
+from wattline.schemas.batch import Batch
+from wattline.schemas.registry import OUTPUTS
+from wattline.sinks.arrow import arrow_schema, arrow_table
+
+_GROUP_ROWS = 100_000
+"""In a Parquet row group: enough to compress well, and about 15 MB in memory."""
+
+_Writer = Callable[[Batch], object]
+
+
+class FolderSink(ExitStack):
+    """Writes each output to the file that the registry names. They are whole once the sink has been left."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        formats = {".parquet": _parquet, ".csv": _csv, ".jsonl": _json_lines}
+        self._writers = {
+            name: self.enter_context(formats[Path(output.file).suffix](folder / output.file, name))
+            for name, output in OUTPUTS.items()
+        }
+
+    def write(self, batch: Batch) -> None:
+        """Append the batch's rows to their files."""
+        for name in batch:
+            self._writers[name](batch)
+
+
+@contextmanager
+def _json_lines(path: Path, name: str) -> Iterator[_Writer]:
+    with path.open("wb") as file:
+        yield lambda batch: file.write(msgspec.json.Encoder().encode_lines(batch.rows(name)))
+
+
+@contextmanager
+def _csv(path: Path, name: str) -> Iterator[_Writer]:
+    with csv_writer(path, OUTPUTS[name].row_type.__struct_fields__) as write_rows:
+        yield lambda batch: write_rows(map(astuple, batch.rows(name)))
+
+
+@contextmanager
+def _parquet(path: Path, name: str) -> Iterator[_Writer]:
+    schema, waiting = arrow_schema(name), list[Any]()
+    texts = [field.name for field in schema if field.type == pa.string()]
+
+    def flush() -> None:
+        if waiting:
+            file.write_table(pa.concat_tables(waiting))
+        waiting.clear()
+
+    def write(batch: Batch) -> None:
+        waiting.append(arrow_table(batch, name))
+        if sum(map(len, waiting)) >= _GROUP_ROWS:
+            flush()
+
+    with pq.ParquetWriter(path, schema, use_dictionary=texts, write_statistics=["vehicle_id", "time"]) as file:
+        yield write
+        flush()

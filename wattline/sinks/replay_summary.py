@@ -1,0 +1,119 @@
+"""A replay's outputs boiled down as they pass: latest totals, scores, and samples to plot."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from wattline.arrays import Array, Columns
+from wattline.models.evaluation import Scorecard, trip_errors
+from wattline.schemas.batch import Batch
+from wattline.schemas.drift import Drift
+from wattline.schemas.flags import Flag
+from wattline.schemas.rejections import Rejection
+from wattline.schemas.requests import Request
+from wattline.schemas.segments import Segment
+from wattline.telemetry.cleaning import Quality
+
+TRACE_COLUMNS = ("time", "measured_kw", "predicted_kw", "physics_kw", "lower_kw", "upper_kw")
+_SAMPLE_COLUMNS = ("latitude", "longitude", "grade", "measured_kw", "predicted_kw", "mode_code", "flag_bits")
+_SAMPLE_ROWS = 6000
+_TRACED_VEHICLES = 6
+_TRACE_ROWS = 3600
+_SHOWN_REJECTIONS = 20
+
+
+class ReplaySummary:
+    def __init__(self, zone: str) -> None:
+        self.zone = zone
+        """The fleet's, which people are shown times in."""
+        self.unseen, self.seen = Scorecard(), Scorecard()
+        self.drift: list[Drift] = []
+        self.requests: dict[str, Request] = {}
+        self.first_rejections: list[Rejection] = []
+        self.sample: Columns = {name: np.empty(0) for name in (*_SAMPLE_COLUMNS, "draw")}
+        """A uniform sample of all readings."""
+        self.traces: dict[str, Columns] = {}
+        """An hour of each of the first few vehicles, unseen in training where there is such an hour."""
+        self._segments: list[Segment] = []
+        self._random = np.random.default_rng(0)
+
+    def write(self, batch: Batch) -> None:
+        """Take a batch in which trips, stops and requests are at their last revision."""
+        self._segments += batch.rows("trips") + batch.rows("stops")
+        self.requests.update((request.vehicle_id, request) for request in batch.rows("charging"))
+        self.drift += batch.rows("drift")
+        self.first_rejections += batch.rows("rejected")[: _SHOWN_REJECTIONS - len(self.first_rejections)]
+        if power := batch.columns.get("power"):
+            seen = power["flag_bits"] & Flag.seen_in_training.value > 0
+            self.unseen.add(power, power["mode_code"], ~seen)
+            if seen.any():
+                self.seen.add(power, power["mode_code"], seen)
+            self._draw(power)
+            self._trace(power, seen)
+
+    def segments(self, kind: str) -> list[Segment]:
+        """The segments of this kind that late data has not merged into others, by vehicle and start."""
+        return [segment for segment in self._segments if segment.kind == kind and not segment.superseded_by]
+
+    def summary(self, model: str, quality: Quality) -> dict[str, Any]:
+        def totals(kind: str) -> dict[str, Any]:
+            segments = self.segments(kind)
+            measured = [one.measured_kwh for one in segments if not math.isnan(one.measured_kwh or 0)]
+            sums = {
+                name: math.fsum(getattr(segment, name) for segment in segments)
+                for name in (
+                    "distance_km",
+                    "energy_kwh",
+                    "predicted_kwh",
+                    "physics_kwh",
+                    "estimated_km",
+                    "estimated_kwh",
+                )
+            }
+            return {
+                "count": len(segments),
+                "measured_kwh": sum(filter(None, measured)) if measured else None,
+                **sums,
+            }
+
+        # Accuracy on training data is shown only when there is no other, and is labelled so.
+        is_unseen = bool(self.unseen.readings) or not self.seen.readings
+        trips = [trip for trip in self.segments("trip") if not is_unseen or "seen_in_training" not in trip.flags]
+        return {
+            "model": model,
+            "timezone": self.zone,
+            "vehicles": sum(request.telemetry_as_of is not None for request in self.requests.values()),
+            **{name: totals(kind) for name, kind in (("trips", "trip"), ("idle", "idle"), ("charging", "charging"))},
+            "accuracy": {
+                "data": "unseen" if is_unseen else "seen_in_training",
+                **(self.unseen if is_unseen else self.seen).as_dict(),
+                "trips": trip_errors(trips),
+            },
+            "readings_seen_in_training": self.seen.readings,
+            "drift_alarms": sum(alarm.event == "raised" for alarm in self.drift),
+            "failing_blocks": sum(len(request.failing_blocks) for request in self.requests.values()),
+            "records": quality.as_dict(),
+        }
+
+    def _draw(self, power: Columns) -> None:
+        draw = self._random.random(len(power["time"]))
+        is_full = len(self.sample["draw"]) == _SAMPLE_ROWS
+        rows = np.flatnonzero(draw < (self.sample["draw"].max() if is_full else 1))
+        pool = {
+            name: np.append(kept, (draw if name == "draw" else power[name])[rows]) for name, kept in self.sample.items()
+        }
+        lowest = np.argsort(pool["draw"])[:_SAMPLE_ROWS]
+        self.sample = {name: values[lowest] for name, values in pool.items()}
+
+    def _trace(self, power: Columns, seen: Array) -> None:
+        for slot in np.unique(power["slot"][power["slot"] < _TRACED_VEHICLES]).tolist():
+            rows = np.flatnonzero(power["slot"] == slot)
+            vehicle = power["vehicle_id"][rows[0]]
+            kept = self.traces.get(vehicle)
+            if kept and len(kept["seen"]) == _TRACE_ROWS and not kept["seen"].any():
+                continue
+            new = {name: power[name][rows] for name in TRACE_COLUMNS} | {"seen": seen[rows]}
+            both = {name: np.append(kept[name], values) for name, values in new.items()} if kept else new
+            chosen = np.flatnonzero(both["seen"] == both["seen"].all())[:_TRACE_ROWS]
+            self.traces[vehicle] = {name: values[chosen] for name, values in both.items()}

@@ -1,0 +1,174 @@
+"""The bridge from the charging topic to a depot's charging system, over VDV 463."""
+
+import asyncio
+import json
+import logging
+import ssl
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from wattline.config import Settings, is_loopback
+from wattline.errors import WattlineError
+from wattline.io.times import as_stamp
+from wattline.kafka.consumer import OutputConsumer, Reading
+from wattline.schemas.requests import VALID_S, Request
+from wattline.sinks import vdv463
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_S = 30.0
+_RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
+_MAX_MESSAGE_BYTES = 16 << 20
+
+
+class _RefusedError(Exception):
+    pass
+
+
+class Bridge:
+    def __init__(self, settings: Settings, depot: str | None) -> None:
+        self._rules, self._depot = settings.vdv463, depot
+        self._retired_after_s = settings.worker.evict_after_s
+        self._requests: dict[str, tuple[Request, float]] = {}
+        self._reading = Reading(Request, self._note)
+        self._follower = OutputConsumer(settings.kafka, {"charging": self._reading})
+
+    async def dry_run(self, show: Callable[[list[Any]], None]) -> None:
+        """Show the one message that would be sent now."""
+        following = asyncio.create_task(self._follower.run())
+        await self._follower.is_current.wait()
+        following.cancel()
+        await asyncio.gather(following, return_exceptions=True)
+        if not (payload := self._payload()):
+            raise WattlineError(self._why_nothing())
+        show(self._message(vdv463.REQUEST, str(uuid.uuid4()), vdv463.REQUESTS, payload))
+
+    async def run(self, url: URL) -> None:
+        await asyncio.gather(self._follower.run(), self._stay_connected(url, self._connection(url)))
+
+    def _why_nothing(self) -> str:
+        if self._depot and self._requests:
+            return f"No bus has the depot {self._depot!r}. See fleet.vehicles in the worker's settings."
+        return "The charging topic holds no requests to send. Is a worker running?"
+
+    def _note(self, request: Request) -> None:
+        self._requests[request.vehicle_id] = request, self._reading.written_at
+
+    def _payload(self) -> dict[str, Any] | None:
+        """None while the list may be incomplete, or is empty: sending it would cancel what it lacks."""
+        own = [
+            request.expired() if time.time() - written_at > VALID_S else request
+            for request, written_at in self._requests.values()
+            if self._depot in (None, request.depot) and time.time() - written_at < self._retired_after_s
+        ]
+        return vdv463.request_list(own) if own and self._follower.is_current.is_set() else None
+
+    def _message(self, kind: int, identifier: str, action: str, payload: dict[str, Any]) -> list[Any]:
+        return vdv463.message(kind, self._rules.presystem_id, as_stamp(time.time()), identifier, action, payload)
+
+    def _connection(self, url: URL) -> dict[str, Any]:
+        rules = self._rules
+        options: dict[str, Any] = {
+            "protocols": [vdv463.SUBPROTOCOL],
+            "heartbeat": 30,
+            "max_msg_size": _MAX_MESSAGE_BYTES,
+        }
+        if rules.username is not None and rules.password is not None:
+            options["headers"] = {
+                "Authorization": aiohttp.encode_basic_auth(rules.username, rules.password.get_secret_value())
+            }
+        if url.scheme == "wss":
+            try:
+                options["ssl"] = ssl.create_default_context(cafile=rules.ca_file)
+            except OSError as error:
+                raise WattlineError(f"Cannot load vdv463.ca_file: {error}.") from None
+        return options
+
+    async def _stay_connected(self, url: URL, options: dict[str, Any]) -> None:
+        self._retry_s = _RETRY_S
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(connect=_PATIENCE_S)) as session:
+            while True:
+                try:
+                    async with await asyncio.wait_for(session.ws_connect(url, **options), _PATIENCE_S) as socket:
+                        await self._converse(socket)
+                except aiohttp.WSServerHandshakeError as error:
+                    reason = f"HTTP {error.status}"  # Its own text holds the login's header.
+                except (aiohttp.ClientError, OSError, _RefusedError) as error:
+                    reason = str(error) or "no answer"
+                log.warning("No link to %s (%s); trying again in %g s", url.host, reason, self._retry_s)
+                await asyncio.sleep(self._retry_s)
+                self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
+
+    async def _converse(self, socket: Any) -> None:
+        self._is_informed = False
+        if (await self._ask(socket, vdv463.BOOT, {"presystem": "BMS"})).get("status") != "Accepted":
+            raise _RefusedError("it rejected the BootNotification")
+        log.info("Connected")
+        if self._follower.is_current.is_set() and not self._payload():
+            log.warning("%s", self._why_nothing())
+        sent = None
+        while True:
+            await self._listen(socket, self._rules.every_s if sent else min(self._rules.every_s, 0.2))
+            if self._is_informed and (payload := self._payload()) and payload != sent:
+                await self._ask(socket, vdv463.REQUESTS, payload)
+                log.info("Sent %d requests", len(payload["chargingRequestList"]))
+                sent, self._retry_s = payload, _RETRY_S
+
+    async def _ask(self, socket: Any, action: str, payload: dict[str, Any]) -> dict[str, Any]:
+        identifier = str(uuid.uuid4())
+        await socket.send_json(self._message(vdv463.REQUEST, identifier, action, payload))
+        answer = await self._listen(socket, _PATIENCE_S, identifier)
+        if answer is None or answer[0] != vdv463.RESPONSE:
+            raise _RefusedError(f"it {'refused' if answer else 'did not answer'} {action}")
+        return answer[6]
+
+    async def _listen(self, socket: Any, seconds: float, awaited: str | None = None) -> list[Any] | None:
+        """Answer the depot's own messages for this long, or until the answer to one of ours comes."""
+        until = time.monotonic() + seconds
+        while (left_s := until - time.monotonic()) > 0:
+            try:
+                frame = await asyncio.wait_for(socket.receive(), left_s)
+            except TimeoutError:
+                break
+            if frame.type not in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
+                raise _RefusedError("it closed the connection")
+            match _parsed(frame.data):
+                case [vdv463.REQUEST, _, _, _, str(identifier), vdv463.INFORMATION, _]:
+                    self._is_informed = True
+                    await socket.send_json(self._message(vdv463.RESPONSE, identifier, vdv463.INFORMATION, {}))
+                case [vdv463.RESPONSE | vdv463.ERROR, _, _, _, identifier, _, dict()] as answer if (
+                    identifier == awaited
+                ):
+                    return list(answer)
+                case _:
+                    log.warning("A message from the depot is passed over: %.200r", frame.data)
+        return None
+
+
+def _parsed(data: str | bytes) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def checked_url(text: str | None) -> URL:
+    # Never echoed, since a mistaken one may hold a password.
+    try:
+        url = URL(text or "")
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("ws", "wss") or not url.host or url.user or url.password:
+        raise WattlineError(
+            "Give the depot's address as --url wss://HOST/PATH, and any login in the [vdv463] settings."
+        )
+    if url.scheme == "ws" and not is_loopback(url.host):
+        raise WattlineError(
+            "The depot's address must start with wss://, since ws:// would send the login in the clear."
+        )
+    return url

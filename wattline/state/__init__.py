@@ -1,0 +1,1 @@
+"""State that lasts: per-vehicle tables for kernels, checkpoints by name, and migrations."""

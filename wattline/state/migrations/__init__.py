@@ -1,0 +1,26 @@
+"""Every stored format, with its version and its migrations.
+
+Stored things are read by name, so adding, removing or reordering a field needs no migration. Renaming one, or
+changing its meaning, does. A migration works on plain data, and never changes once its version has been released.
+"""
+
+from wattline.state.formats import Format
+from wattline.state.migrations import checkpoints
+
+CHECKPOINT = Format(2, {1: checkpoints.from_format_1})
+"""One partition's vehicles."""
+
+OFFSETS = Format(2)
+"""How far a partition has been published, and where its checkpoint is."""
+
+FLEET_STATE = Format(1)
+"""The fleet stage's drift alarms and charging requests."""
+
+OUTPUTS = Format(1)
+"""The files that commands write."""
+
+BUNDLE = Format(1)
+"""A model bundle's manifest."""
+
+LEARNER = Format(1)
+"""A learner that was saved from a table."""

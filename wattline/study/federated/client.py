@@ -1,0 +1,79 @@
+"""What every member can do, whatever it learns from."""
+
+from abc import ABC, abstractmethod
+from typing import Annotated, ClassVar
+
+import msgspec
+import numpy as np
+
+from wattline.arrays import Array
+from wattline.models.learners.descent import Round, Trainer
+from wattline.models.network import Network
+from wattline.study.federated.client_pool import answers
+
+TRAINING_ENDS, VALIDATION_ENDS = 0.6, 0.7
+"""As shares of a member's rows. The rest are for the test."""
+
+Count = Annotated[int, msgspec.Meta(gt=0)]
+Size = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Errors(msgspec.Struct):
+    """Sums over some rows, from which scores can be made for several members together."""
+
+    rows: Count
+    total: float
+    squares: Size
+    """Both of the target."""
+    error: float
+    error_sizes: Size
+    error_squares: Size
+
+    @classmethod
+    def of(cls, actual: Array, predicted: Array) -> "Errors":
+        error = predicted - actual
+        return cls(len(actual), *(float(one.sum()) for one in (actual, actual**2, error, np.abs(error), error**2)))
+
+    @classmethod
+    def together(cls, parts: list["Errors"]) -> "Errors":
+        return cls(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+
+    def scores(self) -> dict[str, float | None]:
+        variance, mse = self.squares / self.rows - (self.total / self.rows) ** 2, self.error_squares / self.rows
+        return {
+            "rows": self.rows,
+            "rmse": mse**0.5,
+            "mae": self.error_sizes / self.rows,
+            "r2": 1 - mse / variance if variance > 0 else None,
+            "explained_variance": 1 - (mse - (self.error / self.rows) ** 2) / variance if variance > 0 else None,
+        }
+
+
+class Hello(msgspec.Struct):
+    name: str
+    task: str
+    rows: Count
+    token: str
+
+
+class Client(ABC):
+    hidden: ClassVar[tuple[int, ...]]
+    """The layers of its task's network."""
+
+    def __init__(self, name: str, task: str) -> None:
+        self.name, self.task, self.token = name, task, ""
+        self._trainer: Trainer | None = None
+
+    @property
+    @abstractmethod
+    def rows(self) -> int:
+        """In training."""
+
+    @answers
+    def hello(self) -> Hello:
+        return Hello(self.name, self.task, self.rows, self.token)
+
+    @answers
+    def take_round(self, network: Network, number: int) -> Round:
+        assert self._trainer
+        return self._trainer.take_round(network, number)

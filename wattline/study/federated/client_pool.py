@@ -1,0 +1,85 @@
+"""The members of a federation, as the server sees them, and the questions that it may put to them.
+
+All that can leave a member is what a method marked `@answers` returns.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+
+import msgspec
+import numpy as np
+
+from wattline.arrays import Array
+from wattline.errors import WattlineError
+
+Answer = TypeVar("Answer")
+Arguments = ParamSpec("Arguments")
+Method = TypeVar("Method", bound=Callable[..., Any])
+Delivery = Callable[[bytes], Mapping[str, bytes | None]]
+"""Puts a question to each member that is left. None stands for one that has gone."""
+
+QUESTIONS: set[str] = set()
+
+
+def answers(method: Method) -> Method:
+    QUESTIONS.add(method.__name__)
+    return method
+
+
+def encode_question(method: Callable[..., Any], *arguments: object) -> bytes:
+    return msgspec.json.encode([method.__name__, *arguments])
+
+
+def answer(member: object, question: bytes) -> bytes:
+    name, *values = msgspec.json.decode(question)
+    if name not in QUESTIONS or not hasattr(member, name):
+        raise WattlineError(f"The server asked for {name!r:.40}, which this client does not give.")
+    method = getattr(member, name)
+    kinds = [kind for argument, kind in get_type_hints(method).items() if argument != "return"]
+    return msgspec.json.encode(method(*map(msgspec.convert, values, kinds)))
+
+
+def decode_answer(method: Callable[..., Answer], text: bytes) -> Answer:
+    """JSON has no NaN or infinity, so an answer with one fails here, like any other of the wrong shape."""
+    return msgspec.json.decode(text, type=get_type_hints(method)["return"])
+
+
+class ClientPool:
+    def __init__(self, rows: dict[str, int], deliver: Delivery) -> None:
+        """`rows` says how many each member trains on."""
+        self.rows, self._deliver = rows, deliver
+        self.incidents = Counter[tuple[str, str]]()
+
+    @classmethod
+    def of_one(cls, member: Any) -> "ClientPool":
+        return cls({"alone": member.rows}, lambda question: {"alone": answer(member, question)})
+
+    def ask(
+        self, method: Callable[Concatenate[Any, Arguments], Answer], check: Callable[[Answer], bool] | None = None
+    ) -> Callable[Arguments, dict[str, Answer]]:
+        """Calling what this returns gives the usable answers, by member."""
+
+        def put(*arguments: Arguments.args, **_: Arguments.kwargs) -> dict[str, Answer]:
+            usable = {}
+            for name, text in sorted(self._deliver(encode_question(method, *arguments)).items()):
+                try:
+                    if text is not None:
+                        found = decode_answer(method, text)
+                        if check and not check(found):
+                            raise msgspec.DecodeError
+                        usable[name] = found
+                    else:
+                        self.incidents[name, "dropped out"] += 1
+                except msgspec.DecodeError:
+                    self.incidents[name, "sent numbers that were not finite, or did not fit"] += 1
+            if not usable:
+                what = "; ".join(f"{name} {incident}" for name, incident in self.incidents)
+                raise WattlineError(f"No client is left with a usable answer: {what}.")
+            return usable
+
+        return put
+
+    def mean(self, values: Mapping[str, Any]) -> Array:
+        """Weighted by each member's rows."""
+        return np.average(list(values.values()), axis=0, weights=[self.rows[name] for name in values])

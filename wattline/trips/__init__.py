@@ -1,0 +1,1 @@
+"""Trips, idle spells and charging sessions, with their energy and distance."""
