@@ -1,0 +1,67 @@
+"""The `[layout]` settings: how recordings and messages name and write their signals."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, model_validator
+
+from wattline.config.section import Section, Zone
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding; use a name such as 'cp1252'") from None
+    return name
+
+
+class Column(Section):
+    """Where a signal is in a file, and how it is written there."""
+
+    column: str
+    unit: str | None = None
+    """The file's unit, when it is not the one in the signal's name."""
+    sign: Literal[1, -1] = 1
+    """-1 where the file counts discharge as negative."""
+    scale: Annotated[float, Field(allow_inf_nan=False)] = 1
+    offset: Annotated[float, Field(allow_inf_nan=False)] = 0
+    """For raw counts: a cell times `scale`, plus `offset`, is in `unit`."""
+    missing: tuple[float, ...] = ()
+    """Values that stand for 'no reading'."""
+    true_values: tuple[str, ...] = ("1", "true", "yes", "on", "charging", "停车充电")
+    """For `charging`: the cells that mean that the bus is on charge."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, value: Any) -> Any:
+        return {"column": value} if isinstance(value, str) else value
+
+
+class Layout(Section):
+    """How a recording is written. Columns that bear a signal's own name need no entry."""
+
+    time: str = "time"
+    vehicle_id: str = "vehicle_id"
+    date: str | None = None
+    """The column of dates, where `time` holds only the time of day."""
+    year: Annotated[int, Field(ge=1971, le=2199)] | None = None
+    """For times written as the number MDDhhmmss."""
+    position: str | None = None
+    """A column that holds latitude and longitude together."""
+    longitude_first: bool = False
+    datum: Literal["wgs84", "gcj02"] = "wgs84"
+    dbc: tuple[Path, ...] = ()
+    """For CAN. The signals' columns are then the DBC's names."""
+    vehicle_from_name: str | None = None
+    """For files with no vehicle column: a regular expression that finds the id in the file's name."""
+    signals: dict[str, Column] = Field(default_factory=dict)
+    timezone: Zone | None = None
+    """The zone of times that carry no offset. Defaults to the fleet's."""
+    time_format: str | None = None
+    """A strptime format, for dates that could be read in two ways."""
+    relative_time: bool = False
+    """Time counts seconds from the start of the file."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for numbers that could be read in two ways."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"

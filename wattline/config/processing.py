@@ -1,0 +1,42 @@
+"""The `[alignment]`, `[trips]` and `[worker]` settings: how records are processed."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from wattline.config.section import Count, Positive, Section
+
+
+class Alignment(Section):
+    disorder_s: Annotated[float, Field(ge=0, le=3600)] = 5
+    """Records this far out of order are put back in order."""
+    max_step_s: Positive = 35
+    """A longer step between records is a gap, however slow the feed."""
+    horizon_s: Annotated[float, Field(ge=3600, allow_inf_nan=False)] = 86_400
+    """Records this far behind a bus's newest still fill gaps; older ones are rejected."""
+
+
+class Trips(Section):
+    standstill_s: Positive = 300
+    """A standstill this long ends a trip."""
+    gap_s: Positive = 600
+    """A longer gap in the data ends a trip or a stop."""
+    report_every_s: Positive = 60
+    """Running totals are published after this much data."""
+    silence_s: Positive = 60
+    """A bus that sends nothing for this long, by the wall clock, has its trip closed."""
+
+
+class Worker(Section):
+    http_host: str = "127.0.0.1"
+    http_port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    """For /metrics and /health. Defaults to 9464, or any free port when that is taken."""
+    commit_every_s: Annotated[float, Field(ge=0.001, le=2)] = 0.08
+    """How long live records gather before their results are published."""
+    checkpoint_every_s: Positive = 20
+    tick_every_s: Positive = 5
+    session_timeout_s: Positive = 6
+    """How long a dead worker keeps its partitions. Brokers accept no less than 6 by default."""
+    evict_after_s: Positive = 7 * 86_400
+    """A bus that is silent for this long is forgotten."""
+    max_message_bytes: Count = 65_536
