@@ -24,7 +24,7 @@ from wattline.models.learners import LEARNERS
 from wattline.models.learners.estimators import Estimator
 from wattline.models.network import Network
 from wattline.models.tabular.dataset import Choice
-from wattline.models.tabular.trained import Trained
+from wattline.models.tabular.trained import TrainedLearner
 from wattline.study.tables.protocols import Protocol
 from wattline.study.tables.ranking import Ranking
 
@@ -80,10 +80,10 @@ def test_a_learner_that_is_damaged_newer_or_holds_code_is_refused(tmp_path):
     with pytest.raises(TypeError, match=r"subprocess\.run"):
         Estimator.load(model)
     with pytest.raises(WattlineError, match="damaged"):
-        Trained.load(tmp_path)
+        TrainedLearner.load(tmp_path)
     (tmp_path / "learner.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(WattlineError, match="format 99"):
-        Trained.load(tmp_path)
+        TrainedLearner.load(tmp_path)
 
 
 def test_the_core_runs_without_the_extras_and_says_which_one_is_missing(tmp_path):
@@ -121,7 +121,7 @@ def past(tmp_path_factory):
 
 def test_a_learner_of_short_trips_forecasts_a_long_block(past, tmp_path):
     winner = saved(past / "trips.csv", "energy_kwh", "extra-trees", tmp_path / "learner")
-    assert {column.name for column in winner.card.columns} == {"start", "end", "distance_km", "ambient_temp_c"}
+    assert {column.name for column in winner.metadata.columns} == {"start", "end", "distance_km", "ambient_temp_c"}
     charging, today = {"trip_model": tmp_path / "learner"}, stand(SIX - HOUR, 60, soc_pct=90, ambient_temp_c=15)
     plain, learnt = (request(tmp_path, today, "bus,A,06:00,09:00,108\n", charging=one) for one in ({}, charging))
     assert plain.next_energy_kwh < 130 and learnt.next_energy_kwh == approx(216, rel=0.05)

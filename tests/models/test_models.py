@@ -163,7 +163,7 @@ def test_beyond_its_training_a_model_stays_physical(bundle, seed):
     assert np.diff(sweep("ambient_temp_c", -50, -15, motor_torque_nm=np.full(count, 300.0)), axis=0).max() < 0
 
 
-def test_power_mends_the_grade_of_a_fleet_with_no_altitude(fleet, unseen):
+def test_power_corrects_the_grade_of_a_fleet_with_no_altitude(fleet, unseen):
     bundle = wattline.train(fleet[fleet.vehicle_id != "bus-03"].drop(columns=["altitude_m", "motor_torque_nm"]))
     power = replay(unseen.drop(columns="altitude_m"), bundle).power[:1800]
     along_m = (power.speed_kmh / 3.6).cumsum()

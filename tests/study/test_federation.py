@@ -27,29 +27,29 @@ from wattline.producers.files import Recordings
 from wattline.study.federated import flower
 from wattline.study.federated.client_pool import answer
 from wattline.study.federated.coordination import Plan, coordinate
-from wattline.study.federated.power import Depot
-from wattline.study.federated.table import Holder
+from wattline.study.federated.power import DepotClient
+from wattline.study.federated.table import TableClient
 
 NEW = duties_table(200, seed=9)
 
 
-def holder(seed, kind=Holder, table=None):
+def table_client(seed, kind=TableClient, table=None):
     table = duties_table(200, seed) if table is None else table
     return kind.of(f"city-{seed}", read_dataset(table, Choice("kwh"), Settings()))
 
 
 def depot(name, records):
-    return Depot.of(name, align_all(Recordings(records, Settings()), Settings(), QUIET)[0], Fleet())
+    return DepotClient.of(name, align_all(Recordings(records, Settings()), Settings(), QUIET)[0], Fleet())
 
 
-def federated(members, plan, timeout_s=60):
+def federated(clients, plan, timeout_s=60):
     link = Federation(timeout_s=timeout_s)
     server = flower.Server("127.0.0.1:0", link)
-    with ThreadPoolExecutor(len(members)) as pool:
-        for member in members:
-            pool.submit(flower.take_part, member, server.address, link)
-        with server.gathered(len(members)) as (circle, task):
-            return coordinate(circle, task, plan, print)
+    with ThreadPoolExecutor(len(clients)) as threads:
+        for client in clients:
+            threads.submit(flower.take_part, client, server.address, link)
+        with server.gathered(len(clients)) as (pool, task):
+            return coordinate(pool, task, plan, print)
 
 
 @pytest.fixture
@@ -99,14 +99,14 @@ def test_physics_from_condensed_rows_is_that_of_all_the_rows():
 
 def test_no_reading_place_time_or_vehicle_leaves_a_depot_and_more_data_sends_no_more(fleet, sent):
     small, large = fleet[fleet.vehicle_id == "bus-01"][:3000], fleet[fleet.vehicle_id != "bus-01"]
-    members = [depot("small", small), depot("large", large)]
-    federated(members, Plan(rounds=3))
-    assert members[1].rows > 10 * members[0].rows
+    clients = [depot("small", small), depot("large", large)]
+    federated(clients, Plan(rounds=3))
+    assert clients[1].rows > 10 * clients[0].rows
     assert len(numbers_in(sent["large"])) == approx(len(numbers_in(sent["small"])), rel=0.02)
-    for member in members:
-        numbers = numbers_in(sent[member.name])
-        assert b"bus-0" not in b"".join(sent[member.name])
-        for column in (member._frame.time, *(member._frame[name] for name in ("power_kw", "latitude", "longitude"))):
+    for client in clients:
+        numbers = numbers_in(sent[client.name])
+        assert b"bus-0" not in b"".join(sent[client.name])
+        for column in (client._frame.time, *(client._frame[name] for name in ("power_kw", "latitude", "longitude"))):
             assert not set(numbers[numbers != 0]) & set(column)
 
 
@@ -115,7 +115,7 @@ def test_no_cell_or_rare_word_leaves_a_table_and_flower_reports_nothing(sent, mo
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest: hosts.add(host) or look_up("127.0.0.1", *rest))
     table = duties_table(200).assign(route=lambda table: table.route.mask(table.index % 60 == 0, "to the clinic"))
     table[["km", "temp_c", "noise", "kwh"]] += np.random.default_rng(0).random((200, 4))
-    federated([holder(0, table=table), holder(1)], Plan(rounds=3))
+    federated([table_client(0, table=table), table_client(1)], Plan(rounds=3))
     assert not np.isin(numbers_in(sent["city-0"]), table.drop(columns="route")).any()
     assert b"clinic" not in b"".join(sent["city-0"])
     assert hosts == {"127.0.0.1"}
@@ -124,14 +124,14 @@ def test_no_cell_or_rare_word_leaves_a_table_and_flower_reports_nothing(sent, mo
 def test_a_client_answers_nothing_but_its_listed_questions():
     for name in ("_errors", "pooled", "__getattribute__", "condense"):
         with pytest.raises(WattlineError, match="does not give"):
-            answer(holder(0), msgspec.json.encode([name, "_train"]))
+            answer(table_client(0), msgspec.json.encode([name, "_train"]))
 
 
 def test_it_survives_clients_that_drop_out_or_send_wild_or_non_finite_weights(tmp_path):
     def faulty(spoil):
-        class Faulty(Holder):
+        class Faulty(TableClient):
             def train_alone(self, stopping):
-                return Holder(self.name, self._train, self._validation, self._test).train_alone(stopping)
+                return TableClient(self.name, self._train, self._validation, self._test).train_alone(stopping)
 
             def take_round(self, network, number):
                 done = super().take_round(network, number)
@@ -139,11 +139,11 @@ def test_it_survives_clients_that_drop_out_or_send_wild_or_non_finite_weights(tm
                 return done
 
         for name in ("take_round", "train_alone"):
-            getattr(Faulty, name).__annotations__ = getattr(Holder, name).__annotations__
+            getattr(Faulty, name).__annotations__ = getattr(TableClient, name).__annotations__
         return Faulty
 
-    kinds = [Holder, Holder, faulty(lambda: float("nan")), faulty(lambda: 1e200), faulty(lambda: 1 / 0)]
-    model, result = federated([holder(seed, kind) for seed, kind in enumerate(kinds)], Plan(rounds=40))
+    kinds = [TableClient, TableClient, faulty(lambda: float("nan")), faulty(lambda: 1e200), faulty(lambda: 1 / 0)]
+    model, result = federated([table_client(seed, kind) for seed, kind in enumerate(kinds)], Plan(rounds=40))
     incidents = {one["client"]: one["what"] for one in result["incidents"]}
     assert incidents == {"city-2": "sent numbers that were not finite, or did not fit", "city-4": "dropped out"}
     model.save(tmp_path)
@@ -152,8 +152,8 @@ def test_it_survives_clients_that_drop_out_or_send_wild_or_non_finite_weights(tm
 
 def test_the_best_rule_keeps_the_local_model_that_validates_best_and_averaging_stops_once_converged(tmp_path):
     noisy = duties_table(200, 1).assign(kwh=lambda table: table.kwh + np.random.default_rng(0).normal(0, 15, 200))
-    model, result = federated([holder(0), holder(1, table=noisy)], Plan("best", tolerance=0.2))
-    assert (result["best"]["client"], model.card.learner) == ("city-0", result["best"]["learner"])
+    model, result = federated([table_client(0), table_client(1, table=noisy)], Plan("best", tolerance=0.2))
+    assert (result["best"]["client"], model.metadata.learner) == ("city-0", result["best"]["learner"])
     assert set(result["local_learners"]["city-1"]) == {"mlp", "tree", "elastic-net", "omp"}
     assert result["converged"] and result["rounds"] < 200
     assert [next(iter(result["importance"][method])) for method in ("shap", "lime")] == ["km", "km"]

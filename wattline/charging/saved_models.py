@@ -17,7 +17,7 @@ from wattline.models.tabular.inputs import SESSION_COLUMNS, TRIP_COLUMNS, InputC
 from wattline.schemas.requests import Request
 
 if TYPE_CHECKING:
-    from wattline.models.tabular.trained import Trained
+    from wattline.models.tabular.trained import TrainedLearner
 
 _HOURS = InputColumn("end", "time", "start").inputs[0]
 _ANY = (-np.inf, np.inf)
@@ -25,8 +25,8 @@ _ANY = (-np.inf, np.inf)
 
 @dataclass(frozen=True)
 class SavedModels:
-    trips: "Trained | None" = None
-    sessions: "Trained | None" = None
+    trips: "TrainedLearner | None" = None
+    sessions: "TrainedLearner | None" = None
 
     @classmethod
     def load(cls, settings: Charging) -> Self:
@@ -41,13 +41,13 @@ class SavedModels:
             return None
 
         def expert(drives: list[Drive]) -> list[tuple[Drive, float]]:
-            known = [_nearest(drive, learner.card.ranges) for drive in drives]
+            known = [_nearest(drive, learner.metadata.ranges) for drive in drives]
             km, hours, temp_c, climb_m, clocks_s, routes, vehicles = zip(*known, strict=True)
             start = np.array([clock_s and 2 * clock_s - clock_at(clock_s, zone) for clock_s in clocks_s], float)
             numbers = {"start": start, "end": start, "distance_km": km, "climb_m": climb_m, "ambient_temp_c": temp_c}
             values = {name: np.array(own, float) for name, own in numbers.items()}
             values |= {"route_id": _words(routes), "vehicle_id": _words(vehicles)}
-            inputs = derive(learner.card.columns, values, learner.card.timezone) | {_HOURS: np.array(hours)}
+            inputs = derive(learner.metadata.columns, values, learner.metadata.timezone) | {_HOURS: np.array(hours)}
             return list(zip(known, learner.predict(inputs).tolist(), strict=True))
 
         return expert
@@ -56,29 +56,33 @@ class SavedModels:
         """Never less than the request needs, nor more than the battery has room for."""
         if self.sessions is None:
             return None
-        card, soc_pct = self.sessions.card, request.arrival_soc_pct
+        metadata, soc_pct = self.sessions.metadata, request.arrival_soc_pct
         values = {
             "start": np.array([datetime.fromisoformat(request.expected_arrival).timestamp()]),
             "soc_start_pct": np.array([soc_pct], float),
             "vehicle_id": _words([request.vehicle_id]),
         }
-        kwh = float(self.sessions.predict(derive(card.columns, values, card.timezone))[0])
+        kwh = float(self.sessions.predict(derive(metadata.columns, values, metadata.timezone))[0])
         room_kwh = request.capacity_kwh * (request.max_target_soc_pct - (soc_pct or 0)) / 100
         return round(max(min(kwh, room_kwh), request.battery_kwh), 1)
 
 
-def _load(folder: Path | None, targets: tuple[str, ...], known: tuple[str, ...], when: str) -> "Trained | None":
+def _load(folder: Path | None, targets: tuple[str, ...], known: tuple[str, ...], when: str) -> "TrainedLearner | None":
     if folder is None:
         return None
-    from wattline.models.tabular.trained import Trained
+    from wattline.models.tabular.trained import TrainedLearner
 
-    learner = Trained.load(folder)
-    card = learner.card
-    if card.target not in targets:
-        raise WattlineError(f"{folder}: predicts {card.target!r}, and charging needs one that predicts {targets[0]!r}.")
-    for name in (name for column in card.columns for name in (column.name, column.after) if name not in (*known, None)):
+    learner = TrainedLearner.load(folder)
+    metadata = learner.metadata
+    if metadata.target not in targets:
+        raise WattlineError(
+            f"{folder}: predicts {metadata.target!r}, and charging needs one that predicts {targets[0]!r}."
+        )
+    for name in (
+        name for column in metadata.columns for name in (column.name, column.after) if name not in (*known, None)
+    ):
         raise WattlineError(f"{folder}: takes {name!r}. What is known {when} is {', '.join(known)}.")
-    if "distance_km" in known and "distance_km" not in card.ranges:
+    if "distance_km" in known and "distance_km" not in metadata.ranges:
         raise WattlineError(f"{folder}: does not take distance_km, so it cannot tell a long duty from a short one.")
     return learner
 

@@ -7,7 +7,7 @@ import typer
 
 from wattline.cli.options import Config, Files, Inputs, Json, Planning, Without, listed
 from wattline.errors import WattlineError
-from wattline.models.stopping import PATIENCE_ROUNDS, Stopping
+from wattline.models.stopping import PLATEAU_ROUNDS, Stopping
 
 if TYPE_CHECKING:
     from wattline.models.tabular.dataset import Choice
@@ -25,7 +25,7 @@ Rounds = Annotated[int, typer.Option(metavar="N", help="At most.")]
 Tolerance = Annotated[
     float,
     typer.Option(
-        metavar="SHARE", help=f"Stop when {PATIENCE_ROUNDS} rounds lower the validation RMSE by less than this."
+        metavar="SHARE", help=f"Stop when {PLATEAU_ROUNDS} rounds lower the validation RMSE by less than this."
     ),
 ]
 

@@ -100,19 +100,21 @@ def predict(
     """Columns, with a row for each of the table's. `budget` is a number, or names a column."""
     if not 0 < threshold < 1:
         raise WattlineError("--threshold is a probability, such as 0.05.")
-    learner = trained.Trained.load(folder)
-    card = learner.card
-    kinds: dict[str, Kind] = {column.after: "time" for column in card.columns if column.after}
-    kinds |= {column.name: column.kind for column in card.columns}
-    table = Columns(source, kinds, settings.layout, card.timezone)
+    learner = trained.TrainedLearner.load(folder)
+    metadata = learner.metadata
+    kinds: dict[str, Kind] = {column.after: "time" for column in metadata.columns if column.after}
+    kinds |= {column.name: column.kind for column in metadata.columns}
+    table = Columns(source, kinds, settings.layout, metadata.timezone)
     for line, fault in table.broken:
         log.warning("%s, line %d: %s, so it has no prediction.", table.title, line, fault)
     if not len(table.lines):
         raise WattlineError(f"{table.title}: has no rows.")
     values = {name: table.read(name, kind) for name, kind in kinds.items()}
     values = {name: np.where(np.isinf(own), np.nan, own) if is_number(own) else own for name, own in values.items()}
-    inputs = derive(card.columns, values, card.timezone)
-    blanks = [np.isnan(own) if is_number(own) else own == "" for own in map(inputs.__getitem__, card.preparation.names)]
+    inputs = derive(metadata.columns, values, metadata.timezone)
+    blanks = [
+        np.isnan(own) if is_number(own) else own == "" for own in map(inputs.__getitem__, metadata.preparation.names)
+    ]
     result = {
         "line": table.lines,
         "predicted": learner.predict(inputs),
@@ -120,9 +122,9 @@ def predict(
         "missing_inputs": np.sum(blanks, axis=0),
     }
     if budget is not None:
-        assert card.doubt
+        assert metadata.error_distribution
         limit = _budget(table, budget)
-        chance = card.doubt.chance_over(result["predicted"], limit)
+        chance = metadata.error_distribution.chance_over(result["predicted"], limit)
         # Held-out errors say nothing of a row unlike theirs, and a duty whose chance is unknown is not safe.
         chance[result["extrapolated"] | (result["missing_inputs"] > 0)] = np.nan
         result |= {"budget": limit, "p_over_budget": chance, "at_risk": ~(chance <= threshold)}

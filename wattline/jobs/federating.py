@@ -25,8 +25,8 @@ from wattline.producers.simulator import Fault, Simulation
 from wattline.study.federated import flower, power
 from wattline.study.federated.client import Client
 from wattline.study.federated.coordination import Plan, coordinate
-from wattline.study.federated.power import Depot
-from wattline.study.federated.table import Holder
+from wattline.study.federated.power import DepotClient
+from wattline.study.federated.table import TableClient
 from wattline.telemetry.records import Records
 from wattline.web import studies
 
@@ -57,9 +57,9 @@ def take_part(
         dataset = dataset_of(read_table(_only(sources), choice.target, settings, common_spelling), choice)
         if worded := [column.name for column in dataset.columns if column.kind == "category"]:
             log.info("The server will see the common words of %s. --without keeps a column here.", ", ".join(worded))
-        member = Holder.of(name, dataset)
+        member = TableClient.of(name, dataset)
     else:
-        member = Depot.of(name, align_all(Recordings(sources, settings), settings, progress)[0], settings.fleet)
+        member = DepotClient.of(name, align_all(Recordings(sources, settings), settings, progress)[0], settings.fleet)
     progress.begin(f"Taking part at {address}")
     return flower.take_part(member, address, settings.federation)
 
@@ -110,7 +110,7 @@ def _only(sources: Sequence[Source]) -> Source:
     return sources[0]
 
 
-def _save(model: bundle.Bundle | trained.Trained, result: dict[str, Any], out: Path | None) -> dict[str, Any]:
+def _save(model: bundle.Bundle | trained.TrainedLearner, result: dict[str, Any], out: Path | None) -> dict[str, Any]:
     if out:
         result["saved"] = str(out / ("model" if result["task"] == power.TASK else "learner"))
         model.save(Path(result["saved"]))
@@ -118,7 +118,7 @@ def _save(model: bundle.Bundle | trained.Trained, result: dict[str, Any], out: P
     return result
 
 
-def _holders(source: Source, choice: Choice, by: str | None, clients: int, settings: Settings) -> list[Holder]:
+def _holders(source: Source, choice: Choice, by: str | None, clients: int, settings: Settings) -> list[TableClient]:
     table = read_table(source, choice.target, settings)
     dataset = dataset_of(table, choice)
     if by:
@@ -131,10 +131,10 @@ def _holders(source: Source, choice: Choice, by: str | None, clients: int, setti
     if counts.min() < MIN_ROWS:
         name = names[counts.argmin()]
         raise WattlineError(f"{table.title}: client {name!r} would have {counts.min()} rows, and needs {MIN_ROWS}.")
-    return [Holder.of(name or "(blank)", dataset.take(np.flatnonzero(owners == name))) for name in names]
+    return [TableClient.of(name or "(blank)", dataset.take(np.flatnonzero(owners == name))) for name in names]
 
 
-def _depots(sources: Sequence[Source], clients: int, settings: Settings, progress: Progress) -> list[Depot]:
+def _depots(sources: Sequence[Source], clients: int, settings: Settings, progress: Progress) -> list[DepotClient]:
     """Vehicles are shared out in the order of their names; one vehicle's readings, in that of time."""
 
     def aligned(batches: Iterable[Records]) -> Frame:
@@ -148,7 +148,7 @@ def _depots(sources: Sequence[Source], clients: int, settings: Settings, progres
         frames = list(map(frame.take, parts))
     else:
         frames = [aligned(_simulated_depot(number)) for number in range(clients)]
-    return [Depot.of(f"depot-{number}", frame, settings.fleet) for number, frame in enumerate(frames, 1)]
+    return [DepotClient.of(f"depot-{number}", frame, settings.fleet) for number, frame in enumerate(frames, 1)]
 
 
 def _simulated_depot(number: int) -> Simulation:

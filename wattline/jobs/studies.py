@@ -18,7 +18,7 @@ from wattline.models.evaluation import is_scorable
 from wattline.producers.files import Recordings
 from wattline.study import evaluation
 from wattline.study.explanation import Explainer
-from wattline.study.paper_comparison import Entries
+from wattline.study.paper_comparison import ComparisonOptions
 from wattline.study.readings import Readings
 from wattline.web import studies
 
@@ -46,16 +46,16 @@ def _replay(
     return _Replayed(summary, readings.table(), whole_trips, digest.zone)
 
 
-def entries(study: bool, learners: list[str], trials: int) -> Entries | None:
+def entries(study: bool, learners: list[str], trials: int) -> ComparisonOptions | None:
     """Naming learners, or asking to tune them, asks for the study."""
-    return Entries(learners, trials) if study or learners or trials else None
+    return ComparisonOptions(learners, trials) if study or learners or trials else None
 
 
 def evaluate(
     recordings: Recordings,
     bundle: Bundle,
     settings: Settings,
-    entries: Entries | None = None,
+    entries: ComparisonOptions | None = None,
     out: Path | None = None,
     progress: Progress = QUIET,
 ) -> dict[str, Any]:

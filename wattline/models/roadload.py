@@ -84,16 +84,16 @@ def _fit(rows: Features, measured_kw: Array) -> tuple[RoadLoad, float, float]:
     return RoadLoad(*fields), recovered, auxiliary_kw
 
 
-def can_weigh(rows: Features) -> bool:
+def can_estimate_mass(rows: Features) -> bool:
     """Only speeding up and slowing down tell mass from everything else."""
     return bool(rows["accel_ms2"].std() >= _MIN_ACCEL_SPREAD_MS2)
 
 
 def fit(rows: Features, measured_kw: Array) -> RoadLoad:
-    return _fit(rows, measured_kw)[0] if can_weigh(rows) else RoadLoad()
+    return _fit(rows, measured_kw)[0] if can_estimate_mass(rows) else RoadLoad()
 
 
-def mended(grid: SlopeGrid, rows: Features, places: Features, measured_kw: Array) -> SlopeGrid:
+def corrected_grid(grid: SlopeGrid, rows: Features, places: Features, measured_kw: Array) -> SlopeGrid:
     """A copy of the grid with the implied grade on the roads driven. `places` are `rows` with their blanks."""
     from wattline.features.slope_fitting import paint_roads
 

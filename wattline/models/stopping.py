@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-PATIENCE_ROUNDS = 150
+PLATEAU_ROUNDS = 150
 
 
 @dataclass(frozen=True)
 class Stopping:
     rounds: int = 400
     tolerance: float = 0.001
-    """It has converged when `PATIENCE_ROUNDS` lower the validation RMSE by less than this share."""
+    """It has converged when `PLATEAU_ROUNDS` lower the validation RMSE by less than this share."""

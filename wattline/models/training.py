@@ -83,7 +83,7 @@ def fit_bundle(
     frame = frame.take(usable)
     calendar = Calendar(fleet.zone, fleet.holidays, read_weather(fleet.weather))
     rows = feature_rows(frame, grid, calendar, options.left_out)
-    grid, trial_grade = _mend_grid(grid, rows, frame)
+    grid, trial_grade = _correct_grid(grid, rows, frame)
     rows["grade"] = grade_of(rows, grid)
     inputs = describe(rows)
     inputs.road = roadload.fit(inputs.filled(rows, None), frame["power_kw"])
@@ -146,16 +146,16 @@ def efforts(inputs: Inputs) -> list[physics.Effort]:
     return [effort for effort in physics.EFFORTS if effort in inputs.typical]
 
 
-def _mend_grid(grid: SlopeGrid | None, rows: Features, frame: Frame) -> tuple[SlopeGrid | None, Array]:
+def _correct_grid(grid: SlopeGrid | None, rows: Features, frame: Frame) -> tuple[SlopeGrid | None, Array]:
     """Take the grade that power implies, if a grid mended without the last block then explains that better.
 
     Also returns each row's grade by that trial grid, for validation.
     """
     filled, measured_kw = describe(rows).filled(rows, None), frame["power_kw"]
     cut = len(frame) - len(frame) // BLOCKS
-    if grid is None or not roadload.can_weigh(take(filled, slice(cut))):
+    if grid is None or not roadload.can_estimate_mass(take(filled, slice(cut))):
         return grid, rows["grade"]
-    trial = roadload.mended(grid, take(filled, slice(cut)), take(rows, slice(cut)), measured_kw[:cut])
+    trial = roadload.corrected_grid(grid, take(filled, slice(cut)), take(rows, slice(cut)), measured_kw[:cut])
     trial_grade = grade_of(rows, trial)
     before, after = (
         roadload.error_kw(filled | {"grade": np.nan_to_num(grade)}, measured_kw, cut)
@@ -163,7 +163,7 @@ def _mend_grid(grid: SlopeGrid | None, rows: Features, frame: Frame) -> tuple[Sl
     )
     if after > 0.9 * before:
         return grid, rows["grade"]
-    return roadload.mended(grid, filled, rows, measured_kw), trial_grade
+    return roadload.corrected_grid(grid, filled, rows, measured_kw), trial_grade
 
 
 def describe(rows: Features) -> Inputs:

@@ -47,7 +47,7 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
     fixed_kwh_per_km = sum(trip.kwh for trip in earlier) / sum(trip.drive.km for trip in earlier)
 
     experience, hindsight, rows = Experience(settings), _Hindsight(), []
-    if (learner := experience.experts.trips) and (until := learner.card.trained_until or 0) >= first:
+    if (learner := experience.experts.trips) and (until := learner.metadata.trained_until or 0) >= first:
         raise WattlineError(f"charging.trip_model learnt from trips up to {as_stamp(until)}. --from must be later.")
     running: list[tuple[float, int]] = []
     for index, trip in enumerate(trips):

@@ -8,7 +8,7 @@ import pandas as pd
 from wattline.models.evaluation import SCORED
 from wattline.models.learners import PUBLISHED
 from wattline.study.diagnosis import by_fleet_size, compare, diagnose, scored
-from wattline.study.paper_comparison import PREFIX, Entries, PaperComparison
+from wattline.study.paper_comparison import PREFIX, ComparisonOptions, PaperComparison
 
 _TRAINING_SHARE = 2 / 3
 """The paper trains on two weeks and tests on the third."""
@@ -16,12 +16,12 @@ _MIN_TRIP_M = 1000
 
 
 def evaluate(
-    table: pd.DataFrame, trips: set[str], zone: str, entries: Entries | None, announce: Callable[[str], None]
+    table: pd.DataFrame, trips: set[str], zone: str, options: ComparisonOptions | None, announce: Callable[[str], None]
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """The findings, and the test readings. `trips` are those that were measured throughout."""
     is_mixed = table["seen"].any() and not table["seen"].all()
     is_training = table["seen"] & is_mixed
-    if entries and not is_mixed:
+    if options and not is_mixed:
         is_training = table["time"] < table["time"].quantile(_TRAINING_SHARE)
     train, test = table[is_training].copy(), table[~is_training].copy()
     # A trip that the split cuts counts if enough of it is left.
@@ -30,21 +30,21 @@ def evaluate(
 
     models, peers = list(SCORED), list(PUBLISHED)
     findings: dict[str, Any] = {
-        "split": "as the bundle was trained" if is_mixed else "by time" if entries else None,
+        "split": "as the bundle was trained" if is_mixed else "by time" if options else None,
         "train": scored(train, models) if is_mixed else None,
         "by_fleet_size": by_fleet_size(test, models, "") if test["vehicle_id"].nunique() > 1 else [],
     }
-    if entries:
-        contest = PaperComparison(entries, train, test, zone, announce)
-        findings |= contest.run()
-        findings["train"] = scored(train, [*(models if is_mixed else ()), *contest.models])
-        models += contest.models
-        peers += [name for name in contest.models[1:] if name != f"{PREFIX}adaboost"]
+    if options:
+        comparison = PaperComparison(options, train, test, zone, announce)
+        findings |= comparison.run()
+        findings["train"] = scored(train, [*(models if is_mixed else ()), *comparison.models])
+        models += comparison.models
+        peers += [name for name in comparison.models[1:] if name != f"{PREFIX}adaboost"]
 
     announce("Scoring")
     findings |= diagnose(test, models, peers, trips, zone)
     findings["t_tests"] = compare(test, "predicted", models)
-    if entries:
-        best = min(contest.models, key=lambda name: findings["test"]["models"][name]["rmse"])
-        findings["t_tests"] += compare(test, best, contest.models)
+    if options:
+        best = min(comparison.models, key=lambda name: findings["test"]["models"][name]["rmse"])
+        findings["t_tests"] += compare(test, best, comparison.models)
     return findings, test

@@ -1,4 +1,4 @@
-"""The paper's contest: its Eq. 14 and its five boosters, fitted to its inputs."""
+"""The paper's comparison: its Eq. 14 and its five boosters, fitted to its inputs."""
 
 import time
 from collections.abc import Callable, Collection
@@ -26,7 +26,7 @@ PREFIX = "paper_"
 
 
 @dataclass(frozen=True)
-class Entries:
+class ComparisonOptions:
     learners: Collection[str] = ()
     """None named means all that are installed."""
     trials: int = 0
@@ -46,7 +46,7 @@ class Entries:
 class PaperComparison:
     """Running it adds a column for each contender to both tables."""
 
-    entries: Entries
+    options: ComparisonOptions
     train: pd.DataFrame
     test: pd.DataFrame
     zone: str
@@ -68,14 +68,14 @@ class PaperComparison:
 
     @property
     def models(self) -> list[str]:
-        return [EQ14, *(PREFIX + name for name in self.entries.names)]
+        return [EQ14, *(PREFIX + name for name in self.options.names)]
 
     def run(self) -> dict[str, Any]:
         everything, fits = np.arange(len(self.train)), {}
         coefficients = physics.fit("paper", self._train_rows, self.train["measured_kw"].to_numpy(), ())
         for table, rows in ((self.train, self._train_rows), (self.test, self._test_rows)):
             table[f"{EQ14}_kw"] = physics.power_kw("paper", coefficients, rows)
-        for name in self.entries.names:
+        for name in self.options.names:
             self._settings[name] = self._choose_settings(name)
             self.announce(f"Fitting {BOOSTERS[name].title}")
             began, samples = time.perf_counter(), self._samples(name, everything)
@@ -102,12 +102,12 @@ class PaperComparison:
 
     def _choose_settings(self, name: str) -> Boosting:
         learner = BOOSTERS[name]
-        if not self.entries.trials:
+        if not self.options.trials:
             return learner.paper
         self.announce(f"Tuning {learner.title}")
         count = len(self.train)
         earlier, latest = (self._samples(name, part) for part in np.split(np.arange(count), [count - count // BLOCKS]))
-        return tune(learner, learner.paper, earlier, latest, self.entries.trials)
+        return tune(learner, learner.paper, earlier, latest, self.options.trials)
 
     def _refitted(self, learners: list[str], chosen: Array) -> pd.DataFrame:
         """The test readings, as predicted by learners that saw only these training rows."""
@@ -122,7 +122,7 @@ class PaperComparison:
     def _by_training_size(self) -> list[dict[str, Any]]:
         """On the latest days of training, or on its latest parts where it has too few days."""
         self.announce("Training on less")
-        learners = [name for name in self.entries.names if name in PUBLISHED] or self.entries.names[:1]
+        learners = [name for name in self.options.names if name in PUBLISHED] or self.options.names[:1]
         days, everything, rows = day_numbers(self.train, self.zone), np.arange(len(self.train)), []
         if days.max() >= 2:
             parts = [np.flatnonzero(days > days.max() - count) for count in day_counts(days)]
@@ -141,5 +141,5 @@ class PaperComparison:
         if self.test["vehicle_id"].nunique() < 2 or counts[vehicle] < MIN_ROWS:
             return []
         self.announce("Training on one vehicle")
-        table = self._refitted(self.entries.names, np.flatnonzero(self.train["vehicle_id"] == vehicle))
+        table = self._refitted(self.options.names, np.flatnonzero(self.train["vehicle_id"] == vehicle))
         return [{"trained_on": vehicle, **row} for row in by_fleet_size(table, self.models[1:], vehicle)]

@@ -11,19 +11,19 @@ from wattline.models.learners.contract import Booster, Boosting, BoostingLearner
 _TABLE_3 = Boosting(trees=646, learning_rate=0.122, depth=8, subsample=0.885, l1=4.722, l2=1.196)
 _GRADIENT = {"trees": (100, 1000), "learning_rate": (0.01, 0.2), "depth": (3, 10), "subsample": (0.6, 1.0)}
 _REGULARISED = _GRADIENT | {"l1": (0.0, 10.0), "l2": (0.0, 10.0)}
-_PATIENT = Boosting(trees=1000, learning_rate=0.06, depth=6, subsample=0.8, l2=1, leaves=16, min_leaf_rows=5)
+_TABLE_SETTINGS = Boosting(trees=1000, learning_rate=0.06, depth=6, subsample=0.8, l2=1, leaves=16, min_leaf_rows=5)
 
 BOOSTERS = {
     "lightgbm": BoostingLearner(
-        "LightGBM", lightgbm.fit, _PATIENT, stops_early=True, paper=_TABLE_3, ranges=_REGULARISED, suffix=".txt"
+        "LightGBM", lightgbm.fit, _TABLE_SETTINGS, stops_early=True, paper=_TABLE_3, ranges=_REGULARISED, suffix=".txt"
     ),
     "xgboost": BoostingLearner(
-        "XGBoost", xgboost.fit, _PATIENT, stops_early=True, paper=_TABLE_3, ranges=_REGULARISED, suffix=".json"
+        "XGBoost", xgboost.fit, _TABLE_SETTINGS, stops_early=True, paper=_TABLE_3, ranges=_REGULARISED, suffix=".json"
     ),
     "catboost": BoostingLearner(
         "CatBoost",
         catboost.fit,
-        _PATIENT,
+        _TABLE_SETTINGS,
         stops_early=True,
         needs=("catboost", "study"),
         paper=Boosting(trees=886, learning_rate=0.127, depth=9),
@@ -33,7 +33,7 @@ BOOSTERS = {
     "gbdt": BoostingLearner(
         "GBDT",
         scikit.fit_gbdt,
-        replace(_PATIENT, trees=200),
+        replace(_TABLE_SETTINGS, trees=200),
         max_rows=50_000,
         paper=Boosting(trees=869, learning_rate=0.134, depth=7, subsample=0.889),
         ranges=_GRADIENT,
@@ -41,7 +41,7 @@ BOOSTERS = {
     "adaboost": BoostingLearner(
         "AdaBoost",
         scikit.fit_adaboost,
-        replace(_PATIENT, trees=100),
+        replace(_TABLE_SETTINGS, trees=100),
         max_rows=200_000,
         paper=Boosting(trees=137, learning_rate=0.068, depth=3),
         ranges={"trees": (50, 500), "learning_rate": (0.01, 1.0)},

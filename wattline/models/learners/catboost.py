@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wattline.models.forest import NODE, Forest
-from wattline.models.learners.contract import PATIENCE, Booster, Boosting, Samples
+from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Booster, Boosting, Samples
 
 
 def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
@@ -23,7 +23,9 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
         verbose=False,
         allow_writing_files=False,
     )
-    watching = {"eval_set": (watch.inputs, watch.target), "early_stopping_rounds": PATIENCE} if watch else {}
+    watching = (
+        {"eval_set": (watch.inputs, watch.target), "early_stopping_rounds": EARLY_STOPPING_ROUNDS} if watch else {}
+    )
     model.fit(train.inputs, train.target, **watching)
     with tempfile.TemporaryDirectory() as scratch:
         native, readable = Path(scratch, "model.cbm"), Path(scratch, "model.json")

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from wattline.arrays import Array
 from wattline.models.forest import Forest
 
-PATIENCE = 30
+EARLY_STOPPING_ROUNDS = 30
 """Trees that may fail to help before a learner stops early."""
 
 

@@ -1,7 +1,7 @@
 """Training a network in rounds. One table's MLP and a federation's differ only in who takes the round.
 
 A round is a few plain steps, and Adam then takes their move as its gradient, as in FedAdam. With long rounds,
-members whose rows differ drift too far apart for their average to be good.
+clients whose rows differ drift too far apart for their average to be good.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import numpy as np
 
 from wattline.models.learners.contract import Samples
 from wattline.models.network import Network
-from wattline.models.stopping import PATIENCE_ROUNDS, Stopping
+from wattline.models.stopping import PLATEAU_ROUNDS, Stopping
 
 _STEPS, _BATCH_ROWS, _STEP_RATE, _WEIGHT_DECAY = 8, 128, 0.001, 0.02
 _FIRST_ROUND_RATE, _MOVE_MEMORY, _SIZE_MEMORY = 0.02, 0.9, 0.99
@@ -60,7 +60,7 @@ def descend(
         losses.append((done.training_mse**0.5, done.validation_mse**0.5))
         lowest.append(np.min([losses[-1][1], *lowest[-1:]]))
         best = network if losses[-1][1] <= lowest[-1] else best
-        if number >= PATIENCE_ROUNDS and lowest[-1] > (1 - stopping.tolerance) * lowest[-1 - PATIENCE_ROUNDS]:
+        if number >= PLATEAU_ROUNDS and lowest[-1] > (1 - stopping.tolerance) * lowest[-1 - PLATEAU_ROUNDS]:
             break
         move = np.subtract(done.network.weights, network.weights)
         trend += (move - trend) * (1 - _MOVE_MEMORY) / (1 - _MOVE_MEMORY ** (number + 1))

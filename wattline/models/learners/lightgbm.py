@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wattline.models.forest import NODE, Forest
-from wattline.models.learners.contract import PATIENCE, Booster, Boosting, Samples
+from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Booster, Boosting, Samples
 
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 """LightGBM reads anything no larger than this as 0."""
@@ -35,7 +35,7 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
         lightgbm.Dataset(train.inputs, train.target, feature_name=train.names),
         settings.trees,
         valid_sets=[lightgbm.Dataset(watch.inputs, watch.target)] if watch else None,
-        callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)] if watch else None,
+        callbacks=[lightgbm.early_stopping(EARLY_STOPPING_ROUNDS, verbose=False)] if watch else None,
     )
     return Booster(as_forest(model.dump_model()), model.model_to_string().encode())
 

@@ -23,7 +23,7 @@ class TrainingSchedule:
     learning_rate: float = 1e-4
     weight_decay: float = 1e-5
     warm_up_share: float = 0.1
-    patience: int = 10
+    early_stopping_epochs: int = 10
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def fit(train: Samples, watch: Samples | None, schedule: TrainingSchedule) -> Tr
             losses.append((float(model.scale * (squares / rows) ** 0.5), error))
             if error <= losses[best_epoch][1]:
                 best_epoch, best_state = epoch, copy.deepcopy(model.module.state_dict())
-            if epoch - best_epoch >= schedule.patience:
+            if epoch - best_epoch >= schedule.early_stopping_epochs:
                 break
     model.module.load_state_dict(best_state)
     details = {"losses": losses, "settings": {"epochs": best_epoch + 1}}

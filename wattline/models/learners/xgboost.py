@@ -8,7 +8,7 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.models.forest import NODE, Forest
-from wattline.models.learners.contract import PATIENCE, Booster, Boosting, Samples
+from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Booster, Boosting, Samples
 
 
 def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
@@ -35,7 +35,7 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
         fitting,
         settings.trees,
         evals=[(matrix, "watch") for matrix in watched],
-        callbacks=[xgboost.callback.EarlyStopping(rounds=PATIENCE, save_best=True)] if watch else None,
+        callbacks=[xgboost.callback.EarlyStopping(rounds=EARLY_STOPPING_ROUNDS, save_best=True)] if watch else None,
         verbose_eval=False,
     )
     native = bytes(model.save_raw("json"))

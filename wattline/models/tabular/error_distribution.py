@@ -32,9 +32,9 @@ class ErrorDistribution(msgspec.Struct):
 
     @classmethod
     def of(cls, predicted: Array, actual: Array) -> Self:
-        doubt = cls.from_sums(cls.sums(predicted, actual))
-        doubt.counts = doubt.count(predicted, actual)
-        return doubt
+        distribution = cls.from_sums(cls.sums(predicted, actual))
+        distribution.counts = distribution.count(predicted, actual)
+        return distribution
 
     def count(self, predicted: Array, actual: Array) -> list[int]:
         errors = (actual - predicted) / self._usual(predicted)

@@ -14,13 +14,13 @@ from wattline.models.tabular.inputs import Inputs, is_number
 
 _MOST_CATEGORIES = 64
 _SKEWED = 1.0
-_WORTH_TAMING = 0.005
+_MIN_CORRELATION_GAIN = 0.005
 """In correlation with the target."""
 
 
 @dataclass(frozen=True)
 class Preparing:
-    tame: bool = True
+    winsorise: bool = True
     """Clip outliers at the quartiles' fences, and take the log of skewed inputs, where that helps."""
     scale: bool = True
     select: bool = False
@@ -63,14 +63,14 @@ class Number(msgspec.Struct):
             return None
         low, median, high = np.percentile(known, [25, 50, 75]).tolist()
         plain, ways = Number(self.name, self.over, median), []
-        if preparing.tame and high > low:
+        if preparing.winsorise and high > low:
             fences = ((low - reach * (high - low), high + reach * (high - low)) for reach in (3, 1.5))
             ways = [Number(self.name, self.over, median, one) for one in fences]
             if abs(np.mean((known - known.mean()) ** 3)) > _SKEWED * known.std() ** 3:
                 ways.append(Number(self.name, self.over, median, log_unit=(high - low) / 4))
         best = max(
             (plain, *ways),
-            key=lambda way: abs(correlation(way.values(inputs), target)) + _WORTH_TAMING * (way is plain),
+            key=lambda way: abs(correlation(way.values(inputs), target)) + _MIN_CORRELATION_GAIN * (way is plain),
         )
         if preparing.scale:
             values = best.values(inputs)

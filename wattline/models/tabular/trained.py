@@ -19,13 +19,13 @@ from wattline.models.tabular.inputs import InputColumn, Inputs, is_number
 from wattline.models.tabular.preparation import Preparation
 from wattline.state import migrations
 
-CARD = "learner.json"
+METADATA = "learner.json"
 _WATCHED_SHARE = 0.15
 _SLACK = 0.05
 """Of an input's range in training: how far beyond it a row may lie, and still count as within."""
 
 
-class Card(msgspec.Struct, kw_only=True):
+class Metadata(msgspec.Struct, kw_only=True):
     format: int = migrations.LEARNER.version
     learner: str
     target: str
@@ -34,46 +34,46 @@ class Card(msgspec.Struct, kw_only=True):
     preparation: Preparation
     ranges: dict[str, tuple[float, float]] = {}
     """Of each numeric input in training."""
-    doubt: ErrorDistribution | None = None
+    error_distribution: ErrorDistribution | None = msgspec.field(default=None, name="doubt")
     trained_until: float | None = None
     file: str = ""
     sha256: str = ""
 
 
 @dataclass(frozen=True)
-class Trained:
-    card: Card
+class TrainedLearner:
+    metadata: Metadata
     model: Model
 
     def predict(self, inputs: Inputs) -> Array:
-        return self.model.predict(self.card.preparation.matrix(inputs))
+        return self.model.predict(self.metadata.preparation.matrix(inputs))
 
     def is_beyond(self, inputs: Inputs) -> Array:
         """Which rows lie outside what it was trained on."""
-        card = self.card
+        metadata = self.metadata
         numbers = [
             np.abs(inputs[name] - (low + high) / 2) > (0.5 + _SLACK) * (high - low)
-            for name, (low, high) in card.ranges.items()
+            for name, (low, high) in metadata.ranges.items()
         ]
-        return np.any([*numbers, *(~one.values(inputs).any(axis=1) for one in card.preparation.categories)], axis=0)
+        return np.any([*numbers, *(~one.values(inputs).any(axis=1) for one in metadata.preparation.categories)], axis=0)
 
     def save(self, folder: Path) -> None:
-        """The card goes last, and names its model's file by content, so no reader sees half of a learner."""
-        with Destination(folder, "learner").staged(last=CARD) as new:
+        """The metadata goes last, and names its model's file by content, so no reader sees half of a learner."""
+        with Destination(folder, "learner").staged(last=METADATA) as new:
             model = new / f"model{self.model.suffix}"
             self.model.save(model)
             sha256 = digest(model)
             name = model.rename(model.with_stem(f"model-{sha256[:12]}")).name
-            (new / CARD).write_bytes(as_json(msgspec.structs.replace(self.card, file=name, sha256=sha256)))
+            (new / METADATA).write_bytes(as_json(msgspec.structs.replace(self.metadata, file=name, sha256=sha256)))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        card = _read_card(folder)
-        path = folder / Path(card.file).name
+        metadata = _read_metadata(folder)
+        path = folder / Path(metadata.file).name
         try:
-            if digest(path) != card.sha256:
-                raise ValueError(f"{path.name} is not the file that {CARD} lists")
-            return cls(card, MODEL_TYPES[path.suffix].load(path))
+            if digest(path) != metadata.sha256:
+                raise ValueError(f"{path.name} is not the file that {METADATA} lists")
+            return cls(metadata, MODEL_TYPES[path.suffix].load(path))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise WattlineError(f"{folder}: the learner is damaged ({error}). Copy or train it again.") from None
 
@@ -100,14 +100,14 @@ def ranges_of(inputs: Inputs, preparation: Preparation) -> dict[str, tuple[float
 
 def check_replaceable(folder: Path) -> None:
     """Raise `WattlineError` now if a learner could not be saved in this folder later."""
-    Destination(folder, "learner").check([CARD])
+    Destination(folder, "learner").check([METADATA])
 
 
-def _read_card(folder: Path) -> Card:
+def _read_metadata(folder: Path) -> Metadata:
     try:
-        return migrations.LEARNER.decode((folder / CARD).read_bytes(), Card, folder)
+        return migrations.LEARNER.decode((folder / METADATA).read_bytes(), Metadata, folder)
     except OSError:
-        hint = f" Did you mean {folder / 'learner'}?" if (folder / "learner" / CARD).exists() else ""
+        hint = f" Did you mean {folder / 'learner'}?" if (folder / "learner" / METADATA).exists() else ""
         raise WattlineError(f"{folder}: no saved learner here; `wattline compare --out` makes one.{hint}") from None
     except msgspec.DecodeError as error:
-        raise WattlineError(f"{folder / CARD}: not a saved learner's card ({error}).") from None
+        raise WattlineError(f"{folder / METADATA}: not a saved learner's metadata ({error}).") from None

@@ -1,4 +1,4 @@
-"""What every member can do, whatever it learns from."""
+"""What every client can do, whatever it learns from."""
 
 from abc import ABC, abstractmethod
 from typing import Annotated, ClassVar
@@ -12,14 +12,14 @@ from wattline.models.network import Network
 from wattline.study.federated.client_pool import answers
 
 TRAINING_ENDS, VALIDATION_ENDS = 0.6, 0.7
-"""As shares of a member's rows. The rest are for the test."""
+"""As shares of a client's rows. The rest are for the test."""
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Size = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Errors(msgspec.Struct):
-    """Sums over some rows, from which scores can be made for several members together."""
+    """Sums over some rows, from which scores can be made for several clients together."""
 
     rows: Count
     total: float

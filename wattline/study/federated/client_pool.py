@@ -1,6 +1,6 @@
-"""The members of a federation, as the server sees them, and the questions that it may put to them.
+"""The clients of a federation, as the server sees them, and the questions that it may put to them.
 
-All that can leave a member is what a method marked `@answers` returns.
+All that can leave a client is what a method marked `@answers` returns.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ Answer = TypeVar("Answer")
 Arguments = ParamSpec("Arguments")
 Method = TypeVar("Method", bound=Callable[..., Any])
 Delivery = Callable[[bytes], Mapping[str, bytes | None]]
-"""Puts a question to each member that is left. None stands for one that has gone."""
+"""Puts a question to each client that is left. None stands for one that has gone."""
 
 QUESTIONS: set[str] = set()
 
@@ -31,11 +31,11 @@ def encode_question(method: Callable[..., Any], *arguments: object) -> bytes:
     return msgspec.json.encode([method.__name__, *arguments])
 
 
-def answer(member: object, question: bytes) -> bytes:
+def answer(client: object, question: bytes) -> bytes:
     name, *values = msgspec.json.decode(question)
-    if name not in QUESTIONS or not hasattr(member, name):
+    if name not in QUESTIONS or not hasattr(client, name):
         raise WattlineError(f"The server asked for {name!r:.40}, which this client does not give.")
-    method = getattr(member, name)
+    method = getattr(client, name)
     kinds = [kind for argument, kind in get_type_hints(method).items() if argument != "return"]
     return msgspec.json.encode(method(*map(msgspec.convert, values, kinds)))
 
@@ -47,18 +47,18 @@ def decode_answer(method: Callable[..., Answer], text: bytes) -> Answer:
 
 class ClientPool:
     def __init__(self, rows: dict[str, int], deliver: Delivery) -> None:
-        """`rows` says how many each member trains on."""
+        """`rows` says how many each client trains on."""
         self.rows, self._deliver = rows, deliver
         self.incidents = Counter[tuple[str, str]]()
 
     @classmethod
-    def of_one(cls, member: Any) -> "ClientPool":
-        return cls({"alone": member.rows}, lambda question: {"alone": answer(member, question)})
+    def of_one(cls, client: Any) -> "ClientPool":
+        return cls({"alone": client.rows}, lambda question: {"alone": answer(client, question)})
 
     def ask(
         self, method: Callable[Concatenate[Any, Arguments], Answer], check: Callable[[Answer], bool] | None = None
     ) -> Callable[Arguments, dict[str, Answer]]:
-        """Calling what this returns gives the usable answers, by member."""
+        """Calling what this returns gives the usable answers, by client."""
 
         def put(*arguments: Arguments.args, **_: Arguments.kwargs) -> dict[str, Answer]:
             usable = {}
@@ -81,5 +81,5 @@ class ClientPool:
         return put
 
     def mean(self, values: Mapping[str, Any]) -> Array:
-        """Weighted by each member's rows."""
+        """Weighted by each client's rows."""
         return np.average(list(values.values()), axis=0, weights=[self.rows[name] for name in values])

@@ -7,7 +7,7 @@ from typing import Any
 from wattline.errors import WattlineError
 from wattline.models.bundle import Bundle
 from wattline.models.stopping import Stopping
-from wattline.models.tabular.trained import Trained
+from wattline.models.tabular.trained import TrainedLearner
 from wattline.study.federated import power, table
 from wattline.study.federated.averaging import best_of
 from wattline.study.federated.client import Errors
@@ -32,15 +32,15 @@ class Plan:
 
 
 def coordinate(
-    circle: ClientPool, task: str, plan: Plan, announce: Callable[[str], None], pooled: Any = None
-) -> tuple[Bundle | Trained, dict[str, Any]]:
-    """`pooled` is a member that holds everyone's rows, which only a trial can have."""
+    pool: ClientPool, task: str, plan: Plan, announce: Callable[[str], None], pooled: Any = None
+) -> tuple[Bundle | TrainedLearner, dict[str, Any]]:
+    """`pooled` is a client that holds everyone's rows, which only a trial can have."""
     train: Any = power.train if task == power.TASK else table.train
-    member: Any = power.Depot if task == power.TASK else table.Holder
+    client: Any = power.DepotClient if task == power.TASK else table.TableClient
     stopping = Stopping(plan.rounds, plan.tolerance)
-    averaged, losses = train(circle, stopping, announce)
+    averaged, losses = train(pool, stopping, announce)
     announce("Training each client alone")
-    own = circle.ask(member.train_alone, bool)(stopping)
+    own = pool.ask(client.train_alone, bool)(stopping)
     local = {
         name: (one := {each.learner: each for each in candidates})[best_of(one)] for name, candidates in own.items()
     }
@@ -51,12 +51,12 @@ def coordinate(
         models["pooled"], _ = train(ClientPool.of_one(pooled), stopping, lambda _: None)
 
     errors = {"local": {name: candidate.test for name, candidate in local.items()}}
-    errors |= {name: circle.ask(member.judge)(model) for name, model in models.items()}
+    errors |= {name: pool.ask(client.judge)(model) for name, model in models.items()}
     judged = set.intersection(*map(set, errors.values()))
     result: dict[str, Any] = {
         "task": task,
         "rule": plan.rule,
-        "clients": circle.rows,
+        "clients": pool.rows,
         "rounds": len(losses) - 1,
         "converged": len(losses) <= plan.rounds,
         "losses": losses,
@@ -64,13 +64,13 @@ def coordinate(
         "models": {name: _scores(parts, judged) for name, parts in errors.items()},
         "local_learners": {name: {one.learner: one.test.scores() for one in own[name]} for name in own},
     }
-    model: Bundle | Trained
+    model: Bundle | TrainedLearner
     if task == power.TASK:
         model = Bundle(models[plan.rule])
     else:
         announce("Explaining the global model")
-        model, result["importance"] = table.finish(circle, models[plan.rule])
-    incidents = [{"client": name, "what": what, "times": times} for (name, what), times in circle.incidents.items()]
+        model, result["importance"] = table.finish(pool, models[plan.rule])
+    incidents = [{"client": name, "what": what, "times": times} for (name, what), times in pool.incidents.items()]
     return model, result | {"incidents": incidents}
 
 

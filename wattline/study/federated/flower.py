@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 MAX_MESSAGE_BYTES = 32 << 20
 _HELLO_S = 10
 _CONNECTING_S = 20
-_GOODBYE = b"goodbye:"
+_DISCONNECT = b"goodbye:"
 
 
 def _wrapped(text: bytes) -> Any:
@@ -67,7 +67,7 @@ class Server:
         if bool(certificate) != bool(key):
             raise WattlineError("Give both federation.cert_file and key_file, or neither.")
         self._settings, self._manager = settings, SimpleClientManager()
-        self._members: dict[str, Any] = {}
+        self._clients: dict[str, Any] = {}
         certificates = (certificate, certificate, key) if certificate and key else None
         try:
             self._server = start_grpc_server(
@@ -79,14 +79,14 @@ class Server:
 
     @contextmanager
     def gathered(self, count: int, check: Callable[[], object] = lambda: None) -> Iterator[tuple[ClientPool, str]]:
-        """A circle of the first `count` clients that may join, and their task. `check` may give up waiting."""
-        verdict = "the server stopped before the model was made"
+        """A pool of the first `count` clients that may join, and their task. `check` may give up waiting."""
+        failure = "the server stopped before the model was made"
         try:
             hellos = self._admit(count, check)
             yield ClientPool({hello.name: hello.rows for hello in hellos}, self._deliver), hellos[0].task
-            verdict = ""
+            failure = ""
         finally:
-            self._dismiss(list(self._members.values()), verdict)
+            self._dismiss(list(self._clients.values()), failure)
             self._server.stop(grace=1).wait()
 
     def _admit(self, count: int, check: Callable[[], object]) -> list[Hello]:
@@ -108,7 +108,7 @@ class Server:
                 else:
                     log.info("%s joined, with %s rows for training", hello.name, f"{hello.rows:,}")
                     hellos.append(hello)
-                    self._members[hello.name] = proxy
+                    self._clients[hello.name] = proxy
         if len(hellos) < min(count, 2):
             raise WattlineError(f"{len(hellos)} of {count} clients joined in {self._settings.timeout_s:g} s.")
         if len(hellos) < count:
@@ -121,21 +121,21 @@ class Server:
             return "federation.token is wrong"
         if not (hello.name.isprintable() and hello.task.isprintable() and 0 < len(hello.name) <= 100):
             return "its name is not plain, short text"
-        if hello.name in self._members:
+        if hello.name in self._clients:
             return f"the name {hello.name!r} is taken"
         if others and hello.task != others[0].task:
             return f"it has a task ({hello.task}) other than the first client's ({others[0].task})"
         return None
 
     def _deliver(self, question: bytes) -> dict[str, bytes | None]:
-        replies = _exchange(self._members, question, self._settings.timeout_s)
+        replies = _exchange(self._clients, question, self._settings.timeout_s)
         for name in [name for name, text in replies.items() if text is None]:
             log.warning("%s dropped out.", name)
-            del self._members[name]
+            del self._clients[name]
         return replies
 
-    def _dismiss(self, proxies: list[Any], verdict: str) -> None:
-        _exchange(dict(enumerate(proxies)), _GOODBYE + verdict.encode(), _HELLO_S)
+    def _dismiss(self, proxies: list[Any], failure: str) -> None:
+        _exchange(dict(enumerate(proxies)), _DISCONNECT + failure.encode(), _HELLO_S)
         reconnect_clients([(proxy, ReconnectIns(seconds=None)) for proxy in proxies], len(proxies) + 1, _HELLO_S)
 
 
@@ -146,20 +146,20 @@ def _exchange(proxies: dict[Any, Any], question: bytes, timeout_s: float) -> dic
     return {name: texts.get(proxy.cid) for name, proxy in proxies.items()}
 
 
-class _Answerer(FlowerClient):
-    def __init__(self, member: Client) -> None:
-        self._member = member
-        self.verdict = "the server went away"
+class _Responder(FlowerClient):
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.failure = "the server went away"
         self.sent = Counter[str]()
 
     def fit(self, ins: Any) -> Any:
         question, text = b"".join(ins.parameters.tensors), b""
-        if question.startswith(_GOODBYE):
-            self.verdict = "".join(filter(str.isprintable, question.removeprefix(_GOODBYE).decode(errors="replace")))
+        if question.startswith(_DISCONNECT):
+            self.failure = "".join(filter(str.isprintable, question.removeprefix(_DISCONNECT).decode(errors="replace")))
         else:
-            text = answer(self._member, question)
+            text = answer(self._client, question)
             self.sent.update(answers=1, bytes=len(text))
-        return FitRes(Status(Code.OK, ""), _wrapped(text), self._member.rows, {})
+        return FitRes(Status(Code.OK, ""), _wrapped(text), self._client.rows, {})
 
 
 def _wait_for(address: str, seconds: float) -> None:
@@ -174,19 +174,19 @@ def _wait_for(address: str, seconds: float) -> None:
             time.sleep(0.25)
 
 
-def take_part(member: Client, address: str, settings: Federation) -> dict[str, int]:
+def take_part(client: Client, address: str, settings: Federation) -> dict[str, int]:
     """Until the server has its model. Returns how much was sent."""
     is_secure = is_exposed(address) or settings.ca_file is not None
-    member.token = settings.token.get_secret_value() if settings.token else ""
-    client = _Answerer(member)
+    client.token = settings.token.get_secret_value() if settings.token else ""
+    responder = _Responder(client)
     options = {"insecure": not is_secure, "root_certificates": _read(settings.ca_file)}
     _wait_for(address, min(_CONNECTING_S, settings.timeout_s))
     try:
-        start_client(server_address=address, client=client, grpc_max_message_length=MAX_MESSAGE_BYTES, **options)
+        start_client(server_address=address, client=responder, grpc_max_message_length=MAX_MESSAGE_BYTES, **options)
     except (grpc.RpcError, StopIteration):
-        if not client.sent:
+        if not responder.sent:
             hint = "federation.ca_file does not vouch for it" if is_secure else "it needs federation.ca_file"
             raise WattlineError(f"What answers at {address} is no federation server, or {hint}.") from None
-    if client.verdict:
-        raise WattlineError(f"{member.name} took no part in a finished model: {client.verdict}.")
-    return dict(client.sent)
+    if responder.failure:
+        raise WattlineError(f"{client.name} took no part in a finished model: {responder.failure}.")
+    return dict(responder.sent)

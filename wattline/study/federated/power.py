@@ -36,7 +36,7 @@ _SPELLS, _WATCHED_ONE_IN = 64, 8
 _TRAINING, _VALIDATION, _TEST = range(3)
 
 
-class Depot(Client):
+class DepotClient(Client):
     hidden = (32, 32)
 
     def __init__(self, name: str, frame: Frame, rows: Features, part: Array) -> None:
@@ -132,44 +132,42 @@ class Depot(Client):
 
 
 def train(
-    circle: ClientPool, stopping: Stopping, announce: Callable[[str], None]
+    pool: ClientPool, stopping: Stopping, announce: Callable[[str], None]
 ) -> tuple[Manifest, list[tuple[float, float]]]:
     """The model, and its first stage's RMSE in each round."""
-    inputs, stages, curves = _shared_inputs(circle), [], []
+    inputs, stages, curves = _shared_inputs(pool), [], []
     for effort in (*efforts(inputs), None):
         announce(f"Averaging the model {'with ' + effort if effort else 'of road load'}")
-        stage = _physics(circle, inputs, effort)
-        curves.append(_add_network(circle, inputs, stage, stopping))
-        calibrations = circle.ask(Depot.calibrate, lambda one: len(one.margins_kw) == 3)(inputs, stage)
-        means = [
-            circle.mean({name: astuple(one)[at] for name, one in calibrations.items()}).tolist() for at in range(4)
-        ]
+        stage = _physics(pool, inputs, effort)
+        curves.append(_add_network(pool, inputs, stage, stopping))
+        calibrations = pool.ask(DepotClient.calibrate, lambda one: len(one.margins_kw) == 3)(inputs, stage)
+        means = [pool.mean({name: astuple(one)[at] for name, one in calibrations.items()}).tolist() for at in range(4)]
         stage.calibration = msgspec.convert(dict(zip(Calibration.__struct_fields__, means, strict=True)), Calibration)
         stages.append(stage)
-    rows, without = sum(circle.rows.values()), list(OPTIONAL_SIGNALS)
+    rows, without = sum(pool.rows.values()), list(OPTIONAL_SIGNALS)
     manifest = Manifest(recipe="federated", without=without, inputs=inputs, stages=stages, blend=_BLEND, rows=rows)
     return manifest, curves[0]
 
 
-def _shared_inputs(circle: ClientPool) -> Inputs:
+def _shared_inputs(pool: ClientPool) -> Inputs:
     """The signals that every depot has."""
-    own = circle.ask(Depot.describe)()
+    own = pool.ask(DepotClient.describe)()
     names = sorted(set.intersection(*(set(one.typical) for one in own.values())))
-    typical = circle.mean({depot: [one.typical[name] for name in names] for depot, one in own.items()}).tolist()
+    typical = pool.mean({depot: [one.typical[name] for name in names] for depot, one in own.items()}).tolist()
     ratios = {depot: one.rpm_per_ms for depot, one in own.items()}
-    road = roadload.RoadLoad(*circle.mean({depot: astuple(one.road) for depot, one in own.items()}).tolist())
-    rpm_per_ms = float(circle.mean(ratios)) if all(ratios.values()) else None
+    road = roadload.RoadLoad(*pool.mean({depot: astuple(one.road) for depot, one in own.items()}).tolist())
+    rpm_per_ms = float(pool.mean(ratios)) if all(ratios.values()) else None
     return Inputs(dict(zip(names, typical, strict=True)), rpm_per_ms, "motor_speed_rpm" in names, road)
 
 
-def _physics(circle: ClientPool, inputs: Inputs, effort: physics.Effort) -> Stage:
+def _physics(pool: ClientPool, inputs: Inputs, effort: physics.Effort) -> Stage:
     def condense(so_far: dict[str, float]) -> Array:
-        ask = circle.ask(Depot.condense, lambda rows: {len(rows), *map(len, rows)} == {len(physics.TERMS) + 1})
+        ask = pool.ask(DepotClient.condense, lambda rows: {len(rows), *map(len, rows)} == {len(physics.TERMS) + 1})
         return np.sum(list(ask(inputs, effort, so_far).values()), axis=0)
 
     features = [name for name in _FEATURES if name in inputs.typical]
     stage = Stage(effort, "drivetrain", physics.fit_condensed(condense, inputs.typical), features)
-    found = list(circle.ask(Depot.limits)(inputs, stage).values())
+    found = list(pool.ask(DepotClient.limits)(inputs, stage).values())
     shown = {name: [own[name] for own in found if name in own] for name in (physics.BRAKING_LIMIT, "gearing")}
     agreed = {name: float(np.median(values)) for name, values in shown.items() if 2 * len(values) >= len(found)}
     stage.gearing = agreed.pop("gearing", None)
@@ -177,13 +175,13 @@ def _physics(circle: ClientPool, inputs: Inputs, effort: physics.Effort) -> Stag
     return stage
 
 
-def _add_network(circle: ClientPool, inputs: Inputs, stage: Stage, stopping: Stopping) -> list[tuple[float, float]]:
+def _add_network(pool: ClientPool, inputs: Inputs, stage: Stage, stopping: Stopping) -> list[tuple[float, float]]:
     count = len(stage.features)
-    ask = circle.ask(Depot.moments, lambda pair: set(map(len, pair)) == {count + 1})
-    centres, squares = circle.mean(ask(inputs, stage))
+    ask = pool.ask(DepotClient.moments, lambda pair: set(map(len, pair)) == {count + 1})
+    centres, squares = pool.mean(ask(inputs, stage))
     scales = np.sqrt(np.maximum(squares - centres**2, 1e-12))
-    circle.ask(Depot.ready)(inputs, stage, centres.tolist(), scales.tolist())
-    network, losses = average(circle, Network.random(count, Depot.hidden), stopping)
+    pool.ask(DepotClient.ready)(inputs, stage, centres.tolist(), scales.tolist())
+    network, losses = average(pool, Network.random(count, DepotClient.hidden), stopping)
     stage.network = network.unscaled(centres, scales)
     stage.network.bounds = [
         (one - _REACH * scale, one + _REACH * scale)

@@ -1,4 +1,4 @@
-"""A federated learner for a table, of which each member holds some rows."""
+"""A federated learner for a table, of which each client holds some rows."""
 
 import logging
 from collections import Counter
@@ -22,7 +22,7 @@ from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.error_distribution import BINS, ErrorDistribution
 from wattline.models.tabular.inputs import InputColumn, is_number
 from wattline.models.tabular.preparation import Category, Number, Preparation
-from wattline.models.tabular.trained import Card, Trained
+from wattline.models.tabular.trained import Metadata, TrainedLearner
 from wattline.study.federated.averaging import Candidate, average
 from wattline.study.federated.client import TRAINING_ENDS, VALIDATION_ENDS, Client, Count, Errors
 from wattline.study.federated.client_pool import ClientPool, answers
@@ -37,7 +37,7 @@ _REACH = 3
 
 
 class TableOutline(msgspec.Struct):
-    """A member's columns, in sums and counts."""
+    """A client's columns, in sums and counts."""
 
     target: str
     timezone: str
@@ -47,15 +47,15 @@ class TableOutline(msgspec.Struct):
     words: dict[str, dict[str, int]]
 
 
-class Shared(msgspec.Struct):
+class SharedLearner(msgspec.Struct):
     """A learner, as it travels."""
 
-    card: Card
+    metadata: Metadata
     network: Network | None = None
     tree: list[tuple[int, int, int, bool, float]] = []
 
     def __post_init__(self) -> None:
-        width = max(len(self.card.preparation.titles), 1)
+        width = max(len(self.metadata.preparation.titles), 1)
         leads_down = all(
             feature < 0 or (feature < width and index < left < right < len(self.tree))
             for index, (feature, left, right, _, _) in enumerate(self.tree)
@@ -63,14 +63,16 @@ class Shared(msgspec.Struct):
         if not (self.network.sizes[0] == width if self.network else self.tree and leads_down):
             raise ValueError("the model does not fit its inputs")
 
-    def trained(self) -> Trained:
+    def trained(self) -> TrainedLearner:
         if self.network:
-            return Trained(self.card, Dense(self.network))
-        width = max(len(self.card.preparation.titles), 1)
-        return Trained(self.card, Booster(Forest(np.array(self.tree, NODE), np.zeros(1, int), width, 0.0, True)))
+            return TrainedLearner(self.metadata, Dense(self.network))
+        width = max(len(self.metadata.preparation.titles), 1)
+        return TrainedLearner(
+            self.metadata, Booster(Forest(np.array(self.tree, NODE), np.zeros(1, int), width, 0.0, True))
+        )
 
 
-class Holder(Client):
+class TableClient(Client):
     hidden = HIDDEN
 
     def __init__(self, name: str, train: Dataset, validation: Dataset, test: Dataset) -> None:
@@ -82,8 +84,8 @@ class Holder(Client):
         return cls(name, *map(dataset.take, dataset.cut([TRAINING_ENDS, VALIDATION_ENDS])))
 
     @classmethod
-    def pooled(cls, holders: list[Self]) -> Self:
-        parts = zip(*((holder._train, holder._validation, holder._test) for holder in holders), strict=True)
+    def pooled(cls, clients: list[Self]) -> Self:
+        parts = zip(*((client._train, client._validation, client._test) for client in clients), strict=True)
         return cls("pooled", *(Dataset.joined(list(own)) for own in parts))
 
     @property
@@ -106,70 +108,76 @@ class Holder(Client):
         self._trainer = Trainer(*(preparation.samples(one.inputs, (one.target - centre) / scale) for one in parts))
 
     @answers
-    def judge(self, model: Shared) -> Errors:
+    def judge(self, model: SharedLearner) -> Errors:
         return self._errors(model, self._test)
 
     @answers
-    def train_alone(self, stopping: Stopping) -> list[Candidate[Shared]]:
+    def train_alone(self, stopping: Stopping) -> list[Candidate[SharedLearner]]:
         """The paper's four."""
         models = [train(ClientPool.of_one(self), stopping, lambda _: None)[0]]
-        card = models[0].card
-        samples = card.preparation.samples(self._train.inputs, self._train.target)
+        metadata = models[0].metadata
+        samples = metadata.preparation.samples(self._train.inputs, self._train.target)
         for name in ("elastic-net", "omp"):
             linear = fit_linear(samples, None, LEARNERS[name].settings)
-            models.append(Shared(msgspec.structs.replace(card, learner=name), linear.network))
+            models.append(SharedLearner(msgspec.structs.replace(metadata, learner=name), linear.network))
         tree = fit_tree(samples, None, None).forest.nodes.tolist()
-        models.append(Shared(msgspec.structs.replace(card, learner="tree"), tree=tree))
+        models.append(SharedLearner(msgspec.structs.replace(metadata, learner="tree"), tree=tree))
         return [
-            Candidate(model.card.learner, model, self._errors(model, self._validation), self._errors(model, self._test))
+            Candidate(
+                model.metadata.learner, model, self._errors(model, self._validation), self._errors(model, self._test)
+            )
             for model in models
         ]
 
     @answers
-    def error_sums(self, model: Shared) -> list[float]:
+    def error_sums(self, model: SharedLearner) -> list[float]:
         return ErrorDistribution.sums(model.trained().predict(self._test.inputs), self._test.target)
 
     @answers
-    def error_counts(self, model: Shared, doubt: ErrorDistribution) -> list[int]:
-        return doubt.count(model.trained().predict(self._test.inputs), self._test.target)
+    def error_counts(self, model: SharedLearner, distribution: ErrorDistribution) -> list[int]:
+        return distribution.count(model.trained().predict(self._test.inputs), self._test.target)
 
     @answers
-    def importance(self, model: Shared) -> dict[str, dict[str, float] | None]:
+    def importance(self, model: SharedLearner) -> dict[str, dict[str, float] | None]:
         return Attribution(model.trained(), self._test).findings().get("importance", {})
 
-    def _errors(self, model: Shared, part: Dataset) -> Errors:
-        """A column that this member lacks is blank."""
-        preparation = model.card.preparation
+    def _errors(self, model: SharedLearner, part: Dataset) -> Errors:
+        """A column that this client lacks is blank."""
+        preparation = model.metadata.preparation
         blanks = {name: np.full(len(part), np.nan) for name in preparation.names}
         return Errors.of(part.target, model.trained().predict(blanks | part.inputs))
 
 
 def train(
-    circle: ClientPool, stopping: Stopping, announce: Callable[[str], None]
-) -> tuple[Shared, list[tuple[float, float]]]:
+    pool: ClientPool, stopping: Stopping, announce: Callable[[str], None]
+) -> tuple[SharedLearner, list[tuple[float, float]]]:
     announce("Averaging the MLP")
-    outlines = list(circle.ask(Holder.outline, lambda one: one.target in one.moments)().values())
-    card = _card(outlines)
-    target, width = _number(card.target, outlines), len(card.preparation.titles)
-    circle.ask(Holder.ready)(card.preparation, target.centre, target.scale)
-    network, losses = average(circle, Network.random(width, Holder.hidden), stopping)
+    outlines = list(pool.ask(TableClient.outline, lambda one: one.target in one.moments)().values())
+    metadata = _metadata(outlines)
+    target, width = _number(metadata.target, outlines), len(metadata.preparation.titles)
+    pool.ask(TableClient.ready)(metadata.preparation, target.centre, target.scale)
+    network, losses = average(pool, Network.random(width, TableClient.hidden), stopping)
     unscaled = network.unscaled(np.append(np.zeros(width), target.centre), np.append(np.ones(width), target.scale))
-    return Shared(card, unscaled), (target.scale * np.array(losses)).tolist()
+    return SharedLearner(metadata, unscaled), (target.scale * np.array(losses)).tolist()
 
 
-def finish(circle: ClientPool, model: Shared) -> tuple[Trained, dict[str, dict[str, float]]]:
-    """With the spread of its errors, and with the members' mean importances by each method."""
-    sums = circle.ask(Holder.error_sums, lambda sums: len(sums) == 5 and sums[0] > 0)(model)
-    doubt = ErrorDistribution.from_sums(np.sum(list(sums.values()), axis=0).tolist())
-    counts = circle.ask(Holder.error_counts, lambda counts: len(counts) == BINS and min(counts) >= 0)(model, doubt)
-    doubt.counts = np.sum(list(counts.values()), axis=0).tolist()
-    own, names, importance = circle.ask(Holder.importance)(model), model.card.preparation.names, {}
+def finish(pool: ClientPool, model: SharedLearner) -> tuple[TrainedLearner, dict[str, dict[str, float]]]:
+    """With the spread of its errors, and with the clients' mean importances by each method."""
+    sums = pool.ask(TableClient.error_sums, lambda sums: len(sums) == 5 and sums[0] > 0)(model)
+    distribution = ErrorDistribution.from_sums(np.sum(list(sums.values()), axis=0).tolist())
+    counts = pool.ask(TableClient.error_counts, lambda counts: len(counts) == BINS and min(counts) >= 0)(
+        model, distribution
+    )
+    distribution.counts = np.sum(list(counts.values()), axis=0).tolist()
+    own, names, importance = pool.ask(TableClient.importance)(model), model.metadata.preparation.names, {}
     for method in ("shap", "lime", "permutation"):
-        sizes = {member: [one.get(name, 0) for name in names] for member in own if (one := own[member].get(method))}
+        sizes = {client: [one.get(name, 0) for name in names] for client in own if (one := own[client].get(method))}
         if sizes:
-            ranked = sorted(zip(names, circle.mean(sizes).tolist(), strict=True), key=lambda pair: -pair[1])
+            ranked = sorted(zip(names, pool.mean(sizes).tolist(), strict=True), key=lambda pair: -pair[1])
             importance[method] = dict(ranked)
-    return replace(model.trained(), card=msgspec.structs.replace(model.card, doubt=doubt)), importance
+    return replace(
+        model.trained(), metadata=msgspec.structs.replace(model.metadata, error_distribution=distribution)
+    ), importance
 
 
 def _number(name: str, outlines: list[TableOutline]) -> Number:
@@ -179,8 +187,8 @@ def _number(name: str, outlines: list[TableOutline]) -> Number:
     return Number(name, fill=mean, centre=mean, scale=spread if spread > 1e-7 * abs(mean) else 1.0)
 
 
-def _card(outlines: list[TableOutline]) -> Card:
-    """With the columns that every member has."""
+def _metadata(outlines: list[TableOutline]) -> Metadata:
+    """With the columns that every client has."""
     first = outlines[0]
     columns = [column for column in first.columns if all(column in outline.columns for outline in outlines)]
     for name in sorted({column.name for outline in outlines for column in outline.columns if column not in columns}):
@@ -193,7 +201,7 @@ def _card(outlines: list[TableOutline]) -> Card:
     categories = [Category.commonest(name, own) for name, own in counts.items() if own]
     if not (numbers or categories):
         raise WattlineError("The clients' tables have no usable column in common.")
-    return Card(
+    return Metadata(
         learner="mlp",
         target=first.target,
         timezone=first.timezone,

@@ -9,7 +9,7 @@ import numpy as np
 from wattline.arrays import Array
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.inputs import is_number
-from wattline.models.tabular.trained import Trained
+from wattline.models.tabular.trained import TrainedLearner
 from wattline.study.shapley import shapley
 
 _MOST_ROWS, _EXPLAINED, _BACKGROUND = 1000, 60, 8
@@ -21,13 +21,13 @@ _NUDGE = 0.1
 
 @dataclass
 class Attribution:
-    learner: Trained
+    learner: TrainedLearner
     test: Dataset
 
     def __post_init__(self) -> None:
         self._random = np.random.default_rng(0)
         self.test = self.test.take(self._random.permutation(len(self.test))[:_MOST_ROWS])
-        self._names, self._inputs = self.learner.card.preparation.names, self.test.inputs
+        self._names, self._inputs = self.learner.metadata.preparation.names, self.test.inputs
 
     def findings(self) -> dict[str, Any]:
         """Importance by each method, in the target's unit; SHAP's sample; and one row by both."""

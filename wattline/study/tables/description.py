@@ -17,7 +17,7 @@ _MAPPED_ROWS = 500
 
 def describe(train: Dataset, used: Preparation) -> dict[str, Any]:
     """Of every input, whether or not it was `used`."""
-    plain = Preparation.fitted(train.inputs, train.target, Preparing(tame=False))
+    plain = Preparation.fitted(train.inputs, train.target, Preparing(winsorise=False))
     ratios = [Number(one.name, one.over, one.fill) for one in used.numbers if one.over]
     numbers, treated = plain.numbers + ratios, {number.title: number for number in used.numbers}
     rows, correlations = list[dict[str, Any]](), None
@@ -81,7 +81,7 @@ def maps(train: Dataset, used: Preparation) -> dict[str, Any]:
     from sklearn.manifold import TSNE
 
     sample = train.take(np.random.default_rng(0).permutation(len(train))[:_MAPPED_ROWS])
-    as_read = Preparation.fitted(sample.inputs, sample.target, Preparing(tame=False, scale=False))
+    as_read = Preparation.fitted(sample.inputs, sample.target, Preparing(winsorise=False, scale=False))
     views = {}
     for state, preparation in {"raw": as_read, "prepared": used}.items():
         if (matrix := preparation.matrix(sample.inputs)).shape[1] >= 2 and np.ptp(matrix, axis=0).any():

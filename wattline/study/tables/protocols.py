@@ -71,7 +71,7 @@ PROTOCOLS = {
     "linear-ridge": Protocol(("linear", "ridge"), test_share=0.2),
     "charging-stacking": Protocol(
         ("knn", "knn-grid", "knn-random", "knn-optuna", "knn-swarm", "stack"),
-        Preparing(tame=False, scale=False),
+        Preparing(winsorise=False, scale=False),
         folds=1,
         test_share=0.2,
         clock_only=True,

@@ -13,7 +13,7 @@ from wattline.models.learners.contract import Model
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.error_distribution import ErrorDistribution
 from wattline.models.tabular.preparation import Preparation
-from wattline.models.tabular.trained import Card, Trained, fit_model, ranges_of
+from wattline.models.tabular.trained import Metadata, TrainedLearner, fit_model, ranges_of
 from wattline.study.scores import paired_test, scores
 from wattline.study.tables.protocols import Protocol
 
@@ -71,26 +71,26 @@ class Ranking:
             summaries.append(entry.summary() | {"p": test["p"]})
         return summaries
 
-    def last_fit(self, entry: Entry) -> Trained:
+    def last_fit(self, entry: Entry) -> TrainedLearner:
         """It has not seen `test`."""
         return self._trained(entry, self.train, self.preparation, entry.models[0])
 
-    def winner(self) -> Trained:
+    def winner(self) -> TrainedLearner:
         """Fitted again, on every row."""
         entry, dataset = self.entries[0], self.dataset.take(np.argsort(self.dataset.ranks(), kind="stable"))
         preparation = self._protocol.prepare(dataset)
         model = fit_model(entry.name, preparation.samples(dataset.inputs, dataset.target))
         return self._trained(entry, dataset, preparation, model)
 
-    def _trained(self, entry: Entry, dataset: Dataset, preparation: Preparation, model: Model) -> Trained:
-        card = Card(
+    def _trained(self, entry: Entry, dataset: Dataset, preparation: Preparation, model: Model) -> TrainedLearner:
+        metadata = Metadata(
             learner=entry.name,
             target=dataset.target_name,
             timezone=dataset.zone,
             columns=[column for column in dataset.columns if set(column.inputs) & set(preparation.names)],
             preparation=preparation,
             ranges=ranges_of(dataset.inputs, preparation),
-            doubt=ErrorDistribution.of(np.concatenate(entry.predictions), self.actual),
+            error_distribution=ErrorDistribution.of(np.concatenate(entry.predictions), self.actual),
             trained_until=None if dataset.time is None else float(dataset.time.max()),
         )
-        return Trained(card, model)
+        return TrainedLearner(metadata, model)
