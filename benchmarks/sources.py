@@ -30,7 +30,7 @@ from wattline import Settings
 from wattline.config import load_settings
 from wattline.kafka.broker import free_port
 from wattline.producers.bridges.can import Gateway
-from wattline.producers.bridges.outlet import Outlet
+from wattline.producers.bridges.send_queue import SendQueue
 from wattline.producers.files import Recordings
 
 MESSAGES = 20_000
@@ -161,12 +161,12 @@ def gateway(site, leaf):
     )
     bridge, spent = Gateway(leaf, "leaf", channel="bench", interface="virtual"), []
 
-    def run(outlet):
-        bridge.run(outlet, stop)
+    def run(send_queue):
+        bridge.run(send_queue, stop)
         spent.append(time.thread_time())
 
-    with Outlet(site.kafka) as outlet, can.Bus("bench", "virtual", preserve_timestamps=True) as sender:
-        reading = threading.Thread(target=run, args=[outlet])
+    with SendQueue(site.kafka) as send_queue, can.Bus("bench", "virtual", preserve_timestamps=True) as sender:
+        reading = threading.Thread(target=run, args=[send_queue])
         reading.start()
         time.sleep(1)
         with can.Bus("bench", "virtual") as receiver:

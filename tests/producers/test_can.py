@@ -14,7 +14,7 @@ from pytest import approx
 import wattline
 from wattline import Settings, WattlineError
 from wattline.producers.bridges.can import Gateway
-from wattline.producers.bridges.outlet import Outlet
+from wattline.producers.bridges.send_queue import SendQueue
 from wattline.producers.canbus import CanDecoder
 
 DBC = """VERSION ""
@@ -100,8 +100,8 @@ def test_a_missing_or_wrong_mapping_gets_help(tmp_path, layout):
 def test_the_gateway_sends_a_record_a_second(site, layout, caplog):
     caplog.set_level("INFO", "wattline")
     stop, gateway = threading.Event(), Gateway(Settings(layout=layout), "bus", channel="test", interface="virtual")
-    with Outlet(site.kafka) as outlet, can.Bus("test", "virtual", preserve_timestamps=True) as bus:
-        reading = threading.Thread(target=gateway.run, args=(outlet, stop))
+    with SendQueue(site.kafka) as send_queue, can.Bus("test", "virtual", preserve_timestamps=True) as bus:
+        reading = threading.Thread(target=gateway.run, args=(send_queue, stop))
         reading.start()
         wait_until(lambda: "Reading" in caplog.text, "the gateway")
         for frame in frames(100):

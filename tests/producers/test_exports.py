@@ -82,7 +82,7 @@ def test_gcj02_positions_come_back_to_wgs84():
         ("speed,velocity", "both 'speed' and 'velocity'"),
     ],
 )
-def test_a_doubtful_header_names_the_setting(tmp_path, header, words):
+def test_an_ambiguous_header_names_the_setting(tmp_path, header, words):
     (tmp_path / "a.csv").write_text(f"vin,time,{header}\n")
     with pytest.raises(WattlineError, match=f"{words}.*layout.signals.speed_kmh"):
         replay(tmp_path / "a.csv")

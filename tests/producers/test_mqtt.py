@@ -17,8 +17,8 @@ from pytest import approx
 
 from wattline import Settings
 from wattline.kafka.broker import free_port
-from wattline.producers.bridges.outlet import Outlet
-from wattline.producers.bridges.payloads import Payloads
+from wattline.producers.bridges.payloads import PayloadDecoder
+from wattline.producers.bridges.send_queue import SendQueue
 
 
 class Mosquitto:
@@ -93,12 +93,12 @@ def test_nothing_is_lost_when_kafka_the_bridge_and_mosquitto_each_go_away(own_br
     with Site(own_broker.address, tmp_path) as site:
         mosquitto, bridge = Mosquitto(site), site.run("bridge", "mqtt")
         bridge.wait_for("Subscribed")
-        outlet = Outlet(site.kafka, limit=10)
+        send_queue = SendQueue(site.kafka, limit=10)
         own_broker.__exit__()
         try:
             mosquitto.send(readings(range(300)))
-            outlet.submit([{"vehicle_id": "bus", "time": T0}] * 10)
-            held_back = threading.Thread(target=outlet.submit, args=([{"vehicle_id": "bus", "time": T0}],))
+            send_queue.submit([{"vehicle_id": "bus", "time": T0}] * 10)
+            held_back = threading.Thread(target=send_queue.submit, args=([{"vehicle_id": "bus", "time": T0}],))
             held_back.start()
             held_back.join(1)
             assert held_back.is_alive()
@@ -118,7 +118,7 @@ def test_nothing_is_lost_when_kafka_the_bridge_and_mosquitto_each_go_away(own_br
 
 
 def parsed(message):
-    return list(Payloads(Settings()).records("fleet/bus", json.dumps(message).encode(), T0))
+    return list(PayloadDecoder(Settings()).records("fleet/bus", json.dumps(message).encode(), T0))
 
 
 @pytest.mark.parametrize(

@@ -30,12 +30,12 @@ def mqtt(
 ) -> None:
     """Bring JSON messages in from an MQTT broker."""
     from wattline.producers.bridges.mqtt import Subscriber
-    from wattline.producers.bridges.outlet import Outlet
+    from wattline.producers.bridges.send_queue import SendQueue
 
     settings = _settings(config, broker).overriding("mqtt", host=host, port=port, topics=topic)
     subscriber = Subscriber(settings)
-    with Outlet(settings.kafka) as outlet, until_stopped():
-        subscriber.run(outlet)
+    with SendQueue(settings.kafka) as send_queue, until_stopped():
+        subscriber.run(send_queue)
 
 
 def gbt32960(
@@ -46,11 +46,11 @@ def gbt32960(
 ) -> None:
     """Take GB/T 32960 terminals' connections."""
     from wattline.producers.bridges.gbt32960 import Platform
-    from wattline.producers.bridges.outlet import Outlet
+    from wattline.producers.bridges.send_queue import SendQueue
 
     settings = _settings(config, broker)
-    with Outlet(settings.kafka) as outlet:
-        run_until_stopped(Platform(settings, outlet).serve(host, port))
+    with SendQueue(settings.kafka) as send_queue:
+        run_until_stopped(Platform(settings, send_queue).serve(host, port))
 
 
 def can(
@@ -63,9 +63,9 @@ def can(
 ) -> None:
     """Read the CAN interface of a gateway on the bus."""
     from wattline.producers.bridges.can import Gateway
-    from wattline.producers.bridges.outlet import Outlet
+    from wattline.producers.bridges.send_queue import SendQueue
 
     settings = _settings(config, broker).overriding("layout", dbc=dbc)
     gateway = Gateway(settings, vehicle, channel=channel, interface=interface)
-    with Outlet(settings.kafka) as outlet, until_stopped():
-        gateway.run(outlet, threading.Event())
+    with SendQueue(settings.kafka) as send_queue, until_stopped():
+        gateway.run(send_queue, threading.Event())

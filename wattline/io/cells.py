@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.io.times import DAY_S, TimeReader, from_digits, from_local, from_unix
+from wattline.io.times import DAY_S, TimeReader, from_digits, from_local, from_unix, in_digit_range
 
 BLANKS = ("", "-", "?", "na", "n/a", "nan", "null", "none")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -18,7 +18,7 @@ _OTHER_MINUS = "^(?:\u2212(.+)|\\((.+)\\)|(.+)-)$"
 _WITH_UNIT = r"^[+-]?\d[\d.,]*[^\d.,:-]+[23]?$"
 _SPREADSHEET_1970 = 25_569
 SPREADSHEET_DAYS = (36_000, 73_000)
-_EITHER_WAY = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_AMBIGUOUS_COMMA = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _COMMA_DECIMAL = r"^[+-]?[\d.]*,\d+([eE][+-]?\d+)?$"
 
 
@@ -83,16 +83,16 @@ def numbers(
 
 
 def _decimal_mark(text: Any, place: str, comma_likely: bool) -> str:
-    comma, doubtful = _matches(text, _COMMA_DECIMAL), _matches(text, _EITHER_WAY)
+    comma, ambiguous = _matches(text, _COMMA_DECIMAL), _matches(text, _AMBIGUOUS_COMMA)
     point = _matches(text, r"\.\d*$")
-    if (comma & ~doubtful).any():
+    if (comma & ~ambiguous).any():
         return "," if comma.sum() >= point.sum() else "."
-    if not doubtful.any() or point.any():
+    if not ambiguous.any() or point.any():
         return "."
     if comma_likely:
         return ","
     raise WattlineError(
-        f"{place}: the comma in {text[int(doubtful.argmax())].as_py()!r} could mark decimals or thousands. "
+        f"{place}: the comma in {text[int(ambiguous.argmax())].as_py()!r} could mark decimals or thousands. "
         "Set layout.decimal to ',' or '.'."
     )
 
@@ -134,8 +134,8 @@ def unix_seconds(column: Any, reader: TimeReader, place: str, *, has_format: boo
 
 def _from_numbers(values: Array, zone: str) -> Array:
     """Unix time; digits such as 20240131063000; or a spreadsheet's days, whose steps are too small for seconds."""
-    if ((values > 1.97e13) & (values < 2.2e13)).any():
-        return from_local(from_digits(values), zone)
+    if in_digit_range(values).any():
+        return from_digits(values, zone)
     distinct = np.unique(values[np.isfinite(values)][:1000])
     low, high = SPREADSHEET_DAYS
     if len(distinct) > 1 and low < np.median(distinct) < high and np.median(np.diff(distinct)) < 60 / DAY_S:

@@ -3,61 +3,36 @@
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from wattline.arrays import Array
 from wattline.errors import WattlineError
 from wattline.io import cells
+from wattline.io.loading import LoadedTable
 from wattline.io.tables import open_table, plain_name
-from wattline.io.times import TimeReader
+from wattline.io.times import DAY_S, TimeReader
 
 MAX_ROWS = 5_000_000
 
 
-class Sheet:
+class Sheet(LoadedTable):
     def __init__(
         self, path: Path, columns: Mapping[str, tuple[str, ...]], required: Collection[str], name: str | None = None
     ) -> None:
-        """`columns` gives each one's other spellings. Empty rows are dropped."""
-        import pyarrow as pa
-
-        self.name = name or str(path)
+        name = name or str(path)
         spellings = {column: [plain_name(one) for one in (column, *others)] for column, others in columns.items()}
         table = open_table(path, lambda names: all(names & set(spellings[column]) for column in required))
         header = set(map(plain_name, table.header))
         found = {column: next(filter(header.__contains__, own), None) for column, own in spellings.items()}
         for column in required:
             if not found[column]:
-                raise WattlineError(f"{self.name}: no column {column!r}. It needs {', '.join(required)}.")
+                raise WattlineError(f"{name}: no column {column!r}. It needs {', '.join(required)}.")
         self.spelling = {column: plain for column, plain in found.items() if plain}
         """For each column that is there, the plain name that it goes by."""
 
-        chunks = []
-        for chunk in table.chunks(list(self.spelling.values())):
-            for line, fault, _ in chunk.broken:
-                raise WattlineError(f"{self.name}, line {line}: {fault}.")
-            chunks.append(chunk)
-            if len(chunk.lines) and chunk.lines[-1] > MAX_ROWS:
-                raise WattlineError(f"{self.name}: has more than {MAX_ROWS:,} rows.")
-        self._comma_likely = any(chunk.decimal_comma_likely for chunk in chunks)
-        self.lines = np.concatenate([np.empty(0, np.int64), *(chunk.lines for chunk in chunks)])
-        self._columns: dict[str, Any] = {
-            column: pa.concat_arrays(
-                [chunk.columns.get(plain, pa.nulls(len(chunk.lines), pa.string())) for chunk in chunks]
-            )
-            for column, plain in self.spelling.items()
-            if chunks
-        }
+        super().__init__(table, self.spelling, name, MAX_ROWS, skip_broken=False)
         self.keep(np.any([self.words(column) != "" for column in self.spelling], axis=0))
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def keep(self, rows: Array) -> None:
-        self._columns = {name: column.filter(rows) for name, column in self._columns.items()}
-        self.lines = self.lines[rows]
 
     def place(self, row: int) -> str:
         return f"{self.name}, line {self.lines[row]}"
@@ -104,6 +79,6 @@ class Sheet:
         """Since 1970, or NaN for a blank."""
         words = self.words(column)
         as_written = [re.sub(r"^(\d{4}-\d\d-\d\d)[T ].*", r"\1", word) for word in words]
-        days = TimeReader("UTC", place=f"{self.name}, column {column}").read(as_written) // 86_400
+        days = TimeReader("UTC", place=f"{self.name}, column {column}").read(as_written) // DAY_S
         self.refuse(np.isnan(days) & (words != ""), f"{column} cannot be read; write it as 2024-01-31")
         return days

@@ -274,15 +274,15 @@ def _csv_chunk(block: str, first: int, header: list[str], separator: str, locate
 
     # Some line is ragged or leaves a quote open. Taken one by one, it cannot swallow its neighbours.
     named = max(index for index, name in enumerate(header, 1) if name.strip())
-    mended, broken = io.StringIO(), []
-    writer = csv.writer(mended, delimiter=separator)
+    padded, broken = io.StringIO(), []
+    writer = csv.writer(padded, delimiter=separator)
     for number, line in enumerate(block.split("\n")[:-1], first):
         cells = _cells(line, separator)
         if line.strip() and (len(cells) < named or any(cells[len(header) :])):
             broken.append((number, f"{len(cells)} cells under a header of {named}", line))
             cells = []
         writer.writerow((cells + [""] * len(header))[: len(header)])
-    return Chunk(parse(mended.getvalue()), np.arange(first, first + count), broken, separator == ";")
+    return Chunk(parse(padded.getvalue()), np.arange(first, first + count), broken, separator == ";")
 
 
 def _objects(lines: Iterable[str], first: int) -> tuple[dict[int, dict[str, Any]], list[tuple[int, str, str]]]:

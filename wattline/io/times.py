@@ -18,7 +18,7 @@ DAY_S = 86_400
 LAST_SECOND = 32_503_680_000  # The year 3000: within what `datetime` can hold in any zone.
 _EPOCH = datetime(1970, 1, 1)
 _QUARTER_HOUR_S = 900  # Clocks change only on the quarter hour.
-_TWO_WAY_DATE = re.compile(r"\s*(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}\b")
+_DAY_MONTH_DATE = re.compile(r"\s*(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}\b")
 
 
 def from_unix(numbers: Floats) -> Floats:
@@ -26,9 +26,14 @@ def from_unix(numbers: Floats) -> Floats:
     return np.where(numbers > 1e11, numbers / 1000, numbers)
 
 
-def from_digits(numbers: Floats) -> Floats:
+def in_digit_range(numbers: Floats) -> NDArray[np.bool_]:
+    """Return which of `numbers` could spell YYYYMMDDhhmmss, in a year from 1970 to 2199."""
+    return (numbers > 1.97e13) & (numbers < 2.2e13)
+
+
+def from_digits(numbers: Floats, zone: str) -> Floats:
     """Clock readings from numbers that spell YYYYMMDDhhmmss; NaN where they spell no time."""
-    whole = np.where((numbers > 1.97e13) & (numbers < 2.2e13), numbers, 0).astype(np.int64)
+    whole = np.where(in_digit_range(numbers), numbers, 0).astype(np.int64)
     year, month, day, hour, minute, second = (
         whole // 10**place % (100 if place < 10 else 10**4) for place in range(10, -1, -2)
     )
@@ -44,7 +49,8 @@ def from_digits(numbers: Floats) -> Floats:
         & (minute < 60)
         & (second < 60)
     )
-    return np.where(is_real, (first + day - 1) * DAY_S + 3600 * hour + 60 * minute + second, np.nan)
+    clock = (first + day - 1) * DAY_S + 3600 * hour + 60 * minute + second
+    return from_local(np.where(is_real, clock, np.nan), zone)
 
 
 def to_local(seconds: Floats, zone: str) -> Floats:
@@ -69,7 +75,7 @@ def as_stamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def both_meanings(clock: Floats, zone: str) -> tuple[Floats, Floats]:
+def earlier_and_later(clock: Floats, zone: str) -> tuple[Floats, Floats]:
     """Unix seconds from clock readings. The two differ in the hour that autumn repeats."""
     tz = ZoneInfo(zone)
 
@@ -82,7 +88,7 @@ def both_meanings(clock: Floats, zone: str) -> tuple[Floats, Floats]:
 
 def from_local(clock: Floats, zone: str) -> Floats:
     """Unix seconds from clock readings in file order, which tells the repeated autumn hour apart."""
-    first, second = both_meanings(clock, zone)
+    first, second = earlier_and_later(clock, zone)
     repeated = first < second
     if not repeated.any():
         return first
@@ -112,7 +118,7 @@ class TimeReader:
     def read(self, texts: Sequence[str | None]) -> Floats:
         """Unix seconds, or NaN for what is not a time."""
         if self._day_first is None and self._format is None:
-            self._day_first = self._settle_day_order(texts)
+            self._day_first = self._detect_day_order(texts)
         moments = {text: self._moment(text.strip()) for text in set(texts) if text}
         readings = {
             text: (moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), moment.tzinfo is None)
@@ -138,7 +144,7 @@ class TimeReader:
     def _spelled_out(self, text: str) -> datetime | None:
         from dateutil import parser
 
-        day_first = bool(self._day_first and _TWO_WAY_DATE.match(text))
+        day_first = bool(self._day_first and _DAY_MONTH_DATE.match(text))
         # dateutil fills in what is left out; a whole date reads the same over any default.
         one, other = (
             parser.parse(text, default=default, dayfirst=day_first)
@@ -146,18 +152,18 @@ class TimeReader:
         )
         return one if one == other else None
 
-    def _settle_day_order(self, texts: Sequence[str | None]) -> bool | None:
-        doubtful = None
+    def _detect_day_order(self, texts: Sequence[str | None]) -> bool | None:
+        ambiguous = None
         for text in texts:
-            if text and (found := _TWO_WAY_DATE.match(text)):
+            if text and (found := _DAY_MONTH_DATE.match(text)):
                 first, second = int(found[1]), int(found[3])
                 if first > 12 or second > 12 or found[2] == ".":
                     return second <= 12
                 if first != second:
-                    doubtful = doubtful or text
-        if doubtful:
+                    ambiguous = ambiguous or text
+        if ambiguous:
             raise WattlineError(
-                f"{self._place}: {doubtful!r} could put the day or the month first. Write dates as "
+                f"{self._place}: {ambiguous!r} could put the day or the month first. Write dates as "
                 "2024-02-01 or, for a recording, set layout.time_format, such as '%d/%m/%Y %H:%M:%S'."
             )
         return None

@@ -17,7 +17,7 @@ from wattline.models.learners import LEARNERS, check_usable, is_installed
 from wattline.models.tabular import trained
 from wattline.models.tabular.dataset import Choice, Dataset, dataset_of
 from wattline.models.tabular.inputs import derive, is_number
-from wattline.models.tabular.reading import Columns, Kind, Source
+from wattline.models.tabular.reading import Kind, Source, TypedTable
 from wattline.study.tables.protocols import Protocol, protocol_named
 
 log = logging.getLogger(__name__)
@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 _MOST_FOLDS = 20
 
 
-def read_table(source: Source, target: str, settings: Settings, spell: Callable[[str], str] = str.strip) -> Columns:
-    return Columns(source, [target], settings.layout, settings.fleet.zone, spell)
+def read_table(source: Source, target: str, settings: Settings, spell: Callable[[str], str] = str.strip) -> TypedTable:
+    return TypedTable(source, [target], settings.layout, settings.fleet.zone, spell)
 
 
 def read_dataset(source: Source, choice: Choice, settings: Settings) -> Dataset:
@@ -104,7 +104,7 @@ def predict(
     metadata = learner.metadata
     kinds: dict[str, Kind] = {column.after: "time" for column in metadata.columns if column.after}
     kinds |= {column.name: column.kind for column in metadata.columns}
-    table = Columns(source, kinds, settings.layout, metadata.timezone)
+    table = TypedTable(source, kinds, settings.layout, metadata.timezone)
     for line, fault in table.broken:
         log.warning("%s, line %d: %s, so it has no prediction.", table.title, line, fault)
     if not len(table.lines):
@@ -131,7 +131,7 @@ def predict(
     return result
 
 
-def _budget(table: Columns, budget: str | float) -> Array:
+def _budget(table: TypedTable, budget: str | float) -> Array:
     try:
         values = np.full(len(table.lines), float(budget))
     except ValueError:

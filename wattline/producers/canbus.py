@@ -16,7 +16,7 @@ from wattline.config import Layout
 from wattline.errors import WattlineError, did_you_mean, require
 from wattline.io.tables import Table
 from wattline.producers.recording import nominal_start
-from wattline.producers.spooling import Row, Spool
+from wattline.producers.spooling import DecodedRow, Spool
 from wattline.producers.vocabulary import known_unit
 from wattline.telemetry.signals import CONVERSIONS, SIGNALS
 
@@ -60,7 +60,7 @@ def load_messages(paths: tuple[Path, ...]) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _MappedSignal:
     column: str
     name: str
     scale: float
@@ -80,10 +80,10 @@ class CanDecoder:
                 "Say under [layout.signals] which of the DBC's signals to read; `wattline inspect` suggests some."
             )
         self.columns = list(dict.fromkeys(column.column for column in layout.signals.values()))
-        wanted: dict[Any, list[_Wanted]] = {}
+        wanted: dict[Any, list[_MappedSignal]] = {}
         for column in self.columns:
             message, signal = _find(column, messages)
-            one = _Wanted(column, signal.name, signal.scale, signal.offset, _highest_raw(message, signal))
+            one = _MappedSignal(column, signal.name, signal.scale, signal.offset, _highest_raw(message, signal))
             wanted.setdefault(message, []).append(one)
         entries = {message: (message, wanted[message]) if message in wanted else None for message in messages}
         self._by_id = {
@@ -175,7 +175,7 @@ def log_table(path: Path, layout: Layout, zone: str) -> Table:
     decoder = CanDecoder(layout)
     schema = pa.schema((name, pa.float64()) for name in (layout.time, *decoder.columns))
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[DecodedRow]:
         start = _start(path, zone)
         for number, frame in _frames(path):
             try:

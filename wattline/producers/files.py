@@ -45,7 +45,7 @@ class Recordings:
         """Only files that share a vehicle are open together, so memory does not grow with the fleet."""
         groups: list[tuple[set[str], list[Recording]]] = []
         for recording in self._by_start():
-            own = set(recording.outline.newest)
+            own = set(recording.time_spans.newest)
             sharing = [group for group in groups if group[0] & own]
             groups = [group for group in groups if not group[0] & own]
             members = [member for group in sharing for member in group[1]]
@@ -127,7 +127,7 @@ def _frame_table(frame: Any) -> Table:
 
 
 def _start(recording: Recording) -> float:
-    return recording.outline.start
+    return recording.time_spans.start
 
 
 def _merged(recordings: Iterable[Recording]) -> Iterator[Records]:

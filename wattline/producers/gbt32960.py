@@ -19,7 +19,7 @@ _MARKERS = re.compile(rb"##|\$\$")
 _PLAIN = 1
 _GCJ02 = 2
 _VEHICLE, _MOTORS, _FUEL_CELL, _ENGINE, _POSITION, _EXTREMES = range(1, 7)
-_OWN_BLOCKS = range(0x80, 0xFF)
+_CUSTOM_BLOCKS = range(0x80, 0xFF)
 
 
 class PacketError(ValueError):
@@ -83,7 +83,7 @@ class Splitter:
     """Cuts a stream of bytes into frames, wherever its reads happen to end."""
 
     def __init__(self, max_frame_bytes: int) -> None:
-        self._most, self._buffer = max_frame_bytes, b""
+        self._max_frame_bytes, self._buffer = max_frame_bytes, b""
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         """Every byte comes out once: within a frame, or as a run of junk for `Packet.parse` to refuse."""
@@ -95,7 +95,7 @@ class Splitter:
                 break
             end = start + _HEADER.size + int.from_bytes(buffer[start + _HEADER.size - 2 : start + _HEADER.size]) + 1
             # A stray marker would otherwise swallow the frames that follow it.
-            is_likely = end - start <= self._most and buffer[start + 3] in (SUCCESS, FAILURE, 3, COMMAND)
+            is_likely = end - start <= self._max_frame_bytes and buffer[start + 3] in (SUCCESS, FAILURE, 3, COMMAND)
             if is_likely and end > len(buffer):
                 break
             if not is_likely or _checksum(buffer[start + 2 : end]):
@@ -140,7 +140,7 @@ class _Blocks:
                 # The later edition's is 12 bytes; the earlier has a byte for each probe as well.
                 [probes] = (2,) if self._is_2025 else self._take("6xH")
                 self._at += probes + 10
-            elif kind in _OWN_BLOCKS and self._at + 2 <= len(self._payload):
+            elif kind in _CUSTOM_BLOCKS and self._at + 2 <= len(self._payload):
                 self._at += 2 + int.from_bytes(self._payload[self._at : self._at + 2])
             else:
                 break

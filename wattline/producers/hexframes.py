@@ -6,7 +6,7 @@ from pathlib import Path
 from wattline.io import cells
 from wattline.io.tables import Table, text_lines
 from wattline.producers.gbt32960 import Packet
-from wattline.producers.spooling import Row, Spool
+from wattline.producers.spooling import DecodedRow, Spool
 from wattline.producers.writing import SCHEMA
 
 SUFFIX = ".hex"
@@ -17,7 +17,7 @@ def from_lines(path: Path, *, is_gcj02: bool) -> Table:
 
 
 def from_column(table: Table, *, is_gcj02: bool) -> Table:
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[DecodedRow]:
         for chunk in table.chunks(["frame"]):
             yield from ((line, (fault, text)) for line, fault, text in chunk.broken)
             if "frame" in chunk.columns:
@@ -27,7 +27,7 @@ def from_column(table: Table, *, is_gcj02: bool) -> Table:
     return Spool(SCHEMA, rows).table(table.name)
 
 
-def _rows(lines: Iterable[tuple[int, str]], is_gcj02: bool) -> Iterator[Row]:
+def _rows(lines: Iterable[tuple[int, str]], is_gcj02: bool) -> Iterator[DecodedRow]:
     for number, text in lines:
         try:
             if text.strip() and (record := Packet.parse(bytes.fromhex(text)).record(is_gcj02=is_gcj02)):

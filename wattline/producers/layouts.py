@@ -15,7 +15,7 @@ from wattline.config import Column, Layout
 from wattline.errors import WattlineError, did_you_mean
 from wattline.io.tables import Table, plain_name
 from wattline.producers.known_layouts import KNOWN
-from wattline.producers.vocabulary import is_chinese, may_mean_time, understand
+from wattline.producers.vocabulary import is_chinese, may_mean_time, parse_heading
 from wattline.telemetry.cleaning import SENTINEL, UNREADABLE
 from wattline.telemetry.records import Labels
 from wattline.telemetry.signals import COLUMN, CONVERSIONS, NAMES, SIGNALS
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _GENERAL = {"decimal", "vehicle_from_name", "vehicle_id", "year", "datum"}
 """The settings that apply to a known layout too."""
-_PLACES = ("time", "date", "vehicle_id", "position")
+_KEY_COLUMNS = ("time", "date", "vehicle_id", "position")
 
 
 class UnknownLayoutError(WattlineError):
@@ -34,7 +34,7 @@ class UnknownLayoutError(WattlineError):
 
 
 @dataclass(frozen=True)
-class Source:
+class SignalSource:
     """A signal's column, and the line that takes its cells to the record's unit."""
 
     column: Column
@@ -53,24 +53,24 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Mapping:
+class ColumnMapping:
     """A layout as it applies to one file."""
 
     title: str
     layout: Layout
-    sources: dict[str, Source]
+    sources: dict[str, SignalSource]
     vehicle: str | None
     """The id of every row, where the file has no column for it."""
     zone: str | None = None
     """The one that such files keep, unless the settings give another."""
 
-    def places(self) -> list[str]:
+    def key_columns(self) -> list[str]:
         """The columns that say when and whose."""
         return [plain_name(name) for name in (self.layout.time, self.layout.date, self.layout.vehicle_id) if name]
 
     def columns(self) -> list[str]:
         names = [self.layout.position or "", *(source.column.column for source in self.sources.values())]
-        return list(dict.fromkeys([*self.places(), *filter(None, map(plain_name, names))]))
+        return list(dict.fromkeys([*self.key_columns(), *filter(None, map(plain_name, names))]))
 
 
 def _recognised(names: set[str]) -> str | None:
@@ -85,7 +85,7 @@ def is_header(names: set[str], configured: Layout) -> bool:
     return plain_name(configured.time) in names or any(map(may_mean_time, names)) or _recognised(names) is not None
 
 
-def map_columns(table: Table, configured: Layout) -> Mapping:
+def map_columns(table: Table, configured: Layout) -> ColumnMapping:
     """What the settings say; then a known layout; then whatever the headers themselves say."""
     names = set(map(plain_name, table.header))
     found = ", ".join(repr(name[:40]) for name in table.header[:12]) + (", ..." if len(table.header) > 12 else "")
@@ -126,7 +126,7 @@ def map_columns(table: Table, configured: Layout) -> Mapping:
         raise UnknownLayoutError(f"{table.name}: none of its columns ({found}) is a known signal. {cure}", table.header)
     title = title or ("mapped" if is_mapped else "self-describing" if layout.signals else "native")
     sources = {name: source_of(name, column) for name, column in columns.items()}
-    mapping = Mapping(title, layout, sources, vehicle, "Asia/Shanghai" if is_chinese(table.header) else None)
+    mapping = ColumnMapping(title, layout, sources, vehicle, "Asia/Shanghai" if is_chinese(table.header) else None)
     if title not in KNOWN and not is_mapped:
         for name in table.header:
             if name.strip() and plain_name(name) not in mapping.columns():
@@ -137,18 +137,18 @@ def map_columns(table: Table, configured: Layout) -> Mapping:
 def _with_headings(layout: Layout, table: Table) -> Layout:
     """Fill in what the layout leaves open from headers such as "Speed [mph]" and "总电流"."""
     names, signals = set(map(plain_name, table.header)), dict(layout.signals)
-    places: dict[str, str] = {}
+    keys: dict[str, str] = {}
     claimed = {plain_name(column.column) for column in signals.values()}
     for header in table.header:
-        if not (heading := understand(header)) or plain_name(header) in claimed:
+        if not (heading := parse_heading(header)) or plain_name(header) in claimed:
             continue
         meaning, unit = heading
-        if meaning in _PLACES:
+        if meaning in _KEY_COLUMNS:
             if (
                 plain_name(getattr(layout, meaning) or "") not in names - {""}
                 and meaning not in layout.model_fields_set
             ):
-                places.setdefault(meaning, header)
+                keys.setdefault(meaning, header)
         elif meaning not in layout.signals and plain_name(meaning) not in names:
             if meaning in signals:
                 raise WattlineError(
@@ -160,14 +160,12 @@ def _with_headings(layout: Layout, table: Table) -> Layout:
                     f"{table.name}: the unit in {header!r} is not known. Map it in layout.signals.{meaning}."
                 )
             signals[meaning] = Column(column=header, unit=fitting_unit(meaning, unit))
-    if "date" in places and "time" not in places and plain_name(layout.time) not in names:
-        places["time"] = places.pop("date")
+    if "date" in keys and "time" not in keys and plain_name(layout.time) not in names:
+        keys["time"] = keys.pop("date")
     if "latitude" in signals or "latitude" in names:
-        places.pop("position", None)
-    is_longitude_first = layout.longitude_first or plain_name(places.get("position", "")).startswith(
-        ("lon", "lng", "经")
-    )
-    return layout.model_copy(update={**places, "signals": signals, "longitude_first": is_longitude_first})
+        keys.pop("position", None)
+    is_longitude_first = layout.longitude_first or plain_name(keys.get("position", "")).startswith(("lon", "lng", "经"))
+    return layout.model_copy(update={**keys, "signals": signals, "longitude_first": is_longitude_first})
 
 
 def fitting_unit(signal: str, unit: str | None) -> str | None:
@@ -177,10 +175,10 @@ def fitting_unit(signal: str, unit: str | None) -> str | None:
 
 def draft_mapping(header: list[str]) -> str:
     """TOML to start from: what the headers give away is filled in, and the rest is left in comments."""
-    known = {heading.meaning: (name, heading.unit) for name in reversed(header) if (heading := understand(name))}
+    known = {heading.meaning: (name, heading.unit) for name in reversed(header) if (heading := parse_heading(name))}
     text = partial(json.dumps, ensure_ascii=False)
     lines = ["[layout]", f"time = {text(known.get('time', header)[0])}" + ("" if "time" in known else "  # a guess")]
-    lines += [f"{place} = {text(known[place][0])}" for place in _PLACES[1:] if place in known]
+    lines += [f"{key} = {text(known[key][0])}" for key in _KEY_COLUMNS[1:] if key in known]
     if "vehicle_id" not in known:
         lines.append("vehicle_from_name = '^[^.]+'  # the file's name; or vehicle_id = \"COLUMN\"")
     lines += ["", "[layout.signals]"]
@@ -207,7 +205,7 @@ def _vehicle_from_name(name: str, pattern: str) -> str:
     return found[found.lastindex or 0]
 
 
-def source_of(name: str, column: Column) -> Source:
+def source_of(name: str, column: Column) -> SignalSource:
     if name not in COLUMN:
         raise WattlineError(f"layout.signals: {name!r} is not a signal.{did_you_mean(name, NAMES)}")
     unit = SIGNALS[COLUMN[name]].unit
@@ -215,4 +213,4 @@ def source_of(name: str, column: Column) -> Source:
     if column.unit is not None and column.unit not in units:
         raise WattlineError(f"layout.signals.{name}: unknown unit {column.unit!r}; use {' or '.join(units)}.")
     scale, offset = units[column.unit or unit]
-    return Source(column, column.sign * scale * column.scale, column.sign * scale * column.offset + offset)
+    return SignalSource(column, column.sign * scale * column.scale, column.sign * scale * column.offset + offset)

@@ -1,6 +1,5 @@
 """Putting a recording that is larger than a chunk into time order."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.io import tables
+from wattline.io.spill import SpillFile
 from wattline.telemetry.records import Labels, Records
 from wattline.telemetry.signals import WIDTH
 
@@ -37,19 +37,17 @@ class TimeSpans:
 def sorted_on_disk(chunks: Iterable[Records]) -> Iterator[Records]:
     """Only times and vehicles stay in memory. Values wait in a temporary file."""
     times, vehicles, labels = [], [], Labels()
-    with tempfile.TemporaryFile() as spill:
+    with SpillFile() as spill:
         for records in chunks:
-            spill.write(np.column_stack([records.values, records.origin]).tobytes())
+            spill.append(np.column_stack([records.values, records.origin]).tobytes())
             times.append(records.time)
             vehicles.append(records.vehicle)
             labels.update(records.labels)
             if records.rejected:
                 yield records.only_rejections()
-        spill.flush()
         time, vehicle = np.concatenate(times), np.concatenate(vehicles)
         order = np.argsort(time, kind="stable")
         for start in range(0, len(order), tables.CHUNK_ROWS):
             rows = order[start : start + tables.CHUNK_ROWS]
-            # Mapped afresh, so that the pages of earlier chunks leave this process's memory.
-            stored = np.asarray(np.memmap(spill, float, "r", shape=(len(time), WIDTH + 2))[rows])
+            stored = spill.float_rows(rows, WIDTH + 2)
             yield Records(vehicle[rows], time[rows], stored[:, :WIDTH], stored[:, WIDTH:], labels)

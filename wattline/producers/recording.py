@@ -14,8 +14,8 @@ from wattline.arrays import Array
 from wattline.errors import WattlineError
 from wattline.io import cells
 from wattline.io.tables import Chunk, Table, plain_name
-from wattline.io.times import DAY_S, TimeReader, from_digits, from_local
-from wattline.producers.layouts import Mapping
+from wattline.io.times import DAY_S, TimeReader, from_digits
+from wattline.producers.layouts import ColumnMapping
 from wattline.producers.ordering import TimeSpans, sorted_on_disk
 from wattline.producers.positions import from_gcj02, split_positions
 from wattline.schemas.rejections import Rejection
@@ -37,7 +37,7 @@ def nominal_start(name: str) -> float:
 
 
 class Recording:
-    def __init__(self, table: Table, mapping: Mapping, fleet_zone: str | None) -> None:
+    def __init__(self, table: Table, mapping: ColumnMapping, fleet_zone: str | None) -> None:
         self.name = table.name
         self.share_read = 0.0
         self._table = table
@@ -48,16 +48,16 @@ class Recording:
         self._soc_scale: float | None = None
 
     @cached_property
-    def outline(self) -> TimeSpans:
-        outline = TimeSpans()
-        for chunk in self._table.chunks(self._mapping.places()):
+    def time_spans(self) -> TimeSpans:
+        time_spans = TimeSpans()
+        for chunk in self._table.chunks(self._mapping.key_columns()):
             seconds = self._seconds(chunk)
-            outline.add(*self._vehicles(chunk), np.where(seconds > time.time() + DAY_S, np.nan, seconds))
-        return outline
+            time_spans.add(*self._vehicles(chunk), np.where(seconds > time.time() + DAY_S, np.nan, seconds))
+        return time_spans
 
     def read(self, *, across_vehicles: bool = False) -> Iterator[Records]:
         """Chunks in which each vehicle's records are in time order, or all of them are."""
-        is_ordered = self.outline.in_order if across_vehicles else self.outline.in_order_by_vehicle
+        is_ordered = self.time_spans.in_order if across_vehicles else self.time_spans.in_order_by_vehicle
         return self._chunks() if is_ordered else sorted_on_disk(self._chunks())
 
     def describe(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class Recording:
         """How often a vehicle's time steps against the order of the file by more than a few minutes."""
         forward = backward = 0
         jumps = [0, 0]
-        for chunk in self._table.chunks(self._mapping.places()):
+        for chunk in self._table.chunks(self._mapping.key_columns()):
             seconds, (_, which) = self._seconds(chunk), self._vehicles(chunk)
             order = np.argsort(which, kind="stable")
             order = order[np.isfinite(seconds[order])]
@@ -111,8 +111,8 @@ class Recording:
             else:
                 values = source.converted(self._numbers(chunk, source.column.column), signal, records.labels)
             by_signal[COLUMN[signal]] = values
-        self._mend_soc(by_signal[COLUMN["soc_pct"]])
-        self._mend_positions(chunk, by_signal[LATITUDE], by_signal[LONGITUDE])
+        self._scale_soc(by_signal[COLUMN["soc_pct"]])
+        self._convert_positions(chunk, by_signal[LATITUDE], by_signal[LONGITUDE])
         records.values = np.ascontiguousarray(by_signal.T)
 
         untimed = ~np.isfinite(records.time)
@@ -126,14 +126,14 @@ class Recording:
         records = refuse(records, ~np.isfinite(records.time), "bad_time", detail)
         return refuse_future(records, time.time())
 
-    def _mend_soc(self, soc: Array) -> None:
+    def _scale_soc(self, soc: Array) -> None:
         """A file whose first thousands of readings never pass 1 gives fractions, whatever its header says."""
         is_reading = (soc > 0) & (soc <= 100)
         if self._soc_scale is None and is_reading.any():
             self._soc_scale = 100 if soc[is_reading].max() <= 1 and self._mapping.sources["soc_pct"].scale == 1 else 1
         soc[is_reading] = (soc[is_reading] * (self._soc_scale or 1)).round(9)
 
-    def _mend_positions(self, chunk: Chunk, latitude: Array, longitude: Array) -> None:
+    def _convert_positions(self, chunk: Chunk, latitude: Array, longitude: Array) -> None:
         column = chunk.columns.get(plain_name(self._layout.position or ""))
         if self._layout.position and column is not None and len(column):
             words, which = cells.distinct_words(column)
@@ -166,7 +166,7 @@ class Recording:
             return nominal_start(self._table.name) + self._numbers(chunk, self._layout.time)
         if self._layout.year:
             digits = self._numbers(chunk, self._layout.time)
-            return from_local(from_digits(digits + (digits < 1e10) * self._layout.year * 1e10), self._times.zone)
+            return from_digits(digits + (digits < 1e10) * self._layout.year * 1e10, self._times.zone)
         if self._layout.date and (dates := chunk.columns.get(plain_name(self._layout.date))) is not None:
             column = cells.joined(dates, column)
         place = f"{self._table.name}, column {self._layout.time!r}"

@@ -3,24 +3,24 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
 
 import msgspec
 import numpy as np
-from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
 from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.kafka.topics import client_options, ensure_topics
+from wattline.kafka.producer import Producer
+from wattline.kafka.topics import ensure_topics
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
-from wattline.telemetry.wire import CONTROL_HEADER, MAX_PACK, Control, as_objects
+from wattline.telemetry.wire import CONTROL_HEADER, MAX_PACK, Control, as_objects, pack
 
 _SKIPPED_SILENCE_S = 60
-_MAX_UNCONFIRMED_BYTES = 8 << 20
+_LINGER_MS = 5
 _SLICE_ROWS = 20_000
 
 
@@ -42,31 +42,21 @@ class _Pace:
 
 
 class Sender:
-    def __init__(self, settings: Settings, speed: float | None, pack: int | None = None) -> None:
-        """`speed` is a multiple of real time, or None for flat out. `pack` is the most seconds in a message."""
+    def __init__(self, settings: Settings, speed: float | None, pack_size: int | None = None) -> None:
         if speed is not None and not 0 < speed < np.inf:
             raise WattlineError("The speed must be a number above 0, or max.")
-        if pack is not None and not 1 <= pack <= MAX_PACK:
+        if pack_size is not None and not 1 <= pack_size <= MAX_PACK:
             raise WattlineError(f"--pack must be from 1 to {MAX_PACK}.")
-        if speed is not None and (pack or 1) > 1:
+        if speed is not None and (pack_size or 1) > 1:
             raise WattlineError("--pack needs --speed max: a paced replay sends each second when it is due.")
         ensure_topics(settings.kafka, ["rejected"])
         self._kafka = settings.kafka
         self._pace = _Pace(speed) if speed else None
-        self._pack = pack or (1 if speed else MAX_PACK)
+        self._pack_size = pack_size or (1 if speed else MAX_PACK)
         self._resampler = Resampler(settings)
         self._topic = settings.kafka.topic("telemetry")
-        self._unconfirmed: list[Any] = []
-        self._unconfirmed_bytes = 0
         self.sent = 0
-        self._producer = KafkaProducer(
-            **client_options(settings.kafka),
-            acks="all",
-            linger_ms=5,
-            batch_size=256 << 10,
-            reconnect_backoff_max_ms=1000,
-            metrics_enabled=False,
-        )
+        self._producer = Producer(settings.kafka, linger_ms=_LINGER_MS)
 
     def send(self, batches: Iterable[Records], on_sent: Callable[[int], None] = lambda _: None) -> Quality:
         """Return once Kafka has every record."""
@@ -75,15 +65,15 @@ class Sender:
                 self._send_seconds(seconds, on_sent)
             for vehicle in self._resampler.slots.slot_of:
                 sign_off = msgspec.json.encode(Control(sign_off=vehicle))
-                self._send(self._topic, vehicle, sign_off, [(CONTROL_HEADER, b"")])
-            self._confirm()
+                self._producer.send(self._topic, vehicle, sign_off, [(CONTROL_HEADER, b"")])
+            self._producer.confirm()
         except KafkaError as error:
             raise WattlineError(
                 f"Kafka at {self._kafka.broker} did not take every record ({error}). "
                 "Run this again: records that did arrive are counted once."
             ) from None
         finally:
-            self._producer.close(timeout=5)
+            self._producer.close(timeout_s=5)
         return self._resampler.quality
 
     def _resampled(self, batches: Iterable[Records]) -> Iterator[Seconds]:
@@ -99,8 +89,8 @@ class Sender:
 
     def _send_seconds(self, seconds: Seconds, on_sent: Callable[[int], None]) -> None:
         for rejection in seconds.rejected:
-            self._send(self._kafka.topic("rejected"), rejection.vehicle_id, msgspec.json.encode(rejection))
-        by = "time" if self._pack == 1 else "slot"
+            self._producer.send_rejection(rejection)
+        by = "time" if self._pack_size == 1 else "slot"
         rows = seconds.rows[np.argsort(seconds.rows[by], kind="stable")]
         # A paced replay reports about once a second.
         size = min(int(self._pace.speed) + 1, _SLICE_ROWS) if self._pace else _SLICE_ROWS
@@ -113,28 +103,13 @@ class Sender:
     def _send_rows(self, rows: Array) -> None:
         vehicles = self._resampler.slots.ids[rows["slot"]]
         records = list(as_objects(vehicles, rows["time"].astype(np.int64), rows["values"], self._resampler.labels))
-        if self._pack == 1:
-            for record in records:
+        if self._pack_size == 1:
+            for record, value in zip(records, pack(records, 1), strict=True):
                 if self._pace:
                     self._pace.wait_for(record.time)
-                self._send(self._topic, record.vehicle_id, msgspec.json.encode(record))
+                self._producer.send(self._topic, record.vehicle_id, value)
             return
-        for own in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows["slot"])) + 1):
-            for start in range(own[0], own[-1] + 1, self._pack):
-                packed = records[start : min(start + self._pack, own[-1] + 1)]
-                self._send(self._topic, vehicles[start], msgspec.json.encode(packed))
-
-    def _send(self, topic: str, key: str | None, value: bytes, headers: list[Any] | None = None) -> None:
-        self._unconfirmed.append(self._producer.send(topic, value, key and key.encode(), headers))
-        self._unconfirmed_bytes += len(value)
-        lost = self._unconfirmed[0].failed()
-        if lost or self._unconfirmed_bytes > _MAX_UNCONFIRMED_BYTES:
-            self._confirm()
-
-    def _confirm(self) -> None:
-        """kafka-python neither bounds its buffer nor reports a failed send unless it is asked."""
-        self._producer.flush()
-        for delivery in self._unconfirmed:
-            if delivery.failed():
-                raise delivery.exception
-        self._unconfirmed, self._unconfirmed_bytes = [], 0
+        starts = (np.flatnonzero(np.diff(rows["slot"])) + 1).tolist()
+        for start, end in pairwise([0, *starts, len(rows)]):
+            for value in pack(records[start:end], self._pack_size):
+                self._producer.send(self._topic, vehicles[start], value)

@@ -55,7 +55,7 @@ class Fault:
     size: float = 1
     """1 is 1.5 kN of drag, a 12 kW heater, a current that reads 20% high, or 15 K of cold."""
 
-    def strikes(self, bus: int, day: int) -> bool:
+    def applies_to(self, bus: int, day: int) -> bool:
         """A cold snap takes every bus for whole days: its first, and as many more as it lasts."""
         if self.kind == "cold_snap":
             return 0 <= (day - self.day) * 86_400 < self.lasting_s
@@ -106,18 +106,18 @@ class Simulation:
         def fault(kind: FaultKind) -> Array:
             size = np.zeros(len(elapsed_s))
             for one in self.faults:
-                if one.kind == kind and one.strikes(bus, day):
+                if one.kind == kind and one.applies_to(bus, day):
                     size[(elapsed_s >= one.after_s) & (elapsed_s < one.after_s + one.lasting_s)] = one.size
             return size
 
         crowding = 0.4 + sum(np.exp(-(((clock_s / 3600 - peak) / 1.2) ** 2)) for peak in (7.3, 17))
         truth = np.zeros((len(elapsed_s), len(_STATE)))
-        dice = random.random((len(elapsed_s), 3))
+        draws = random.random((len(elapsed_s), 3))
         traits = np.array([build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15), soc_pct])
         conditions = np.array(
             [ambient_c, crowding, 1500 * fault("dragging_brake"), 12 * fault("stuck_heater")]
         ).T.copy()
-        _drive(_stops_m(), _grade(np.arange(0, LENGTH_M + 20, 10)), traits, conditions, dice, service, truth)
+        _drive(_stops_m(), _grade(np.arange(0, LENGTH_M + 20, 10)), traits, conditions, draws, service, truth)
 
         signals = _sense(dict(zip(_STATE, truth.T, strict=True)), ambient_c, 40_000.0 * bus + 250 * day, random)
         signals["pack_current_a"] *= 1 + 0.2 * fault("current_bias")
@@ -134,7 +134,7 @@ class Simulation:
         return records[fault("outage") == 0]
 
     def mean_temp_c(self, day: int) -> float:
-        snap_k = sum(15 * one.size for one in self.faults if one.kind == "cold_snap" and one.strikes(0, day))
+        snap_k = sum(15 * one.size for one in self.faults if one.kind == "cold_snap" and one.applies_to(0, day))
         return float(np.random.default_rng([self.seed, 0, day]).normal(2, 3)) - snap_k
 
 
@@ -163,9 +163,9 @@ def _position_m(place_m: Array) -> tuple[Array, Array, Array]:
 
 @kernel
 def _drive(
-    stops: Array, grades: Array, traits: Array, conditions: Array, dice: Array, service: int, truth: Array
+    stops: Array, grades: Array, traits: Array, conditions: Array, draws: Array, service: int, truth: Array
 ) -> None:
-    empty_kg, rolling, eagerness = traits[0], traits[1], traits[2]
+    empty_kg, rolling, aggressiveness = traits[0], traits[1], traits[2]
     place = speed = accel = passengers = air = plugged_s = 0.0
     stop, direction, wait_s, cruise, target = 0, 1, 30.0, 10.0, 0.0
     cabin, soc, compressing, at_stop, arrived = conditions[0, 0] + 8, traits[3], False, True, True
@@ -186,22 +186,22 @@ def _drive(
                 if at_stop:
                     direction = 1 if stop == 0 else -1 if stop == STOPS - 1 else direction
                     stop += direction
-                at_stop = not at_stop or dice[step, 0] > 0.3 + 0.2 * crowding
-                target = stops[stop] if at_stop else place + (stops[stop] - place) * (0.3 + 0.4 * dice[step, 1])
-                cruise, arrived = (9.5 + 4.5 * dice[step, 2]) * (1 - 0.15 * crowding), False
+                at_stop = not at_stop or draws[step, 0] > 0.3 + 0.2 * crowding
+                target = stops[stop] if at_stop else place + (stops[stop] - place) * (0.3 + 0.4 * draws[step, 1])
+                cruise, arrived = (9.5 + 4.5 * draws[step, 2]) * (1 - 0.15 * crowding), False
         else:
             left_m = (target - place) * direction
             braking = speed**2 / (2 * max(left_m, 0.05))
-            wanted = min(eagerness * (1.1 - speed / 22), (cruise + math.sin(step / 47) - speed) / 3)
-            if braking > 0.85 * eagerness or (accel < -0.45 and left_m < 80):
+            wanted = min(aggressiveness * (1.1 - speed / 22), (cruise + math.sin(step / 47) - speed) / 3)
+            if braking > 0.85 * aggressiveness or (accel < -0.45 and left_m < 80):
                 wanted = -min(braking, 2.5)
             if left_m < 1.5 and speed < 0.6:
-                arrived, speed, accel, wanted, wait_s = True, 0.0, 0.0, 0.0, 12 + 30 * dice[step, 0]
+                arrived, speed, accel, wanted, wait_s = True, 0.0, 0.0, 0.0, 12 + 30 * draws[step, 0]
                 if at_stop and stop in (0, STOPS - 1):
                     wait_s, passengers = _LAYOVER_S, 0.0
                 elif at_stop:
                     passengers = min(
-                        np.floor(passengers * (1 - 0.35 * dice[step, 1]) + 16 * crowding * dice[step, 2]),
+                        np.floor(passengers * (1 - 0.35 * draws[step, 1]) + 16 * crowding * draws[step, 2]),
                         80.0,
                     )
                     air += 0.04
@@ -255,7 +255,7 @@ def _sense(
     def noise(size: float) -> Array:
         return random.normal(0, size, count)
 
-    def wander(size: float) -> Array:
+    def slow_noise(size: float) -> Array:
         """An error that changes over half a minute, as a satellite receiver's does."""
         knots = np.arange(0, count + 150, 150)
         return np.interp(np.arange(count), knots, random.normal(0, size, len(knots)))
@@ -269,20 +269,22 @@ def _sense(
     signals = {
         "speed_kmh": (np.maximum(speed * 3.6 + noise(0.12), 0) * moving).round(1),
         "accel_ms2": (truth["accel"] + noise(0.03)).round(2),
-        "motor_torque_nm": ((truth["force"] * _WHEEL_M / _RATIO * (1 + wander(0.012)) + noise(12)) * moving).round(),
+        "motor_torque_nm": (
+            (truth["force"] * _WHEEL_M / _RATIO * (1 + slow_noise(0.012)) + noise(12)) * moving
+        ).round(),
         "motor_speed_rpm": ((speed / _WHEEL_M * _RATIO * 30 / np.pi + noise(3)) * moving).round(),
         "pack_voltage_v": (volts + noise(0.3)).round(1),
         "pack_current_a": (amps + noise(1.5)).round(1),
         "soc_pct": (truth["soc"] / 0.4).round() * 0.4,
         "odometer_km": (odometer_km + speed.cumsum() * _DT / 1000).round(1),
-        "latitude": (_ORIGIN[0] + (north + wander(4)) / METRES_PER_DEGREE).round(6),
-        "longitude": (_ORIGIN[1] + (east + wander(4)) / METRES_PER_DEGREE / math.cos(math.radians(_ORIGIN[0]))).round(
-            6
-        ),
-        "altitude_m": (height_m(place_m) + wander(1.5)).round(1),
+        "latitude": (_ORIGIN[0] + (north + slow_noise(4)) / METRES_PER_DEGREE).round(6),
+        "longitude": (
+            _ORIGIN[1] + (east + slow_noise(4)) / METRES_PER_DEGREE / math.cos(math.radians(_ORIGIN[0]))
+        ).round(6),
+        "altitude_m": (height_m(place_m) + slow_noise(1.5)).round(1),
         "heading_deg": ((bearing + 180 * np.signbit(truth["place_m"]) + noise(2)) % 360).round(),
-        "cabin_temp_c": (truth["cabin"] + wander(0.2)).round(1),
-        "ambient_temp_c": (2 * (ambient_c + wander(0.3))).round() / 2,
+        "cabin_temp_c": (truth["cabin"] + slow_noise(0.2)).round(1),
+        "ambient_temp_c": (2 * (ambient_c + slow_noise(0.3))).round() / 2,
         "heating_kw": truth["heating"].round(1),
         "passengers": truth["passengers"],
         "max_cell_voltage_v": (volts / 180 + 0.012).round(3),
@@ -293,7 +295,7 @@ def _sense(
         "controller_current_a": ((amps - 1000 * (truth["heating"] + 1.6) / volts + noise(2)) * moving).round(1),
         "charging": ((power_kw < 0) & ~moving).astype(float),
     }
-    no_fix = wander(1) > 2.3
+    no_fix = slow_noise(1) > 2.3
     signals["latitude"][no_fix] = signals["longitude"][no_fix] = 0
     signals["altitude_m"][no_fix] = np.nan
     signals["pack_voltage_v"][random.random(count) < 2e-4] = 6553.5

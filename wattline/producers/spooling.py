@@ -1,51 +1,49 @@
 """Sources that are not tables, as tables. A recording is read twice, so they are decoded once and kept on disk."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from wattline.io import tables
+from wattline.io.spill import Extent, SpillFile
 from wattline.io.tables import Chunk, Table, plain_name
 
-Row = tuple[int, dict[str, Any] | tuple[str, str]]
+DecodedRow = tuple[int, dict[str, Any] | tuple[str, str]]
 """Its position, and either its cells or a fault with the text at fault."""
 
 
 class Spool:
-    def __init__(self, schema: Any, rows: Callable[[], Iterator[Row]]) -> None:
+    def __init__(self, schema: Any, rows: Callable[[], Iterator[DecodedRow]]) -> None:
         self._schema, self._rows = schema, rows
-        self._file: IO[bytes] | None = None
-        self._parts: list[tuple[int, int, list[tuple[int, str, str]]]] = []
+        self._file: SpillFile | None = None
+        self._parts: list[tuple[Extent, list[tuple[int, str, str]]]] = []
 
     def table(self, name: str) -> Table:
         return Table(name, self._schema.names, self._chunks)
 
     def _chunks(self, wanted: Sequence[str]) -> Iterator[Chunk]:
         file = self._file or self._fill()
-        for number, (start, size, broken) in enumerate(self._parts, 1):
-            file.seek(start)
-            batch = pa.ipc.open_stream(file.read(size)).read_next_batch()
+        for number, (extent, broken) in enumerate(self._parts, 1):
+            batch = pa.ipc.open_stream(file.read(extent)).read_next_batch()
             columns = {
                 plain_name(name): batch.column(name) for name in self._schema.names if plain_name(name) in wanted
             }
-            chunk = Chunk(columns, np.from_dlpack(batch.column(len(self._schema))), broken)
-            yield replace(chunk, share_read=number / len(self._parts))
+            lines = np.from_dlpack(batch.column(len(self._schema)))
+            yield Chunk(columns, lines, broken, share_read=number / len(self._parts))
 
-    def _fill(self) -> IO[bytes]:
-        file, rows = tempfile.TemporaryFile(), self._rows()  # noqa: SIM115 - it lives as long as the table does.
+    def _fill(self) -> SpillFile:
+        file, rows = SpillFile(), self._rows()
         while part := list(islice(rows, tables.CHUNK_ROWS)):
             good = [(position, cells) for position, cells in part if isinstance(cells, dict)]
             broken = [(position, *fault) for position, fault in part if not isinstance(fault, dict)]
             batch = pa.RecordBatch.from_struct_array(pa.array([cells for _, cells in good], pa.struct(self._schema)))
             batch = batch.append_column("", pa.array([position for position, _ in good], pa.int64()))
-            start = file.tell()
-            with pa.ipc.new_stream(file, batch.schema) as writer:
+            stream = pa.BufferOutputStream()
+            with pa.ipc.new_stream(stream, batch.schema) as writer:
                 writer.write_batch(batch)
-            self._parts.append((start, file.tell() - start, broken))
+            self._parts.append((file.append(stream.getvalue()), broken))
         self._file = file
         return file

@@ -73,7 +73,7 @@ class Heading(NamedTuple):
 
 
 @lru_cache(4096)
-def understand(header: str) -> Heading | None:
+def parse_heading(header: str) -> Heading | None:
     if meaning := _MEANING.get(plain_name(header)):
         return Heading(meaning)
     text = unicodedata.normalize("NFKC", header).strip()
@@ -96,4 +96,4 @@ def may_mean_time(plain: str) -> bool:
 
 def is_chinese(headers: list[str]) -> bool:
     """Such exports keep China's time, and do not say so."""
-    return any(_CHINESE.search(plain_name(header)) for header in headers if understand(header))
+    return any(_CHINESE.search(plain_name(header)) for header in headers if parse_heading(header))

@@ -17,7 +17,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from wattline.arrays import Array
-from wattline.io.times import both_meanings, from_unix
+from wattline.io.times import earlier_and_later, from_unix
 from wattline.schemas.rejections import Rejection
 from wattline.telemetry.records import MAX_NAME_LENGTH, Labels, Records, quoted
 from wattline.telemetry.signals import CHARGING, NAMES, ROUTE, WIDTH
@@ -30,8 +30,8 @@ MAX_PACK = 50
 
 _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | int
 
-Record: Any = msgspec.defstruct(
-    "Record",
+_WireRecord: Any = msgspec.defstruct(
+    "WireRecord",
     [
         ("vehicle_id", _Name),
         ("time", float | datetime),
@@ -44,9 +44,9 @@ Record: Any = msgspec.defstruct(
 _Sparse: Any = msgspec.defstruct(
     "Sparse", [(name, Any, None) for name in ("vehicle_id", "time", *NAMES)], omit_defaults=True, gc=False
 )
-_decode = msgspec.json.Decoder(Record, strict=False).decode
-_decode_either = msgspec.json.Decoder(Record | list[msgspec.Raw], strict=False).decode
-_decode_packed = msgspec.json.Decoder(list[Record], strict=False).decode
+_decode = msgspec.json.Decoder(_WireRecord, strict=False).decode
+_decode_either = msgspec.json.Decoder(_WireRecord | list[msgspec.Raw], strict=False).decode
+_decode_packed = msgspec.json.Decoder(list[_WireRecord], strict=False).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # One dead sensor must not cost a record its other signals. Python's own json module writes NaN.
 _NO_READING = re.compile(rb'"\s*:\s*(?:NaN|-?Infinity|"(?:n/?a|none|-)?")(?=\s*[,}])', re.IGNORECASE)
@@ -136,7 +136,7 @@ class MessageDecoder:
         ]
         seconds = from_unix(np.array(readings))
         # In the hour that autumn repeats, a live message's own timestamp says which of the two is meant.
-        first, second = both_meanings(seconds[is_local], self.zone)
+        first, second = earlier_and_later(seconds[is_local], self.zone)
         seconds[is_local] = np.where(np.abs(second - sent_s[is_local]) < 1800, second, first)
         return seconds
 
@@ -148,3 +148,20 @@ def as_objects(vehicle: Array, time: Array, values: Array, labels: Labels) -> It
     columns[ROUTE] = list(map(labels.get, values[:, ROUTE].tolist()))
     columns[np.isnan(values.T)] = None
     return map(_Sparse, vehicle.tolist(), time.tolist(), *columns.tolist())
+
+
+def pack(records: Sequence[Any], size: int) -> Iterator[bytes]:
+    """Encode records as message values, in order.
+
+    Args:
+        records: Dictionaries, or what `as_objects` gives. Those that share a message must be one vehicle's.
+        size: The most records in a message. With 1, each is a JSON object; with more, each message is an array.
+
+    Returns:
+        The messages' values.
+
+    >>> list(pack([{"time": 1}, {"time": 2}, {"time": 3}], 2))
+    [b'[{"time":1},{"time":2}]', b'[{"time":3}]']
+    """
+    values = records if size == 1 else (records[start : start + size] for start in range(0, len(records), size))
+    return map(msgspec.json.encode, values)

@@ -10,7 +10,7 @@ from wattline.arrays import Array
 from wattline.errors import WattlineError
 from wattline.models.tabular import screening
 from wattline.models.tabular.inputs import SESSION_COLUMNS, TRIP_COLUMNS, InputColumn, Inputs, derive, is_number, take
-from wattline.models.tabular.reading import Columns
+from wattline.models.tabular.reading import TypedTable
 
 MIN_ROWS = 30
 _LEAST_COVERAGE = 0.9
@@ -87,7 +87,7 @@ class Dataset:
         return parts
 
 
-def dataset_of(table: Columns, choice: Choice) -> Dataset:
+def dataset_of(table: TypedTable, choice: Choice) -> Dataset:
     name = table.spelling(choice.target)
     target = _target(table, name)
     left_out = _unwanted(table, name, choice)
@@ -125,7 +125,7 @@ def dataset_of(table: Columns, choice: Choice) -> Dataset:
     return Dataset(table.title, name, table.zone, columns, inputs, target, time, table.lines[usable], notes)
 
 
-def _target(table: Columns, name: str) -> Array:
+def _target(table: TypedTable, name: str) -> Array:
     kind = table.kind(name)
     if kind not in ("number", "duration"):
         example = next(filter(None, table.read(name, "category")))
@@ -145,14 +145,14 @@ def _check_target(title: str, name: str, target: Array, rows_left_out: dict[str,
         )
 
 
-def _own_inputs(table: Columns) -> tuple[str, ...]:
+def _own_inputs(table: TypedTable) -> tuple[str, ...]:
     """Most of the columns of Wattline's own tables are parts of the energy, or were predicted second by second."""
     if table.has("trip_id", "superseded_by", "traction_kwh"):
         return TRIP_COLUMNS
     return SESSION_COLUMNS if table.has("session_id", "charged_kwh", "estimated_kwh") else ()
 
 
-def _unwanted(table: Columns, target: str, choice: Choice) -> dict[str, str]:
+def _unwanted(table: TypedTable, target: str, choice: Choice) -> dict[str, str]:
     wanted, reason = list(map(table.spelling, choice.inputs)), "not asked for"
     if not wanted and (own := _own_inputs(table)):
         wanted, reason = [table.spelling(name) for name in own if table.has(name)], "not known beforehand"
@@ -169,7 +169,7 @@ def _start(times: dict[str, Array]) -> str | None:
     return min(fit, key=lambda name: np.nanmedian(times[name] - times[fit[0]]), default=None)
 
 
-def _usable(table: Columns, target: Array, time: Array | None) -> tuple[Array, dict[str, str]]:
+def _usable(table: TypedTable, target: Array, time: Array | None) -> tuple[Array, dict[str, str]]:
     faults = {"with no readable target": ~np.isfinite(target)}
     if len(target) > MIN_ROWS and np.isclose(target[-1], np.nansum(target[:-1]), rtol=1e-3, atol=0):
         faults["with the total of the others"] = table.lines == table.lines[-1]

@@ -14,8 +14,9 @@ from wattline.arrays import Array
 from wattline.config import Layout
 from wattline.errors import WattlineError, did_you_mean
 from wattline.io import cells
+from wattline.io.loading import LoadedTable
 from wattline.io.tables import Table, frame_table, open_table, plain_name
-from wattline.io.times import TimeReader, from_digits, from_local
+from wattline.io.times import TimeReader, from_digits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +51,7 @@ def common_spelling(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", name)).casefold()
 
 
-class Columns:
+class TypedTable(LoadedTable):
     """A whole table, by its columns' own names. A file's empty rows are dropped, and broken ones counted."""
 
     def __init__(
@@ -61,7 +62,6 @@ class Columns:
         zone: str,
         spell: Callable[[str], str] = str.strip,
     ) -> None:
-        """The header is the first line that has the `wanted` columns."""
         self.zone, self._layout = zone, layout
         table = _open(source, lambda names: names >= set(map(plain_name, wanted)), layout.encoding)
         self.title = table.name
@@ -73,26 +73,14 @@ class Columns:
         for name in missing:
             self.spelling(name)
 
-        chunks, self.broken = [], list[tuple[int, str]]()
-        for chunk in table.chunks(list(self._names)):
-            chunks.append(chunk)
-            self.broken += [(line, fault) for line, fault, _ in chunk.broken]
-            if len(chunk.lines) and chunk.lines[-1] > MAX_ROWS:
-                raise WattlineError(f"{self.title}: has more than {MAX_ROWS:,} rows.")
-        self.lines = np.concatenate([np.empty(0, np.int64), *(chunk.lines for chunk in chunks)])
-        self._comma_likely = any(chunk.decimal_comma_likely for chunk in chunks)
-        self._cells = {
-            name: _joined([chunk.columns.get(plain, pa.nulls(len(chunk.lines))) for chunk in chunks])
-            for plain, name in self._names.items()
-        }
-        is_empty = np.all([np.asarray(column.is_null()) for column in self._cells.values()], axis=0)
-        is_empty &= isinstance(source, Path)
-        self._cells = {name: column.filter(~is_empty) for name, column in self._cells.items()}
-        self.lines = self.lines[~is_empty]
+        columns = {name: plain for plain, name in self._names.items()}
+        super().__init__(table, columns, self.title, MAX_ROWS, skip_broken=True)
+        if isinstance(source, Path):
+            self.keep(~np.all([np.asarray(column.is_null()) for column in self._columns.values()], axis=0))
 
     @property
     def names(self) -> list[str]:
-        return list(self._cells)
+        return list(self._columns)
 
     def has(self, *names: str) -> bool:
         return all(plain_name(name) in self._names for name in names)
@@ -106,7 +94,7 @@ class Columns:
         return self._names[plain_name(name)]
 
     def kind(self, name: str) -> Kind:
-        column = self._cells[self.spelling(name)]
+        column = self._columns[self.spelling(name)]
         if pa.types.is_duration(column.type):
             return "duration"
         sample = _sample(column)
@@ -123,7 +111,7 @@ class Columns:
 
         Durations are in hours, and times in Unix seconds.
         """
-        column, place = self._cells[self.spelling(name)], f"{self.title}, column {name!r}"
+        column, place = self._columns[self.spelling(name)], f"{self.title}, column {name!r}"
         if kind == "number":
             options: dict[str, Any] = {"decimal": self._layout.decimal, "comma_likely": self._comma_likely}
             if unit := _unit_of(column):
@@ -143,7 +131,7 @@ class Columns:
         if _median_within(seconds, *cells.SPREADSHEET_DAYS):
             seconds = cells.from_spreadsheet(seconds, reader.zone)
         elif _median_within(seconds, *_DATE_DIGITS):
-            seconds = from_local(from_digits(seconds * 1e6), reader.zone)
+            seconds = from_digits(seconds * 1e6, reader.zone)
         return np.where(np.isnan(seconds) & (text != ""), np.inf, seconds)
 
     def _counts_time(self, name: str) -> bool:
@@ -182,12 +170,6 @@ def _open(source: Source, is_header: Callable[[set[str]], bool], encoding: str) 
     if source.index.dtype.kind == "M":
         source = source.reset_index(names=source.index.name or "time", allow_duplicates=True)
     return frame_table("The DataFrame", source)
-
-
-def _joined(parts: list[Any]) -> Any:
-    if len({part.type for part in parts}) != 1 or pa.types.is_null(parts[0].type):
-        parts = [pa.nulls(0, pa.string()), *(part.cast(pa.string()) for part in parts)]
-    return pa.concat_arrays(parts)
 
 
 def _hours(word: str) -> float:

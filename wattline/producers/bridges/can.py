@@ -10,7 +10,7 @@ import numpy as np
 
 from wattline.config import Settings
 from wattline.errors import WattlineError, require
-from wattline.producers.bridges.outlet import Outlet
+from wattline.producers.bridges.send_queue import SendQueue
 from wattline.producers.canbus import EARLIEST_TIME, CanDecoder
 from wattline.producers.layouts import source_of
 from wattline.producers.opening import can_layout
@@ -22,7 +22,7 @@ from wattline.telemetry.wire import as_objects
 
 log = logging.getLogger(__name__)
 
-_GATHER_S = 0.5
+_BATCH_S = 0.5
 _QUIET_S = 3.0
 _RETRY_S = 2.0
 
@@ -43,7 +43,7 @@ class Gateway:
         self._resampler.push(self._records([]))  # Compiled now, and not while frames pile up.
         self._resampler.flush(final=False)
 
-    def run(self, outlet: Outlet, stop: threading.Event) -> None:
+    def run(self, send_queue: SendQueue, stop: threading.Event) -> None:
         import can
 
         has_opened = False
@@ -53,19 +53,19 @@ class Gateway:
                     with can.Bus(**self._bus) as bus:
                         has_opened = True
                         log.info("Reading %s", self._source)
-                        self._listen(bus, outlet, stop)
+                        self._listen(bus, send_queue, stop)
                 except (can.CanError, OSError) as error:
                     if not has_opened:
                         raise WattlineError(f"Cannot open {self._source}: {error}.") from None
                     log.warning("Lost %s (%s); trying again", self._source, error)
                     stop.wait(_RETRY_S)
         finally:
-            self._send(self._resampler.flush(), outlet)
+            self._send(self._resampler.flush(), send_queue)
 
-    def _listen(self, bus: Any, outlet: Outlet, stop: threading.Event) -> None:
+    def _listen(self, bus: Any, send_queue: SendQueue, stop: threading.Event) -> None:
         heard_at = time.monotonic()
         while not stop.is_set():
-            rows, faults, until = [], [], time.monotonic() + _GATHER_S
+            rows, faults, until = [], [], time.monotonic() + _BATCH_S
             try:
                 while (left_s := until - time.monotonic()) > 0 and (frame := bus.recv(left_s)):
                     self._count += 1
@@ -79,10 +79,10 @@ class Gateway:
             finally:
                 records = self._records(rows)
                 records.rejected = faults
-                self._send(self._resampler.push(records), outlet)
+                self._send(self._resampler.push(records), send_queue)
             heard_at = time.monotonic() if rows else heard_at
             if time.monotonic() - heard_at > _QUIET_S:
-                self._send(self._resampler.flush(final=False), outlet)
+                self._send(self._resampler.flush(final=False), send_queue)
 
     def _malformed(self, frame: Any, error: ValueError) -> Rejection:
         return Rejection(
@@ -97,10 +97,10 @@ class Gateway:
             records.values[:, COLUMN[name]] = source.converted(raw, name, records.labels)
         return records
 
-    def _send(self, seconds: Seconds, outlet: Outlet) -> None:
+    def _send(self, seconds: Seconds, send_queue: SendQueue) -> None:
         rows, labels = seconds.rows, self._resampler.labels
         objects = as_objects(
             np.array([self._vehicle] * len(rows), object), rows["time"].astype(np.int64), rows["values"], labels
         )
         if items := [*msgspec.to_builtins(list(objects)), *seconds.rejected]:
-            outlet.submit(items)
+            send_queue.submit(items)

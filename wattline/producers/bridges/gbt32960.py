@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.producers.bridges.outlet import Item, Outlet
+from wattline.producers.bridges.send_queue import Item, SendQueue
 from wattline.producers.gbt32960 import (
     COMMAND,
     FAILURE,
@@ -25,61 +25,61 @@ from wattline.telemetry.records import quoted
 log = logging.getLogger(__name__)
 
 _READ_BYTES = 32 << 10
-_MOST_FAULTS = 20
+_MAX_BAD_FRAMES = 20
 """In a row, before a connection is closed."""
 
 
 class Platform:
     """A connection is not read from again until Kafka has what it sent, which is what holds a terminal back."""
 
-    def __init__(self, settings: Settings, outlet: Outlet) -> None:
-        self._rules, self._outlet = settings.gbt32960, outlet
-        self._vins = frozenset(self._rules.vins)
+    def __init__(self, settings: Settings, send_queue: SendQueue) -> None:
+        self._settings, self._send_queue = settings.gbt32960, send_queue
+        self._vins = frozenset(self._settings.vins)
         self._is_gcj02 = settings.layout.datum == "gcj02"
         self._connections = 0
 
     async def serve(self, host: str, port: int) -> None:
         try:
-            server = await asyncio.start_server(self._welcome, host, port, limit=_READ_BYTES, backlog=1024)
+            server = await asyncio.start_server(self._accept, host, port, limit=_READ_BYTES, backlog=1024)
         except OSError as error:
             raise WattlineError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port.") from None
         log.info("Listening for GB/T 32960 on %s:%d", host, server.sockets[0].getsockname()[1])
         await asyncio.Event().wait()
 
-    async def _welcome(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections += 1
         try:
-            if self._connections > self._rules.max_connections:
+            if self._connections > self._settings.max_connections:
                 log.warning("Refusing a connection past gbt32960.max_connections")
                 return
             with suppress(asyncio.CancelledError):
-                await self._converse(reader, writer)
+                await self._read_frames(reader, writer)
         finally:
             self._connections -= 1
             writer.close()
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _read_frames(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         source = "gbt32960 from {}:{}".format(*writer.get_extra_info("peername") or ("?", "?"))
-        splitter, number, faults = Splitter(self._rules.max_frame_bytes), 0, 0
+        splitter, number, faults = Splitter(self._settings.max_frame_bytes), 0, 0
         # Only a good frame puts this off, so that a trickle of bytes cannot hold a connection open.
-        idle_at = asyncio.get_running_loop().time() + self._rules.idle_s
+        idle_at = asyncio.get_running_loop().time() + self._settings.idle_s
         with suppress(OSError):
-            while faults < _MOST_FAULTS:
+            while faults < _MAX_BAD_FRAMES:
                 async with asyncio.timeout_at(idle_at):
                     await writer.drain()
                     if not (data := await reader.read(_READ_BYTES)):
                         break
                 answers = [self._answer(raw, source, number := number + 1) for raw in splitter.feed(data)]
                 if items := [item for item, _ in answers if item]:
-                    await asyncio.wrap_future(self._outlet.submit(items, wait=False))
+                    await asyncio.wrap_future(self._send_queue.submit(items, wait=False))
                 writer.write(b"".join(reply for _, reply in answers))
                 for item, _ in answers:
                     # A platform forwards many buses, and one that is not listed must not cut off the rest.
                     faults = faults + (item.reason == "malformed") if isinstance(item, Rejection) else 0
                 if not all(isinstance(item, Rejection) for item, _ in answers):
-                    idle_at = asyncio.get_running_loop().time() + self._rules.idle_s
+                    idle_at = asyncio.get_running_loop().time() + self._settings.idle_s
         if splitter.rest() and (cut_short := self._answer(splitter.rest(), source, number + 1)[0]):
-            await asyncio.wrap_future(self._outlet.submit([cut_short], wait=False))
+            await asyncio.wrap_future(self._send_queue.submit([cut_short], wait=False))
 
     def _answer(self, raw: bytes, source: str, number: int) -> tuple[Item | None, bytes]:
         """What to send to Kafka, and then what to reply."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from wattline.config import Settings, is_loopback
 from wattline.errors import WattlineError, require
-from wattline.producers.bridges.outlet import Item, Outlet
-from wattline.producers.bridges.payloads import PayloadError, Payloads
+from wattline.producers.bridges.payloads import PayloadDecoder, PayloadError
+from wattline.producers.bridges.send_queue import Item, SendQueue
 from wattline.schemas.rejections import Rejection
 from wattline.telemetry.records import quoted
 
@@ -23,35 +23,35 @@ class Subscriber:
         require("paho", "mqtt")
         from paho.mqtt import client, enums
 
-        self._rules = rules = settings.mqtt
-        self._payloads = Payloads(settings)
+        self._settings = mqtt = settings.mqtt
+        self._payloads = PayloadDecoder(settings)
         self._refusals: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self._has_connected, self._link, self._count = False, 0, 0
-        protocol = client.MQTTv5 if rules.version == "5" else client.MQTTv311
+        self._has_connected, self._connection_number, self._count = False, 0, 0
+        protocol = client.MQTTv5 if mqtt.version == "5" else client.MQTTv311
         self._client = client.Client(
             enums.CallbackAPIVersion.VERSION2,
-            rules.client_id or f"{settings.kafka.prefix}-bridge",
-            clean_session=None if rules.version == "5" else False,
+            mqtt.client_id or f"{settings.kafka.prefix}-bridge",
+            clean_session=None if mqtt.version == "5" else False,
             protocol=protocol,
             manual_ack=True,
         )
-        self._context = rules.tls_context(has_exposed_login=bool(rules.username) and not is_loopback(rules.host))
+        self._context = mqtt.tls_context(has_exposed_login=bool(mqtt.username) and not is_loopback(mqtt.host))
         if self._context:
             self._client.tls_set_context(self._context)
-        if rules.password is not None:
-            self._client.username_pw_set(rules.username, rules.password.get_secret_value())
+        if mqtt.password is not None:
+            self._client.username_pw_set(mqtt.username, mqtt.password.get_secret_value())
         self._client.reconnect_delay_set(1, 30)
 
-    def run(self, outlet: Outlet) -> None:
-        client, rules, self._outlet = self._client, self._rules, outlet
+    def run(self, send_queue: SendQueue) -> None:
+        client, mqtt, self._send_queue = self._client, self._settings, send_queue
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_message, client.on_disconnect = self._on_message, self._on_disconnect
-        port = rules.port or (8883 if self._context else 1883)
+        port = mqtt.port or (8883 if self._context else 1883)
         try:
-            client.connect(rules.host, port, **self._session())
+            client.connect(mqtt.host, port, **self._session())
         except OSError as error:
             raise WattlineError(
-                f"No MQTT broker answers at {rules.host}:{port} ({error}). See the [mqtt] settings."
+                f"No MQTT broker answers at {mqtt.host}:{port} ({error}). See the [mqtt] settings."
             ) from None
         client.loop_start()
         raise WattlineError(self._refusals.get())
@@ -60,7 +60,7 @@ class Subscriber:
         from paho.mqtt.packettypes import PacketTypes
         from paho.mqtt.properties import Properties
 
-        if self._rules.version != "5":
+        if self._settings.version != "5":
             return {}
         properties = Properties(PacketTypes.CONNECT)
         properties.SessionExpiryInterval, properties.ReceiveMaximum = _SESSION_S, _IN_FLIGHT
@@ -82,7 +82,7 @@ class Subscriber:
         log.info("Subscribed to %s", ", ".join(self._payloads.filters))
 
     def _on_disconnect(self, _: Any, __: Any, ___: Any, reason: Any, ____: Any) -> None:
-        self._link += 1
+        self._connection_number += 1
         if self._has_connected:
             log.warning("Lost the MQTT broker (%s); trying again", reason)
 
@@ -96,8 +96,8 @@ class Subscriber:
             else one
             for one in self._payloads.records(message.topic, message.payload, arrival)
         ]
-        link = self._link
+        connection_number = self._connection_number
         # On a new connection its number may be another message's. This one then comes again, and counts once.
-        self._outlet.submit(items).add_done_callback(
-            lambda _: link == self._link and client.ack(message.mid, message.qos)
+        self._send_queue.submit(items).add_done_callback(
+            lambda _: connection_number == self._connection_number and client.ack(message.mid, message.qos)
         )

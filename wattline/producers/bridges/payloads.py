@@ -12,10 +12,10 @@ import numpy as np
 from wattline.config import Column, Settings
 from wattline.errors import WattlineError
 from wattline.io.cells import BLANKS
-from wattline.io.times import TimeReader, from_digits, from_local
-from wattline.producers.layouts import Source, source_of
+from wattline.io.times import TimeReader, from_digits
+from wattline.producers.layouts import SignalSource, source_of
 from wattline.producers.positions import from_gcj02, split_positions
-from wattline.producers.vocabulary import understand
+from wattline.producers.vocabulary import parse_heading
 from wattline.telemetry.records import MAX_NAME_LENGTH
 from wattline.telemetry.signals import NAMES
 
@@ -41,10 +41,10 @@ class PayloadError(ValueError):
 class _Value(NamedTuple):
     key: str
     value: Any
-    source: Source | None
+    source: SignalSource | None
 
 
-class Payloads:
+class PayloadDecoder:
     def __init__(self, settings: Settings) -> None:
         layout = self._layout = settings.layout
         self._max_bytes = settings.worker.max_message_bytes
@@ -104,12 +104,12 @@ class Payloads:
                 signals[name] = str(value).lower().removesuffix(".0") in map(str.lower, source.column.true_values)
             elif source and math.isfinite(number := _number(value)) and number not in source.column.missing:
                 signals[name] = number * source.scale + source.offset
-        self._mend_position(signals, texts.get("position"))
+        self._convert_position(signals, texts.get("position"))
         if not signals:
             raise PayloadError("no_signal", "holds no known signal; see layout.signals")
         return {"vehicle_id": vehicle, "time": time, **signals}
 
-    def _mend_position(self, signals: dict[str, Any], both: str | None) -> None:
+    def _convert_position(self, signals: dict[str, Any], both: str | None) -> None:
         if both:
             pair = split_positions([both], longitude_first=self._layout.longitude_first, unreadable=math.nan)[0]
             signals |= dict(zip(_POSITION, pair.tolist(), strict=True)) if np.isfinite(pair).all() else {}
@@ -125,14 +125,14 @@ class Payloads:
             if math.isnan(seconds) or self._layout.time_format:
                 seconds = float(self._times.read([text])[0])
             elif len(text) == len("YYYYMMDDhhmmss") and text.isdecimal():
-                seconds = float(from_local(from_digits(np.array([seconds])), self._times.zone)[0])
+                seconds = float(from_digits(np.array([seconds]), self._times.zone)[0])
         except WattlineError as error:
             raise PayloadError("bad_time", str(error)) from None
         if not math.isfinite(seconds):
             raise PayloadError("bad_time", "its time cannot be read; see layout.time_format")
         return seconds
 
-    def _look_up(self, key: str) -> tuple[str | None, Source | None]:
+    def _look_up(self, key: str) -> tuple[str | None, SignalSource | None]:
         if key in self._mapped:
             return self._mapped[key]
         if key in (self._layout.time, self._layout.vehicle_id, "ts"):
@@ -140,7 +140,7 @@ class Payloads:
         *groups, leaf = key.lower().split(".")
         # The voltage under `aux`, or the speed under `fan`, is not the vehicle's.
         is_vehicles = _GROUPS.issuperset(groups) or leaf in NAMES
-        heading = understand(key) or (understand(leaf) if is_vehicles else None)
+        heading = parse_heading(key) or (parse_heading(leaf) if is_vehicles else None)
         if heading is None or heading.meaning in self._layout.signals:
             return None, None
         if heading.meaning in ("time", "date", "vehicle_id", "position"):

@@ -4,35 +4,34 @@ import logging
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Self
 
-import msgspec
-from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
 from wattline.config import Kafka
-from wattline.kafka.topics import client_options, ensure_topics
+from wattline.kafka.producer import Producer
+from wattline.kafka.topics import ensure_topics
 from wattline.schemas.rejections import Rejection
-from wattline.telemetry.wire import MAX_PACK
+from wattline.telemetry.wire import MAX_PACK, pack
 
 log = logging.getLogger(__name__)
 
-MAX_BACKLOG = 100_000
-_BATCH = 5000
-_PATIENCE_MS = 15_000
-_DRAINING_S = 10.0
+MAX_QUEUED_RECORDS = 100_000
+_BATCH_RECORDS = 5000
+_DELIVERY_TIMEOUT_MS = 15_000
+_DRAIN_TIMEOUT_S = 10.0
 
 Item = dict[str, Any] | Rejection
 
 
-class Outlet:
-    def __init__(self, kafka: Kafka, limit: int = MAX_BACKLOG) -> None:
+class SendQueue:
+    def __init__(self, kafka: Kafka, limit: int = MAX_QUEUED_RECORDS) -> None:
         ensure_topics(kafka, ["rejected"])
         self._kafka, self._limit = kafka, limit
-        self._backlog: deque[tuple[Sequence[Item], Future[None]]] = deque()
+        self._waiting: deque[tuple[Sequence[Item], Future[None]]] = deque()
         self._size = 0
         self._changed = threading.Condition()
         threading.Thread(target=self._run, daemon=True).start()
@@ -42,7 +41,7 @@ class Outlet:
 
     def __exit__(self, *_: object) -> None:
         with self._changed:
-            if not self._changed.wait_for(lambda: not self._size, _DRAINING_S):
+            if not self._changed.wait_for(lambda: not self._size, _DRAIN_TIMEOUT_S):
                 log.warning(
                     "Leaving with %d records that Kafka has not taken. None of them was acknowledged.", self._size
                 )
@@ -53,7 +52,7 @@ class Outlet:
         done.set_running_or_notify_cancel()
         with self._changed:
             self._changed.wait_for(lambda: self._size < self._limit or not wait)
-            self._backlog.append((items, done))
+            self._waiting.append((items, done))
             self._size += max(len(items), 1)
             self._changed.notify_all()
         return done
@@ -62,20 +61,17 @@ class Outlet:
         producer = None
         while True:
             batch, count = self._next_batch()
-            messages = list(self._messages([item for items, _ in batch for item in items]))
             while True:
                 try:
-                    producer = producer or self._connect()
-                    deliveries = [producer.send(*message) for message in messages]
-                    producer.flush(2 * _PATIENCE_MS / 1000)
-                    for delivery in deliveries:
-                        delivery.get(0)
+                    producer = producer or Producer(self._kafka, _DELIVERY_TIMEOUT_MS)
+                    self._send(producer, [item for items, _ in batch for item in items])
                     break
                 except (KafkaError, OSError) as error:
                     # What is sent twice counts once, so a fresh start is always safe.
                     log.warning("Kafka has not taken %d waiting records; trying again after %r", self._size, error)
-                    with suppress(KafkaError):
-                        producer = producer and producer.close(timeout=0)
+                    if producer:
+                        with suppress(KafkaError):
+                            producer.close(timeout_s=0)
                     producer = None
                     time.sleep(1)
             for _, done in batch:
@@ -87,30 +83,21 @@ class Outlet:
     def _next_batch(self) -> tuple[list[tuple[Sequence[Item], Future[None]]], int]:
         batch, count = [], 0
         with self._changed:
-            self._changed.wait_for(lambda: self._backlog)
-            while self._backlog and count < _BATCH:
-                batch.append(self._backlog.popleft())
+            self._changed.wait_for(lambda: self._waiting)
+            while self._waiting and count < _BATCH_RECORDS:
+                batch.append(self._waiting.popleft())
                 count += max(len(batch[-1][0]), 1)
         return batch, count
 
-    def _connect(self) -> Any:
-        timeouts = {
-            "max_block_ms": _PATIENCE_MS,
-            "request_timeout_ms": _PATIENCE_MS // 2,
-            "delivery_timeout_ms": _PATIENCE_MS,
-        }
-        options = {"acks": "all", "batch_size": 256 << 10, "reconnect_backoff_max_ms": 1000, "metrics_enabled": False}
-        return KafkaProducer(**client_options(self._kafka), **timeouts, **options)
-
-    def _messages(self, items: list[Item]) -> Iterator[tuple[str, bytes, bytes | None]]:
+    def _send(self, producer: Producer, items: list[Item]) -> None:
         by_vehicle = defaultdict(list)
         for item in items:
             if isinstance(item, Rejection):
-                key = item.vehicle_id.encode() if item.vehicle_id else None
-                yield self._kafka.topic("rejected"), msgspec.json.encode(item), key
+                producer.send_rejection(item)
             else:
                 by_vehicle[item["vehicle_id"]].append(item)
+        topic = self._kafka.topic("telemetry")
         for vehicle, records in by_vehicle.items():
-            for start in range(0, len(records), MAX_PACK):
-                value = records[start : start + MAX_PACK] if len(records) > 1 else records[0]
-                yield self._kafka.topic("telemetry"), msgspec.json.encode(value), vehicle.encode()
+            for value in pack(records, min(len(records), MAX_PACK)):
+                producer.send(topic, vehicle, value)
+        producer.confirm()
