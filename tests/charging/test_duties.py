@@ -114,11 +114,11 @@ def test_a_gtfs_block_has_its_depot_runs_services_and_holidays(feed):
 
 
 def test_a_charger_at_the_terminus_saves_a_block(feed):
-    def judged(**charging):
+    def checked(**charging):
         settings = Settings(charging=feed | charging, fleet={"vehicles": {"7": {"capacity_kwh": 60}}})
         return wattline.plan(config=settings).iloc[0]
 
-    assert (judged().feasible, judged(stop_chargers_kw={"N": 150}).feasible) == (False, True)
+    assert (checked().feasible, checked(stop_chargers_kw={"N": 150}).feasible) == (False, True)
 
 
 def test_an_assignment_to_no_block_is_named(feed):

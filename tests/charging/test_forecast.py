@@ -6,7 +6,8 @@ import pytest
 from pytest import approx
 
 import wattline
-from wattline.charging.forecast import Drive, Forecaster
+from wattline.charging.forecast import Forecaster
+from wattline.charging.terms import Drive
 from wattline.jobs import planning
 
 

@@ -99,7 +99,7 @@ def test_a_short_stay_between_blocks_is_made_up_for_the_night_before(tmp_path):
     )
 
 
-def test_with_no_roster_the_bus_is_taken_to_keep_its_habits(tmp_path):
+def test_with_no_roster_the_bus_is_taken_to_keep_its_usual_duty(tmp_path):
     found = request(tmp_path, HISTORY)
     assert "inferred" in found["flags"]
     assert found.next_departure.timestamp() == approx(T0 + SIX, abs=60)

@@ -32,7 +32,7 @@ def alarms(model, faults=(), sinks=(), **fleet):
     return replaying.replay(at_1_hz(simulation), model, SETTINGS, sinks=sinks)[0].drift
 
 
-def story(drift):
+def events(drift):
     return [(alarm.vehicle_id, alarm.kind, alarm.event) for alarm in drift]
 
 
@@ -47,7 +47,7 @@ def story(drift):
 )
 def test_each_fault_is_named_raised_once_and_cleared(week_model, fault, kind, cause, size_pct):
     drift = alarms(week_model, [Fault(fault, bus=3, after_s=1800, lasting_s=5400)])
-    assert story(drift) == [("bus-03", kind, "raised"), ("bus-03", kind, "cleared")]
+    assert events(drift) == [("bus-03", kind, "raised"), ("bus-03", kind, "cleared")]
     assert cause in drift[0].likely_cause and drift[0].size_pct == size_pct
     # The fault begins at 22:15 and ends at 23:45. All that while, the correction follows it.
     assert "22:15" < drift[0].time[11:16] < "22:45" and "23:45" < drift[1].time[11:16].replace("00:", "24:") < "24:15"
@@ -62,7 +62,7 @@ def test_rush_hour_passengers_raise_nothing_even_uncounted():
 
 def test_a_cold_snap_is_one_alarm_for_the_fleet_and_hides_no_fault(week_model):
     faults = [Fault("cold_snap", day=2, lasting_s=2 * 86_400, size=1.6), Fault("stuck_heater", 4, 3, 1800, 3600)]
-    assert story(alarms(week_model, faults, buses=6, days=4)) == [
+    assert events(alarms(week_model, faults, buses=6, days=4)) == [
         (None, "load", "raised"),
         ("bus-04", "load", "raised"),
         ("bus-04", "load", "cleared"),

@@ -7,12 +7,12 @@ import msgspec
 from wattline.config import TYPICAL_CAPACITY_KWH
 
 _MEMORY_PCT = 1000.0
-_DOUBT_PCT = 3.0
+_ROUGH_PCT = 3.0
 _ENOUGH_PCT = 30.0
-_MOST_OVER_NEW = 1.1
+_MAX_OVER_NEW = 1.1
 
 
-class Capacity(msgspec.Struct, array_like=True, gc=False):
+class Capacity(msgspec.Struct, gc=False):
     """SOC comes in coarse steps. Their errors cancel from one reading to the next, so only sums are kept."""
 
     kwh: float = 0
@@ -27,8 +27,8 @@ class Capacity(msgspec.Struct, array_like=True, gc=False):
         """In kWh, with its source."""
         guess_kwh = configured_kwh or TYPICAL_CAPACITY_KWH
         if self.soc_pct >= _ENOUGH_PCT and self.kwh > 0:
-            return min(100 * self.kwh / self.soc_pct, _MOST_OVER_NEW * (configured_kwh or math.inf)), "learnt"
-        if configured_kwh or self.soc_pct < _DOUBT_PCT or self.kwh <= 0:
+            return min(100 * self.kwh / self.soc_pct, _MAX_OVER_NEW * (configured_kwh or math.inf)), "learnt"
+        if configured_kwh or self.soc_pct < _ROUGH_PCT or self.kwh <= 0:
             return guess_kwh, "configured" if configured_kwh else "assumed"
         # Until it is sure, take a step of SOC to be in doubt, on the cautious side.
         return 100 * self.kwh / (self.soc_pct + 1), "rough"

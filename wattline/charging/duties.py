@@ -15,7 +15,7 @@ LONGEST_BLOCK_S = 2 * DAY_S
 MAX_BLOCK_KM = 2000
 
 
-class Leg(msgspec.Struct, array_like=True, gc=False, frozen=True):
+class Leg(msgspec.Struct, gc=False, frozen=True):
     """Driving with no chance to charge."""
 
     start: float
@@ -29,7 +29,7 @@ class Leg(msgspec.Struct, array_like=True, gc=False, frozen=True):
     """Switched on, where that is less than from start to end."""
 
 
-class Block(msgspec.Struct, array_like=True, gc=False, frozen=True):
+class Block(msgspec.Struct, gc=False, frozen=True):
     """From leaving the depot until coming back."""
 
     id: str
@@ -50,7 +50,7 @@ class Block(msgspec.Struct, array_like=True, gc=False, frozen=True):
         return Block(self.id, legs, self.spread)
 
 
-class Days(msgspec.Struct, array_like=True, frozen=True):
+class Days(msgspec.Struct, frozen=True):
     """Local days, counted from 1970."""
 
     weekdays: frozenset[int] = frozenset(range(7))
@@ -68,13 +68,13 @@ class Days(msgspec.Struct, array_like=True, frozen=True):
         is_regular = self.first <= day <= self.last and (day + 3) % 7 in self.weekdays
         return day in self.added or (is_regular and day not in self.removed)
 
-    def landmarks(self, near: int = 0) -> set[int]:
+    def sample_days(self, near: int = 0) -> set[int]:
         """Days that between them show every way in which it can fall."""
         first = max(min(near, self.last - 13), self.first)
         return {*range(first, min(first + 14, self.last + 1)), *self.added}
 
 
-class Duty(msgspec.Struct, array_like=True, frozen=True):
+class Duty(msgspec.Struct, frozen=True):
     block: Block
     """With its times counted from the start of a service day."""
     days: Days
@@ -116,11 +116,11 @@ class Schedule(msgspec.Struct):
         for vehicle, duties in self.duties.items():
             if not vehicle:
                 continue
-            marked = {day + step for duty in duties for day in duty.days.landmarks() for step in (-1, 0, 1)}
+            sampled = {day + step for duty in duties for day in duty.days.sample_days() for step in (-1, 0, 1)}
             spans = sorted(
                 (origin + duty.block.departure, origin + duty.block.arrival, index)
                 for index, duty in enumerate(duties)
-                for day in (marked if duty.days.first < duty.days.last or duty.days.added else [duty.days.first])
+                for day in (sampled if duty.days.first < duty.days.last or duty.days.added else [duty.days.first])
                 if day in duty.days
                 for origin in [day * DAY_S]
             )

@@ -1,4 +1,4 @@
-"""The blocks that a bus is really on and has ahead: its roster or its habits, set against where it has got to."""
+"""The blocks that a bus is really on and has ahead: its roster or its patterns, set against where it has got to."""
 
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -23,7 +23,7 @@ _WAY_HOME_S, _WAY_HOME_KM = 1800, 10.0
 @dataclass
 class Itinerary:
     vehicle: str
-    diary: VehicleHistory
+    history: VehicleHistory
     schedule: Schedule
     zone: str
     now: float
@@ -31,7 +31,7 @@ class Itinerary:
     is_inferred: bool = False
 
     def __post_init__(self) -> None:
-        status = self.diary.status
+        status = self.history.status
         self._heard = status.time if status else self.now
         since = max(self._heard, self.now - _HORIZON_S)
         blocks = self._rostered(since) or self._usual(since)
@@ -60,12 +60,12 @@ class Itinerary:
 
     def _delayed(self, block: Block, following: Block | None) -> Block:
         """A bus that has not covered what it should have by now has that still to do."""
-        status, mark = self.diary.status, self.diary.mark
-        if not (status and mark and mark.departure == block.departure <= status.time):
+        status, start = self.history.status, self.history.block_start
+        if not (status and start and start.departure == block.departure <= status.time):
             return block
-        if status.unheard_s - mark.unheard_s > LONG_GAP_S:
+        if status.gap_s - start.gap_s > LONG_GAP_S:
             return block
-        done_km, is_due_back = status.km - mark.km, status.time >= block.arrival
+        done_km, is_due_back = status.km - start.km, status.time >= block.arrival
         is_home = status.activity == "charging" or status.time - (status.moved_at or 0) > _HOME_AFTER_S
         if is_due_back and is_home:
             return block
@@ -80,9 +80,11 @@ class Itinerary:
         return block
 
     def _usual(self, since: float) -> list[Block]:
-        today, status = self.diary.today, self.diary.status
+        today, status = self.history.today, self.history.status
         days = range(day_of(since, self.zone) - 1, day_of(self.now + _HORIZON_S, self.zone) + 1)
-        blocks = [block for day in days if (block := self.diary.usual_block(day, self.zone)) and block.arrival > since]
+        blocks = [
+            block for day in days if (block := self.history.usual_block(day, self.zone)) and block.arrival > since
+        ]
         self.is_inferred = bool(blocks)
         is_out = status and today and status.activity != "charging" and status.time - today.arrival < _HOME_AFTER_S
         if blocks and blocks[0].departure <= self._heard:

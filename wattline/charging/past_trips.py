@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattline.charging.forecast import Drive, is_plausible
+from wattline.charging.forecast import is_plausible
+from wattline.charging.terms import Drive
 from wattline.errors import WattlineError
 from wattline.io.sheets import Sheet
 from wattline.io.times import to_local
@@ -26,7 +27,7 @@ _COLUMNS = {
 # ZTBus has metres, joules and kelvin.
 _UNITS = {"drivendistance": (1e-3, 0), "energyconsumption": (1 / 3.6e6, 0), "temperatureambientmean": (1, -273.15)}
 _SHORTEST_KM = 1.0
-_LEAST_COVERAGE = 0.9
+_MIN_COVERAGE = 0.9
 
 
 class PastTrip(NamedTuple):
@@ -56,17 +57,17 @@ def read_trips(path: Path, zone: str) -> list[PastTrip]:
         f"shorter than {_SHORTEST_KM:g} km": ~(km >= _SHORTEST_KM),
         "with no plausible energy": ~is_plausible(kwh, km),
         "with no plausible temperature": np.abs(temp_c) > 65,
-        f"less than {_LEAST_COVERAGE:.0%} measured": coverage < _LEAST_COVERAGE,
+        f"less than {_MIN_COVERAGE:.0%} measured": coverage < _MIN_COVERAGE,
     }
-    usable, complaints = np.ones(len(sheet), bool), []
+    usable, left_out = np.ones(len(sheet), bool), []
     for reason, faulty in faults.items():
         if len(rows := np.flatnonzero(usable & faulty)):
-            complaints.append(f"{len(rows):,} {reason} (first on line {sheet.lines[rows[0]]})")
+            left_out.append(f"{len(rows):,} {reason} (first on line {sheet.lines[rows[0]]})")
         usable &= ~faulty
     if not usable.any():
-        raise WattlineError(f"{path}: holds no trip to learn from{': ' if complaints else ''}{'; '.join(complaints)}.")
-    if complaints:
-        log.warning("%s: trips left out: %s.", path, "; ".join(complaints))
+        raise WattlineError(f"{path}: holds no trip to learn from{': ' if left_out else ''}{'; '.join(left_out)}.")
+    if left_out:
+        log.warning("%s: trips left out: %s.", path, "; ".join(left_out))
 
     coverage = np.nan_to_num(coverage, nan=1)
     soc = [np.where(coverage >= 0.98, numbers(name), np.nan) for name in ("soc_start_pct", "soc_end_pct")]

@@ -1,4 +1,4 @@
-"""One bus's request, from its diary, its duties and the forecast. What is not known makes it ask for more."""
+"""One bus's request, from its history, its duties and the forecast. What is not known makes it ask for more."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from wattline.io.times import as_stamp
 from wattline.schemas.requests import VALID_S, FailingBlock, Request
 
 _PARKED_KW = 0.5
-_LIVE_DOUBT_KWH = 20.0
+_LIVE_PRIOR_KWH = 20.0
 _COUNTING_ERROR = 0.05
 _STALE_MARGIN_PCT = 5.0
 
@@ -21,18 +21,18 @@ _STALE_MARGIN_PCT = 5.0
 class Planner:
     vehicle_id: str
     vehicle: Vehicle
-    diary: VehicleHistory
+    history: VehicleHistory
     schedule: Schedule
-    outlook: EnergyEstimator
+    estimator: EnergyEstimator
     rules: Charging
     now: float
     flags: set[str]
 
     def __post_init__(self) -> None:
-        self._status = status = self.diary.status
+        self._status = status = self.history.status
         self._heard = status.time if status else self.now
         self._is_stale = self.now - self._heard >= self.rules.stale_after_s
-        self._capacity_kwh, self._capacity_source = self.diary.capacity.estimate(self.vehicle.capacity_kwh)
+        self._capacity_kwh, self._capacity_source = self.history.capacity.estimate(self.vehicle.capacity_kwh)
         self._reserve_kwh, self._full_kwh = (
             self._capacity_kwh * pct / 100 for pct in (self.rules.reserve_pct, self.rules.max_soc_pct)
         )
@@ -40,16 +40,18 @@ class Planner:
 
     def request(self) -> Request:
         status, rules = self._status, self.rules
-        itinerary = Itinerary(self.vehicle_id, self.diary, self.schedule, self.outlook.zone, self.now, self._is_stale)
+        itinerary = Itinerary(
+            self.vehicle_id, self.history, self.schedule, self.estimator.zone, self.now, self._is_stale
+        )
         begun, current, coming = itinerary.begun, itinerary.current, itinerary.coming
-        soc_pct, soc_source = self.diary.soc(self._capacity_kwh)
+        soc_pct, soc_source = self.history.soc(self._capacity_kwh)
         expected_kwh, lower_kwh, lowest_kwh = self._levels_on_arrival(soc_pct, begun)
         arrival = current.arrival if current else min((status and status.moved_at) or self.now, self.now)
 
-        courses = [SocProjection.of(block, self.outlook) for block in coming]
-        is_guess = soc_pct is None or (itinerary.is_inferred and not self.diary.habits)
-        target_kwh = self._target_kwh(coming, courses, is_guess)
-        failing = self._failing(lower_kwh, max(arrival, self.now), coming, courses, soc_pct is None)
+        projections = [SocProjection.of(block, self.estimator) for block in coming]
+        is_guess = soc_pct is None or (itinerary.is_inferred and not self.history.patterns)
+        target_kwh = self._target_kwh(coming, projections, is_guess)
+        failing = self._failing(lower_kwh, max(arrival, self.now), coming, projections, soc_pct is None)
         if current and soc_pct is not None and lowest_kwh < self._reserve_kwh:
             failing = [(current, self._reserve_kwh - lowest_kwh), *failing]
         shortfall_kwh = max((kwh for block, kwh in failing if block is current or block is coming[0]), default=0.0)
@@ -65,7 +67,7 @@ class Planner:
             "inferred": itinerary.is_inferred,
             "no_duty": not coming,
             "capacity_assumed": self._capacity_source == "assumed",
-            "prior": self.outlook.forecaster.is_prior,
+            "prior": self.estimator.forecaster.is_prior,
         }
         is_charging = status is not None and status.activity == "charging" and not self._is_stale
         return Request(
@@ -87,8 +89,8 @@ class Planner:
             lowest_soc_pct=percent(lowest_kwh),
             next_block_id=coming[0].id if coming else None,
             next_departure=as_stamp(coming[0].departure) if coming else None,
-            next_energy_kwh=round(courses[0].kwh, 1) if coming else None,
-            next_energy_upper_kwh=round(courses[0].upper_kwh, 1) if coming else None,
+            next_energy_kwh=round(projections[0].kwh, 1) if coming else None,
+            next_energy_upper_kwh=round(projections[0].upper_kwh, 1) if coming else None,
             min_target_soc_pct=min(math.ceil(1000 * target_kwh / self._capacity_kwh - 1e-6) / 10, rules.max_soc_pct),
             max_target_soc_pct=rules.max_soc_pct,
             battery_kwh=round(battery_kwh, 1),
@@ -108,46 +110,51 @@ class Planner:
         if soc_pct is None or status is None:
             return self._reserve_kwh, self._reserve_kwh, self._reserve_kwh
         expected_kwh = self._capacity_kwh * soc_pct / 100
-        lower_kwh = expected_kwh - _COUNTING_ERROR * abs(self.diary.uncounted_kwh())
+        lower_kwh = expected_kwh - _COUNTING_ERROR * abs(self.history.uncounted_kwh())
         if self._is_stale:
             lower_kwh -= _PARKED_KW * (self.now - self._heard) / 3600
         lowest_kwh = lower_kwh
         for block in begun:
-            course = SocProjection.of(block, self.outlook, self._heard, self._live_factor())
-            expected_kwh, _ = course.follow(expected_kwh, self._full_kwh, cautiously=False)
-            lower_kwh, lowest_kwh = course.follow(lower_kwh, self._full_kwh, cautiously=True)
+            projection = SocProjection.of(block, self.estimator, self._heard, self._live_factor())
+            expected_kwh, _ = projection.levels_kwh(expected_kwh, self._full_kwh, cautiously=False)
+            lower_kwh, lowest_kwh = projection.levels_kwh(lower_kwh, self._full_kwh, cautiously=True)
         return expected_kwh, lower_kwh, lowest_kwh
 
     def _live_factor(self) -> float:
         """What today's driving has used, over what would have been forecast for it."""
-        status, today = self._status, self.diary.today
+        status, today = self._status, self.history.today
         if not (status and today and today.hours):
             return 1
-        drive = drive_between(today.first, status, self.outlook.zone)._replace(hours=today.hours)
-        forecast_kwh = max(self.outlook.forecaster.energy_kwh(drive), 0)
-        return min(max((status.kwh - today.first.kwh + _LIVE_DOUBT_KWH) / (forecast_kwh + _LIVE_DOUBT_KWH), 0.7), 2)
+        drive = drive_between(today.first, status, self.estimator.zone)._replace(hours=today.hours)
+        forecast_kwh = max(self.estimator.forecaster.energy_kwh(drive), 0)
+        return min(max((status.kwh - today.first.kwh + _LIVE_PRIOR_KWH) / (forecast_kwh + _LIVE_PRIOR_KWH), 0.7), 2)
 
     def _chargeable_kwh(self, start: float, end: float) -> float:
         return self.rules.chargeable_kwh(self.vehicle, end - start)
 
-    def _target_kwh(self, coming: list[Block], courses: list[SocProjection], is_guess: bool) -> float:
+    def _target_kwh(self, coming: list[Block], projections: list[SocProjection], is_guess: bool) -> float:
         """Backwards from the last block, since a short stay in the depot cannot make up for a light charge now."""
         if is_guess or not coming:
             return self._full_kwh
         needed_kwh, departure = 0.0, math.inf
-        for block, course in zip(reversed(coming), reversed(courses), strict=True):
+        for block, projection in zip(reversed(coming), reversed(projections), strict=True):
             at_end_kwh = min(needed_kwh, self._full_kwh) - self._chargeable_kwh(block.arrival, departure)
-            needed_kwh, departure = course.needs_kwh(at_end_kwh, self._reserve_kwh), block.departure
+            needed_kwh, departure = projection.needs_kwh(at_end_kwh, self._reserve_kwh), block.departure
         return min(needed_kwh + self._is_stale * _STALE_MARGIN_PCT / 100 * self._capacity_kwh, self._full_kwh)
 
     def _failing(
-        self, level_kwh: float, free_from: float, coming: list[Block], courses: list[SocProjection], is_blind: bool
+        self,
+        level_kwh: float,
+        free_from: float,
+        coming: list[Block],
+        projections: list[SocProjection],
+        has_no_soc: bool,
     ) -> list[tuple[Block, float]]:
         """The blocks that fall short, even if it charges flat out whenever it is in the depot."""
-        failing, level_kwh = [], self._full_kwh if is_blind else level_kwh
-        for block, course in zip(coming, courses, strict=True):
+        failing, level_kwh = [], self._full_kwh if has_no_soc else level_kwh
+        for block, projection in zip(coming, projections, strict=True):
             charged_kwh = min(max(level_kwh, 0) + self._chargeable_kwh(free_from, block.departure), self._full_kwh)
-            level_kwh, lowest_kwh = course.follow(max(charged_kwh, level_kwh), self._full_kwh, cautiously=True)
+            level_kwh, lowest_kwh = projection.levels_kwh(max(charged_kwh, level_kwh), self._full_kwh, cautiously=True)
             free_from = block.arrival
             if lowest_kwh < self._reserve_kwh:
                 failing.append((block, self._reserve_kwh - lowest_kwh))

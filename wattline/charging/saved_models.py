@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.charging.forecast import Drive, Expert
+from wattline.charging.forecast import TripModel
+from wattline.charging.terms import Drive
 from wattline.config import Charging
 from wattline.errors import WattlineError
 from wattline.io.times import clock_at
@@ -35,12 +36,12 @@ class SavedModels:
             _load(settings.session_model, ("charged_kwh",), SESSION_COLUMNS, "at plug-in"),
         )
 
-    def on_drives(self, zone: str) -> Expert | None:
+    def trip_model(self, zone: str) -> TripModel | None:
         """For drives whose clocks are in this zone."""
         if (learner := self.trips) is None:
             return None
 
-        def expert(drives: list[Drive]) -> list[tuple[Drive, float]]:
+        def predict(drives: list[Drive]) -> list[tuple[Drive, float]]:
             known = [_nearest(drive, learner.metadata.ranges) for drive in drives]
             km, hours, temp_c, climb_m, clocks_s, routes, vehicles = zip(*known, strict=True)
             start = np.array([clock_s and 2 * clock_s - clock_at(clock_s, zone) for clock_s in clocks_s], float)
@@ -50,7 +51,7 @@ class SavedModels:
             inputs = derive(learner.metadata.columns, values, learner.metadata.timezone) | {_HOURS: np.array(hours)}
             return list(zip(known, learner.predict(inputs).tolist(), strict=True))
 
-        return expert
+        return predict
 
     def session_kwh(self, request: Request) -> float | None:
         """Never less than the request needs, nor more than the battery has room for."""

@@ -1,11 +1,12 @@
-"""A battery's course along a block: what it gives, and what chargers on the way put back."""
+"""A battery's projection along a block: what it gives, and what chargers on the way put back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from wattline.charging.duties import Block
-from wattline.charging.forecast import Drive, Forecaster
+from wattline.charging.forecast import Forecaster
+from wattline.charging.terms import Drive
 from wattline.io.times import clock_at
 
 _CONNECTING_S = 60
@@ -13,7 +14,7 @@ _CONNECTING_S = 60
 
 class Temperature(NamedTuple):
     temp_c: float | None
-    doubt_k: float = 0
+    uncertainty_k: float = 0
 
 
 class Step(NamedTuple):
@@ -41,22 +42,22 @@ class SocProjection:
     steps: list[Step]
 
     @classmethod
-    def of(cls, block: Block, outlook: EnergyEstimator, start: float | None = None, factor: float = 1) -> Self:
+    def of(cls, block: Block, estimator: EnergyEstimator, start: float | None = None, factor: float = 1) -> Self:
         """From `start` on, if it has begun. `factor` scales what the forecaster says."""
-        forecaster, drives, harsher, offered_kwh = outlook.forecaster, {}, {}, []
+        forecaster, drives, harsher, offered_kwh = estimator.forecaster, {}, {}, []
         for index, (leg, following) in enumerate(zip(block.legs, (*block.legs[1:], None), strict=True)):
             left = 1.0 if start is None else min(max((leg.end - start) / max(leg.end - leg.start, 1), 0), 1)
             began = leg.end - left * (leg.end - leg.start)
             hours = left * ((leg.end - leg.start) / 3600 if leg.hours is None else leg.hours)
-            temp_c, doubt_k = outlook.weather_at((began + leg.end) / 2)
-            clock_s = clock_at(began, outlook.zone)
-            drive = Drive(left * leg.km, hours, temp_c, left * leg.climb_m, clock_s, leg.route, outlook.vehicle)
+            temp_c, uncertainty_k = estimator.weather_at((began + leg.end) / 2)
+            clock_s = clock_at(began, estimator.zone)
+            drive = Drive(left * leg.km, hours, temp_c, left * leg.climb_m, clock_s, leg.route, estimator.vehicle)
             if left:
                 drives[index] = drive
-            if left and temp_c is not None and doubt_k:
-                harsher[index] = drive._replace(temp_c=temp_c + (doubt_k if temp_c > 19 else -doubt_k))
+            if left and temp_c is not None and uncertainty_k:
+                harsher[index] = drive._replace(temp_c=temp_c + (uncertainty_k if temp_c > 19 else -uncertainty_k))
             wait_s = following.start - max(leg.end + _CONNECTING_S, start or 0) if following else 0
-            offered_kwh.append(leg.charger_kw * outlook.efficiency * max(wait_s, 0) / 3600)
+            offered_kwh.append(leg.charger_kw * estimator.efficiency * max(wait_s, 0) / 3600)
         forecasts = forecaster.energies_kwh([*drives.values(), *harsher.values()])
         usual_kwh = dict(zip(drives, forecasts, strict=False))
         extra_kwh = sum(max(kwh - usual_kwh[at], 0) for at, kwh in zip(harsher, forecasts[len(drives) :], strict=True))
@@ -65,7 +66,7 @@ class SocProjection:
         # The forecaster's error, the weather's and the length's are independent, and a fault comes on top.
         total_kwh = max(sum(map(abs, legs_kwh)), 1e-9)
         shares = (forecaster.margin(total_kwh), extra_kwh / total_kwh, block.spread)
-        margin = sum(share**2 for share in shares) ** 0.5 + outlook.widening
+        margin = sum(share**2 for share in shares) ** 0.5 + estimator.widening
         steps = zip(legs_kwh, offered_kwh, strict=True)
         return cls([Step(kwh, kwh + margin * abs(kwh), offered) for kwh, offered in steps])
 
@@ -77,7 +78,7 @@ class SocProjection:
     def upper_kwh(self) -> float:
         return sum(step.upper_kwh for step in self.steps)
 
-    def follow(self, level_kwh: float, full_kwh: float, *, cautiously: bool) -> tuple[float, float]:
+    def levels_kwh(self, level_kwh: float, full_kwh: float, *, cautiously: bool) -> tuple[float, float]:
         """The level at its end, and the lowest on the way. They may be negative."""
         lowest_kwh = level_kwh
         for step in self.steps:

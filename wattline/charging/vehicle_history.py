@@ -6,11 +6,11 @@ import msgspec
 
 from wattline.charging.capacity import Capacity
 from wattline.charging.duties import Block, Leg, day_of, day_start
-from wattline.charging.forecast import Drive
+from wattline.charging.terms import Drive
 from wattline.io.times import DAY_S, clock_at
 from wattline.schemas.summaries import Status
 
-_NIGHT_REST_S, _LONG_REST_S, _DEAD_OF_NIGHT_S = 3 * 3600, 11 * 3600, 3 * 3600
+_NIGHT_REST_S, _LONG_REST_S, _DAY_BOUNDARY_S = 3 * 3600, 11 * 3600, 3 * 3600
 """A day ends with a rest over the dead of night, or a long one. A split shift is one day."""
 _STUCK_SHARE = 0.05
 """SOC that has not changed while this much of the battery was used is not to be believed."""
@@ -19,12 +19,12 @@ LONG_GAP_S = 600
 _KEPT_DAYS = 14
 _SHORTEST_TRIP_KM = 1.0
 _SHORTEST_DAY_KM = 5.0
-_WHOLE = 0.9
-_WILDEST_SOC_STEP = 10.0
+_MIN_MEASURED_SHARE = 0.9
+_MAX_SOC_STEP_PCT = 10.0
 _FIRST_DAY_SPREAD = 0.15
 
 
-class Workday(msgspec.Struct, array_like=True, gc=False):
+class Workday(msgspec.Struct, gc=False):
     first: Status
     """The status before it left."""
     departure: float
@@ -37,23 +37,23 @@ class Workday(msgspec.Struct, array_like=True, gc=False):
     """The most that the battery was drawn down by, which charging during the day lessens."""
 
 
-class DutyPattern(msgspec.Struct, array_like=True, gc=False):
+class DutyPattern(msgspec.Struct, gc=False):
     departure_s: float
     """By the local clock, from midnight."""
-    lasting_s: float
+    duration_s: float
     km: float
     hours: float
 
 
-class BlockStart(msgspec.Struct, array_like=True, gc=False):
+class BlockStart(msgspec.Struct, gc=False):
     """The counters as a rostered block was about to begin."""
 
     departure: float
     km: float
-    unheard_s: float
+    gap_s: float
 
 
-class VehicleHistory(msgspec.Struct, array_like=True, gc=False):
+class VehicleHistory(msgspec.Struct, gc=False):
     status: Status | None = None
     capacity: Capacity = msgspec.field(default_factory=Capacity)
     temp_c: float | None = None
@@ -61,27 +61,27 @@ class VehicleHistory(msgspec.Struct, array_like=True, gc=False):
     day_temp_c: float | None = None
     soc_kwh: float = 0
     """The net energy counter when SOC last changed."""
-    soc_unheard_s: float = 0
+    soc_gap_s: float = 0
     """The time in gaps when SOC was last read."""
     unexplained_kwh: float = 0
     """Measured since SOC last changed."""
-    mark: BlockStart | None = None
+    block_start: BlockStart | None = None
     trip_start: Status | None = None
     today: Workday | None = None
-    habits: list[DutyPattern] = []
+    patterns: list[DutyPattern] = []
 
-    def note(self, now: Status, zone: str, capacity_kwh: float) -> tuple[Drive, float] | None:
+    def update(self, now: Status, zone: str, capacity_kwh: float) -> tuple[Drive, float] | None:
         """Returns a trip that has just ended, with its energy, if it was measured well enough to learn from."""
         before, self.status = self.status, now
         if now.has_fresh_soc:
-            self.soc_unheard_s = now.unheard_s
+            self.soc_gap_s = now.gap_s
         if before is None or before.since != now.since:
-            self.soc_kwh, self.trip_start, self.mark = now.net_kwh, None, None
+            self.soc_kwh, self.trip_start, self.block_start = now.net_kwh, None, None
             self._end_day(zone)
             before = now
-        self._note_weather(before, now)
-        self._note_battery(before, now, capacity_kwh)
-        self._note_day(before, now, zone)
+        self._update_weather(before, now)
+        self._update_battery(before, now, capacity_kwh)
+        self._update_day(before, now, zone)
 
         start, is_new = self.trip_start, (before.activity, before.began) != (now.activity, now.began)
         if now.activity == "trip" and (start is None or is_new):
@@ -90,7 +90,7 @@ class VehicleHistory(msgspec.Struct, array_like=True, gc=False):
             self.trip_start = None
         if start is None or not is_new or before.km - start.km < _SHORTEST_TRIP_KM:
             return None
-        if before.measured_s - start.measured_s < _WHOLE * (before.time - start.time):
+        if before.measured_s - start.measured_s < _MIN_MEASURED_SHARE * (before.time - start.time):
             return None
         return drive_between(start, before, zone), before.kwh - start.kwh
 
@@ -101,51 +101,51 @@ class VehicleHistory(msgspec.Struct, array_like=True, gc=False):
     def soc(self, capacity_kwh: float) -> tuple[float | None, str]:
         """When the bus was last heard, with its source."""
         status = self.status
-        if status is None or status.soc_pct is None or status.unheard_s - self.soc_unheard_s > LONG_GAP_S:
+        if status is None or status.soc_pct is None or status.gap_s - self.soc_gap_s > LONG_GAP_S:
             return None, "unknown"
         if status.has_fresh_soc and self.uncounted_kwh() < _STUCK_SHARE * capacity_kwh:
             return status.soc_pct, "measured"
         return min(max(status.soc_pct - 100 * self.uncounted_kwh() / capacity_kwh, 0), 100), "counted"
 
     def usual_block(self, day: int, zone: str) -> Block | None:
-        habits = self.habits or (
-            [_as_habit(self.today, zone)] if self.today and self.today.km >= _SHORTEST_DAY_KM else []
+        patterns = self.patterns or (
+            [_as_pattern(self.today, zone)] if self.today and self.today.km >= _SHORTEST_DAY_KM else []
         )
-        if not habits:
+        if not patterns:
             return None
         # Early rather than late, since a charge that is ready too soon harms nobody.
-        typical_s = habits[-1].departure_s
-        departures = sorted((habit.departure_s - typical_s + DAY_S / 2) % DAY_S - DAY_S / 2 for habit in habits)
+        typical_s = patterns[-1].departure_s
+        departures = sorted((pattern.departure_s - typical_s + DAY_S / 2) % DAY_S - DAY_S / 2 for pattern in patterns)
         origin = day_start(day, zone) + typical_s
-        start = origin + departures[len(habits) // 4]
-        end = max(origin + median(departures) + median(habit.lasting_s for habit in habits), start + 60)
-        km, hours = median(habit.km for habit in habits), median(habit.hours for habit in habits)
-        spread = max(max(habit.km for habit in habits) / km - 1, _FIRST_DAY_SPREAD / len(habits))
+        start = origin + departures[len(patterns) // 4]
+        end = max(origin + median(departures) + median(pattern.duration_s for pattern in patterns), start + 60)
+        km, hours = median(pattern.km for pattern in patterns), median(pattern.hours for pattern in patterns)
+        spread = max(max(pattern.km for pattern in patterns) / km - 1, _FIRST_DAY_SPREAD / len(patterns))
         return Block("usual", (Leg(start, min(end, start + DAY_S - 3600), km, hours=hours),), spread)
 
-    def _note_weather(self, before: Status, now: Status) -> None:
+    def _update_weather(self, before: Status, now: Status) -> None:
         seconds = now.thermometer_s - before.thermometer_s
         if seconds > 0:
             temp_c, apart_s = (now.degree_s - before.degree_s) / seconds, now.time - before.time
             self.temp_c = _towards(self.temp_c, temp_c, apart_s / 1200)
             self.day_temp_c = _towards(self.day_temp_c, temp_c, seconds / (4 * 3600))
 
-    def _note_battery(self, before: Status, now: Status, capacity_kwh: float) -> None:
+    def _update_battery(self, before: Status, now: Status, capacity_kwh: float) -> None:
         if before.soc_pct is None or now.soc_pct is None:
             self.soc_kwh = now.net_kwh
             return
         is_whole = now.measured_s - before.measured_s >= 0.98 * (now.time - before.time)
-        is_telling = is_whole and now.charged_kwh == before.charged_kwh and now.soc_as_of != before.soc_as_of
-        self.unexplained_kwh += (now.kwh - before.kwh) * is_telling
+        is_usable = is_whole and now.charged_kwh == before.charged_kwh and now.soc_as_of != before.soc_as_of
+        self.unexplained_kwh += (now.kwh - before.kwh) * is_usable
         if fall_pct := before.soc_pct - now.soc_pct:
             was_stuck = before.net_kwh - self.soc_kwh >= _STUCK_SHARE * capacity_kwh
-            if not was_stuck and abs(fall_pct) < _WILDEST_SOC_STEP:
-                self.capacity.learn(self.unexplained_kwh, fall_pct * is_telling)
+            if not was_stuck and abs(fall_pct) < _MAX_SOC_STEP_PCT:
+                self.capacity.learn(self.unexplained_kwh, fall_pct * is_usable)
             self.soc_kwh, self.unexplained_kwh = now.net_kwh, 0
         elif now.soc_pct == 100:
             self.soc_kwh = min(self.soc_kwh, now.net_kwh)  # A full battery is no fuller for what else it is given.
 
-    def _note_day(self, before: Status, now: Status, zone: str) -> None:
+    def _update_day(self, before: Status, now: Status, zone: str) -> None:
         if self.today and _is_over(self.today, now.time, zone):
             self._end_day(zone)
         if self.today is None and now.activity == "trip":
@@ -166,7 +166,7 @@ class VehicleHistory(msgspec.Struct, array_like=True, gc=False):
 
     def _end_day(self, zone: str) -> None:
         if self.today and self.today.km >= _SHORTEST_DAY_KM:
-            self.habits = [*self.habits[1 - _KEPT_DAYS :], _as_habit(self.today, zone)]
+            self.patterns = [*self.patterns[1 - _KEPT_DAYS :], _as_pattern(self.today, zone)]
         self.today = None
 
 
@@ -187,10 +187,10 @@ def _is_over(day: Workday, now: float, zone: str) -> bool:
     rest_s = now - day.arrival
     if rest_s < _NIGHT_REST_S:
         return now - day.departure > DAY_S
-    return rest_s > _LONG_REST_S or day_of(day.arrival - _DEAD_OF_NIGHT_S, zone) != day_of(now - _DEAD_OF_NIGHT_S, zone)
+    return rest_s > _LONG_REST_S or day_of(day.arrival - _DAY_BOUNDARY_S, zone) != day_of(now - _DAY_BOUNDARY_S, zone)
 
 
-def _as_habit(day: Workday, zone: str) -> DutyPattern:
+def _as_pattern(day: Workday, zone: str) -> DutyPattern:
     """Only the part of the day's driving that the night's charge had to cover."""
     share = min(max(day.deepest_kwh / day.kwh, 0.1), 1) if day.kwh > 0 else 1
     departure_s = day.departure - day_start(day_of(day.departure, zone), zone)

@@ -10,10 +10,11 @@ import numpy as np
 
 from wattline.charging.capacity import Capacity
 from wattline.charging.duties import Block, Schedule, day_of
-from wattline.charging.forecast import Drive, Forecaster
+from wattline.charging.forecast import Forecaster
 from wattline.charging.past_trips import PastTrip
 from wattline.charging.saved_models import SavedModels
 from wattline.charging.soc_projection import EnergyEstimator, SocProjection, Temperature
+from wattline.charging.terms import Drive
 from wattline.config import Settings
 from wattline.io.times import as_stamp
 
@@ -26,13 +27,13 @@ _SPEEDS_KMH = (5, 10, 15, 20, 25, 30, 40, 50, 60)
 _TEMPS_C = tuple(range(-20, 45, 5))
 
 
-class Experience:
+class FleetModel:
     """What a fleet's past trips teach: a forecaster for each vehicle type, and each battery's capacity."""
 
     def __init__(self, settings: Settings, trips: Iterable[PastTrip] = ()) -> None:
-        self._settings, self.experts = settings, SavedModels.load(settings.charging)
-        expert = self.experts.on_drives(settings.fleet.zone)
-        self.forecasters: dict[str, Forecaster] = defaultdict(lambda: Forecaster(expert=expert))
+        self._settings, self.saved_models = settings, SavedModels.load(settings.charging)
+        trip_model = self.saved_models.trip_model(settings.fleet.zone)
+        self.forecasters: dict[str, Forecaster] = defaultdict(lambda: Forecaster(trip_model=trip_model))
         self.capacities: dict[str | None, Capacity] = defaultdict(Capacity)
         for trip in sorted(trips, key=lambda trip: trip.end):
             self.learn(trip)
@@ -48,22 +49,22 @@ class Experience:
         if np.isfinite(fall_pct := trip.soc_start_pct - trip.soc_end_pct):
             self.capacities[trip.drive.vehicle].learn(trip.kwh, fall_pct)
 
-    def judge_blocks(
+    def check_blocks(
         self, schedule: Schedule, day: int | None, temp_c: float, health_pct: float
     ) -> list[dict[str, Any]]:
         """The worst first. Each bus starts its day full, and charges flat out between its blocks."""
-        latest = max((one.knowledge.time for one in self.forecasters.values()), default=0) or time.time()
+        latest = max((one.state.time for one in self.forecasters.values()), default=0) or time.time()
         days = [day] if day is not None else _distinct_days(schedule, day_of(latest, schedule.zone))
         worst: dict[tuple[str, str], dict[str, Any]] = {}
         for vehicle, one_day in product(schedule.duties, days):
             blocks = sorted(schedule.on(vehicle, one_day), key=lambda block: block.departure)
             for run in [blocks] if vehicle else [[block] for block in blocks]:
-                for row in self._judge(vehicle or None, run, schedule.zone, temp_c, health_pct):
+                for row in self._check_day(vehicle or None, run, schedule.zone, temp_c, health_pct):
                     key = vehicle, row["block_id"]
                     worst[key] = min(worst.get(key, row), row, key=lambda one: one["lowest_soc_pct"])
         return sorted(worst.values(), key=lambda row: row["lowest_soc_pct"])
 
-    def _judge(
+    def _check_day(
         self, vehicle: str | None, blocks: list[Block], zone: str, temp_c: float, health_pct: float
     ) -> Iterator[dict[str, Any]]:
         rules, entry = self._settings.charging, self._settings.fleet.vehicle(vehicle or "")
@@ -72,14 +73,14 @@ class Experience:
         new_kwh, source = (entry.capacity_kwh, "configured") if entry.capacity_kwh else self.capacity_kwh(vehicle)
         capacity_kwh = new_kwh * health_pct / 100
         level_kwh = full_kwh = capacity_kwh * rules.max_soc_pct / 100
-        outlook, free_from = (
+        estimator, free_from = (
             EnergyEstimator(forecaster, vehicle, zone, rules.efficiency, lambda _: Temperature(temp_c)),
             np.inf,
         )
         for block in blocks:
             charge_kwh = rules.chargeable_kwh(entry, block.departure - free_from)
-            course, free_from = SocProjection.of(block, outlook), block.arrival
-            level_kwh, lowest_kwh = course.follow(
+            projection, free_from = SocProjection.of(block, estimator), block.arrival
+            level_kwh, lowest_kwh = projection.levels_kwh(
                 min(max(level_kwh, 0) + charge_kwh, full_kwh), full_kwh, cautiously=True
             )
             shortfall_kwh = max(capacity_kwh * rules.reserve_pct / 100 - lowest_kwh, 0)
@@ -89,8 +90,8 @@ class Experience:
                 "vehicle_id": vehicle,
                 "departure": as_stamp(block.departure),
                 "distance_km": round(km, 1),
-                "energy_kwh": round(course.kwh, 1),
-                "upper_kwh": round(course.upper_kwh, 1),
+                "energy_kwh": round(projection.kwh, 1),
+                "upper_kwh": round(projection.upper_kwh, 1),
                 "capacity_kwh": round(capacity_kwh, 1),
                 "capacity_source": source,
                 "lowest_soc_pct": round(100 * lowest_kwh / capacity_kwh, 1),
@@ -123,5 +124,5 @@ def _distinct_days(schedule: Schedule, near: int) -> list[int]:
     """One day for each set of duties that run together."""
     duties = [duty for own in schedule.duties.values() for duty in own]
     calendars = {duty.days for duty in duties}
-    candidates = sorted({day for days in calendars for day in days.landmarks(near)}, reverse=True)
+    candidates = sorted({day for days in calendars for day in days.sample_days(near)}, reverse=True)
     return list({frozenset(days for days in calendars if day in days): day for day in candidates}.values())

@@ -1,91 +1,138 @@
-"""One symptom of one vehicle under River's Page-Hinkley test, with an alarm that is raised once and cleared once.
+"""River's Page-Hinkley test on one symptom of one vehicle, with an alarm that is raised once and cleared once.
 
-One detector serves the whole fleet. A watch is a few numbers that are loaded into it for each update.
+One River detector serves the whole fleet: a `DetectorState` is a few numbers that are loaded into it for each update.
+The constants are chosen, not fitted. docs/accuracy.md gives the false alarms and delays that follow from them.
 """
 
 from typing import Self
 
 import msgspec
-from river import drift
+from river import drift, stats
 
-_TRUSTED_STRETCHES = 100
-"""A fitted model counts as this much evidence that a vehicle's usual error is none."""
-_SETTLING_STRETCHES = 30
-_MOST_STRETCHES = 5000
+_TRUSTED_WINDOWS = 100
+"""A fitted model counts as this many windows without error, some hours' worth, so that an early fault stands out."""
+_SETTLING_WINDOWS = 30
+"""River's default for `min_instances`."""
+_MAX_WINDOWS = 5000
+"""The mean follows about this many windows, a week or two of service, so that it can move with the seasons."""
 _RECENT_WEIGHT = 0.3
+"""An alarm's size is that of the last three windows or so, since it takes about that many to be raised."""
 _UNEVEN_SHARE = 0.15
 """What the fleet shares reaches its vehicles unevenly: in a cold snap, some cabins are warm and some not yet."""
-_EVIDENCE = 6.0
-"""In units of the smallest fault: one of twice that size takes this many stretches."""
+_THRESHOLD = 6.0
+"""In units of the smallest fault: one of twice that size takes this many windows."""
+_MAX_EXCESS = 2.5
+"""In the same units. Windows are winsorised to it, so that no few wild minutes can raise an alarm."""
+_RECOVERED = 0.7
+"""In the same units. It is below 1, so that a fault of just the smallest size does not come and go."""
 
 
-class DetectorState(msgspec.Struct, array_like=True, gc=False):
-    alarm: float
+class DetectorState(msgspec.Struct, gc=False):
+    """The test's state for one symptom of one vehicle. Sizes are shares of the usual power."""
+
+    alarm: float = 0
     """The size of the alarm in force, or 0."""
-    stretches: float
-    usual: float = 0
+    windows: float = 0
+    mean: float = 0
+    """The symptom's usual size, over those windows."""
     recent: float = 0
-    rise: float = 0
-    fall: float = 0
-    calm: float = 0
+    sum_increase: float = 0
+    """The Page-Hinkley statistic for a rise: the cumulative sum, above its minimum."""
+    sum_decrease: float = 0
+    sum_recovery: float = 0
+    """The like evidence that the alarm's cause has gone."""
 
     @classmethod
     def fresh(cls, alarm: float, *, is_fitted: bool) -> Self:
-        return cls(alarm, _TRUSTED_STRETCHES if is_fitted else 0)
+        """A state with no past, in which `alarm` is in force. If the model `is_fitted`, a mean of 0 is trusted."""
+        return cls(alarm, _TRUSTED_WINDOWS if is_fitted else 0)
 
     @property
     def shift(self) -> float:
-        return self.recent - self.usual
+        """How far the symptom has lately been from its mean."""
+        return self.recent - self.mean
 
-    def note(self, size: float, *, afresh: bool) -> None:
-        self.recent += (1 if afresh else _RECENT_WEIGHT) * (size - self.recent)
+    def smooth(self, size: float, *, restart: bool) -> None:
+        """Move the recent size towards `size`, or with `restart`, set it to that."""
+        self.recent += (1 if restart else _RECENT_WEIGHT) * (size - self.recent)
 
 
 class Detector:
-    def __init__(self) -> None:
-        self._detector = drift.PageHinkley(min_instances=_SETTLING_STRETCHES, alpha=1.0)
+    """Raises and clears alarms by the test of Page's "Continuous Inspection Schemes".
 
-    def turns(
+    >>> detector, state = Detector(), DetectorState.fresh(0, is_fitted=True)
+    >>> for window, size in enumerate([0.0] * 10 + [0.3] * 10 + [0.0] * 10):
+    ...     state.smooth(size, restart=False)
+    ...     if detector.update(state, size, smallest=0.08):
+    ...         print(window, "raised" if state.alarm else "cleared")
+    14 raised
+    23 cleared
+    """
+
+    def __init__(self) -> None:
+        self._test = _page_hinkley()
+
+    def update(
         self,
-        watch: DetectorState,
+        state: DetectorState,
         size: float,
-        shared: float,
         smallest: float,
-        noise: float,
-        caution: float,
-        either_way: bool,
+        *,
+        fleet_shift: float = 0,
+        threshold_factor: float = 1,
+        two_sided: bool = True,
     ) -> bool:
-        """Weigh one more size, of which the fleet has `shared`. Did that raise or clear the alarm?"""
-        excess, recent = size - shared - watch.usual, watch.shift - shared
-        smallest = max(smallest, noise) + _UNEVEN_SHARE * abs(shared)
-        threshold = _EVIDENCE * smallest
-        if watch.stretches >= _SETTLING_STRETCHES:
-            most = 2.5 * smallest  # No few wild minutes can raise an alarm, or clear one.
-            excess = min(max(excess, -most), most)
-        if watch.alarm:
-            remaining = excess if watch.alarm > 0 else -excess
-            watch.calm = max(watch.calm + min(0.7 * smallest - remaining, smallest), 0)
-            if watch.calm < threshold / 2:
+        """Weigh one more window.
+
+        Args:
+            state: The vehicle's state for this symptom, which is changed.
+            size: The symptom's size in the window.
+            smallest: The smallest shift that counts as a fault.
+            fleet_shift: The part of the size that the whole fleet shares.
+            threshold_factor: How many times the usual evidence an alarm needs.
+            two_sided: Whether a fall is a fault too.
+
+        Returns:
+            Whether the alarm was raised or cleared. `state.alarm` says which.
+        """
+        excess, recent = size - fleet_shift - state.mean, state.shift - fleet_shift
+        smallest += _UNEVEN_SHARE * abs(fleet_shift)
+        threshold = _THRESHOLD * smallest
+        if state.windows >= _SETTLING_WINDOWS:
+            excess = min(max(excess, -_MAX_EXCESS * smallest), _MAX_EXCESS * smallest)
+        if state.alarm:
+            remaining = excess if state.alarm > 0 else -excess
+            state.sum_recovery = max(state.sum_recovery + min(_RECOVERED * smallest - remaining, smallest), 0)
+            if state.sum_recovery < threshold / 2:
                 return False
-            watch.alarm = watch.calm = 0
+            state.alarm = state.sum_recovery = 0
             return True
 
-        if not self._has_drifted(watch, watch.usual + excess, smallest, caution * threshold):
+        if not self.has_drifted(state, state.mean + excess, smallest, threshold_factor * threshold):
             return False
         # The fleet's shift is known only a little after each vehicle's own, and may have caught up by now.
-        is_own = recent > smallest if watch.rise > watch.fall else either_way and recent < -smallest
-        if is_own or abs(recent) < smallest / 2 or not either_way:
-            watch.alarm, watch.rise, watch.fall = recent if is_own else 0, 0, 0
+        is_own = recent > smallest if state.sum_increase > state.sum_decrease else two_sided and recent < -smallest
+        if is_own or abs(recent) < smallest / 2 or not two_sided:
+            state.alarm, state.sum_increase, state.sum_decrease = recent if is_own else 0, 0, 0
         return is_own
 
-    def _has_drifted(self, watch: DetectorState, value: float, delta: float, threshold: float) -> bool:
-        detector, mean = self._detector, self._detector._x_mean
-        detector.delta, detector.threshold, detector._drift_detected = delta, threshold, False
-        mean.n, mean._mean = watch.stretches, watch.usual
-        detector._sum_increase, detector._sum_decrease = watch.rise, -watch.fall
-        detector._min_increase = detector._max_decrease = 0.0
-        detector.update(value)
-        watch.stretches, watch.usual = min(mean.n, _MOST_STRETCHES), mean._mean
-        if watch.stretches >= _SETTLING_STRETCHES:
-            watch.rise, watch.fall = max(detector._sum_increase, 0), max(-detector._sum_decrease, 0)
-        return detector.drift_detected
+    def has_drifted(self, state: DetectorState, value: float, delta: float, threshold: float) -> bool:
+        """Add `value` to `state`, and return whether River's test, with this `delta` and `threshold`, finds drift."""
+        if self._test.drift_detected:
+            self._test = _page_hinkley()  # Or it would reset itself, and lose the state that is loaded below.
+        test, mean = self._test, stats.Mean()
+        test.delta, test.threshold = delta, threshold
+        if state.windows:
+            mean.update(state.mean, state.windows)
+        # River's only public way to save a detector is a pickle, so these five private attributes are used.
+        test._x_mean, test._sum_increase, test._sum_decrease = mean, state.sum_increase, -state.sum_decrease
+        test._min_increase = test._max_decrease = 0.0
+        test.update(value)
+        state.windows, state.mean = min(mean.n, _MAX_WINDOWS), mean.get()
+        if state.windows >= _SETTLING_WINDOWS:
+            state.sum_increase, state.sum_decrease = max(test._sum_increase, 0), max(-test._sum_decrease, 0)
+        return test.drift_detected
+
+
+def _page_hinkley() -> drift.PageHinkley:
+    return drift.PageHinkley(min_instances=_SETTLING_WINDOWS, alpha=1.0)

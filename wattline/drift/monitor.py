@@ -1,174 +1,231 @@
-"""Drift alarms: each vehicle's symptoms are judged against its own past and against the rest of the fleet.
+"""Drift alarms: each vehicle's symptoms are compared with its own past and with the rest of the fleet.
 
 Symptoms come from the uncorrected prediction, so the online correction cannot hide the fault that it follows.
+The constants are chosen, not fitted. docs/accuracy.md gives the false alarms and delays that follow from them.
 """
 
 from statistics import median
+from typing import NamedTuple
 
 import msgspec
 
 from wattline.drift.detector import Detector, DetectorState
-from wattline.drift.residual_windows import DRAG, GAIN, LOAD, SYMPTOMS, WATCHED
+from wattline.drift.residual_windows import FREEZABLE
 from wattline.io.times import DAY_S, as_stamp
 from wattline.schemas.drift import Drift
 from wattline.schemas.fields import UNTRAINED
 from wattline.schemas.summaries import ResidualWindow
 
-_SMALLEST = {LOAD: 0.08, GAIN: 0.06, DRAG: 0.08}
-"""Less than this is not worth a visit to the workshop."""
-_CAUSES = {
-    (LOAD, True): "a stuck heater or another auxiliary load",
-    (LOAD, False): "heating or cooling that has stopped, or an offset in the current sensor",
-    (GAIN, True): "a current sensor that reads high, or losses in the drivetrain",
-    (GAIN, False): "a current sensor that reads low",
-    (DRAG, True): "a dragging brake or soft tyres",
-}
-_FLEET_CAUSES = {
-    LOAD: "the weather: heating or cooling across the fleet",
-    GAIN: "a model that no longer fits the fleet; train it again",
-    DRAG: "the roads: snow, rain or wind",
+
+class Symptom(NamedTuple):
+    """When a symptom is a fault, and what to tell people. Its size is the field of `ResidualWindow` with its name."""
+
+    smallest: float
+    """As a share of the usual power. Less is not worth a visit to the workshop."""
+    fleet_cause: str
+    rise_cause: str
+    fall_cause: str | None = None
+    """None where a fall is no fault."""
+    follows_weather: bool = True
+
+
+SYMPTOMS = {
+    "load": Symptom(
+        0.08,
+        "the weather: heating or cooling across the fleet",
+        "a stuck heater or another auxiliary load",
+        "heating or cooling that has stopped, or an offset in the current sensor",
+    ),
+    "gain": Symptom(
+        0.06,
+        "a model that no longer fits the fleet; train it again",
+        "a current sensor that reads high, or losses in the drivetrain",
+        "a current sensor that reads low",
+        follows_weather=False,
+    ),
+    "drag": Symptom(0.08, "the roads: snow, rain or wind", "a dragging brake or soft tyres"),
 }
 _QUORUM = 3
+"""The fewest vehicles whose median one faulty vehicle cannot set."""
 _ON_THE_ROAD_S = 900
+"""A vehicle counts as driving for this long after a window, which spans a layover."""
 _FLEET_STEP_S = 120
+"""The fleet is tested about as often as a vehicle completes a window."""
 _REMEMBERED_S = 3 * DAY_S
-_LONE_CAUTION = 2.5
-_FROZEN_STRETCHES = 3
+"""How long a vehicle counts as part of the fleet, and the fleet's shift as known. It spans a weekend."""
+_ALONE_FACTOR = 2.5
+"""A bus that is out before the others needs this much more evidence, so that they can show it to be the weather."""
+_FROZEN_WINDOWS = 3
+"""A signal can be steady for one window by chance."""
 
 
-class Health(msgspec.Struct, array_like=True, gc=False):
+class Health(msgspec.Struct, gc=False):
+    """The drift state of one vehicle, or of the fleet as a whole."""
+
     time: float = 0
+    """Of its latest window."""
     model: str = ""
-    watches: list[DetectorState] = []
-    frozen_for: int = 0
-    frozen_alarm: int = 0
+    detectors: dict[str, DetectorState] = {}
+    """By symptom."""
+    frozen_windows: int = 0
+    frozen_alarm: str | None = None
+    """The signal that is reported as frozen."""
     standing_load: float | None = None
 
     @property
     def is_alarmed(self) -> bool:
-        return bool(self.frozen_alarm) or any(watch.alarm for watch in self.watches)
+        """Whether any alarm is in force."""
+        return bool(self.frozen_alarm) or any(detector.alarm for detector in self.detectors.values())
 
 
 class DriftState(msgspec.Struct):
+    """All that the monitor saves."""
+
     vehicles: dict[str, Health] = {}
     fleet: Health = msgspec.field(default_factory=Health)
-    shared: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(SYMPTOMS))
+    fleet_shifts: dict[str, float] = {}
     """By symptom, the median shift of the vehicles on the road when there was last a quorum."""
     has_quorum: bool = False
     expects_quorum: bool = False
     polled_minute: float = 0
-    stretches_since_poll: int = 0
+    windows_since_poll: int = 0
 
 
 class DriftMonitor:
+    """Raises and clears the drift alarms of each vehicle and of the fleet.
+
+    Args:
+        state: What it carries on from, and keeps up to date. It may have been saved with other symptoms.
+        listed_vehicles: How many vehicles the settings list.
+
+    >>> monitor = DriftMonitor(DriftState(), listed_vehicles=1)
+    >>> windows = [ResidualWindow("bus-7", 120 * step, "model", usual_kw=25, load=0.3) for step in range(10)]
+    >>> [(alarm.event, alarm.likely_cause) for window in windows for alarm in monitor.update(window)]
+    [('raised', 'a stuck heater or another auxiliary load')]
+    """
+
     def __init__(self, state: DriftState, listed_vehicles: int) -> None:
         self._state = state
         self._listed_vehicles = listed_vehicles
-        self._watcher = Detector()
+        self._detector = Detector()
+        for health in (state.fleet, *state.vehicles.values()):
+            if health.detectors:
+                health.detectors = {name: health.detectors.get(name) or _fresh(health.model) for name in SYMPTOMS}
 
-    def judge(self, stretch: ResidualWindow) -> list[Drift]:
+    def update(self, window: ResidualWindow) -> list[Drift]:
+        """Weigh one vehicle's `window`, and return the alarms that it raises or clears."""
         state = self._state
-        health = state.vehicles.get(stretch.vehicle_id) or state.vehicles.setdefault(stretch.vehicle_id, Health())
-        is_back = abs(stretch.time - health.time) > 4 * _ON_THE_ROAD_S
-        if health.model != stretch.model:
-            _start_afresh(health, stretch)
-        health.time = stretch.time
-        news = self._poll(stretch) + _judge_frozen(health, stretch)
-        if stretch.frozen:
-            return news
-        if stretch.standing_load is not None:
-            health.standing_load = (stretch.standing_load + (health.standing_load or stretch.standing_load)) / 2
+        health = state.vehicles.get(window.vehicle_id) or state.vehicles.setdefault(window.vehicle_id, Health())
+        is_back = abs(window.time - health.time) > 4 * _ON_THE_ROAD_S
+        if health.model != window.model or not health.detectors:
+            _restart(health, window.model)
+        health.time = window.time
+        events = self._poll(window) + _check_frozen(health, window)
+        if window.frozen:
+            return events
+        if window.standing_load is not None:
+            health.standing_load = (window.standing_load + (health.standing_load or window.standing_load)) / 2
 
-        for symptom, (size, noise) in enumerate(_symptoms(stretch)):
-            if size is None:
+        for name, symptom in SYMPTOMS.items():
+            if (size := getattr(window, name)) is None:
                 continue
-            watch, shared, caution = health.watches[symptom], state.shared[symptom], 1.0
+            own, shift, factor = health.detectors[name], state.fleet_shifts.get(name, 0.0), 1.0
             if not state.has_quorum:
                 # Alone on the road: what the fleet last shared may or may not still hold.
-                shared = min(max(size - watch.usual, min(shared, 0)), max(shared, 0))
-                caution = _LONE_CAUTION if state.expects_quorum and symptom != GAIN else 1
-            watch.note(size, afresh=is_back)
-            if self._watcher.turns(watch, size, shared, _SMALLEST[symptom], noise, caution, symptom != DRAG):
-                cause = _CAUSES.get((symptom, watch.alarm > 0))
-                if symptom == LOAD and watch.alarm > 2 * max(health.standing_load or watch.alarm, 0):
-                    cause = _CAUSES[DRAG, True]
-                news.append(_drift(stretch, stretch.vehicle_id, symptom, watch.alarm, cause))
-        return news
+                shift = min(max(size - own.mean, min(shift, 0)), max(shift, 0))
+                factor = _ALONE_FACTOR if state.expects_quorum and symptom.follows_weather else 1
+            own.smooth(size, restart=is_back)
+            if self._test(own, name, size, window, shift, factor):
+                cause = symptom.rise_cause if own.alarm > 0 else symptom.fall_cause
+                # With no effort signal, a dragging brake shows as a load that rests at stops.
+                if name == "load" and own.alarm > 2 * max(health.standing_load or own.alarm, 0):
+                    cause = SYMPTOMS["drag"].rise_cause
+                events.append(_event(window, window.vehicle_id, name, own.alarm, cause))
+        return events
 
     def excess_of(self, vehicle: str) -> float:
-        """The share by which the alarms in force say that a vehicle may use more than it did."""
+        """The share by which the alarms in force say that `vehicle` may use more than it did."""
         healths = (self._state.fleet, self._state.vehicles.get(vehicle, Health()))
         # A meter that reads low hides energy too.
         sizes = (
-            abs(watch.alarm) if symptom == GAIN else watch.alarm
-            for one in healths
-            for symptom, watch in enumerate(one.watches)
+            abs(detector.alarm) if name == "gain" else detector.alarm
+            for health in healths
+            for name, detector in health.detectors.items()
         )
         return min(sum(size for size in sizes if size > 0), 1)
 
-    def _poll(self, stretch: ResidualWindow) -> list[Drift]:
-        """Find what the vehicles on the road have in common, and judge that as one more vehicle."""
-        state, minute = self._state, stretch.time // 60
-        state.stretches_since_poll += 1
-        if minute == state.polled_minute or state.stretches_since_poll < len(state.vehicles) / 10:
+    def _test(
+        self, own: DetectorState, name: str, size: float, window: ResidualWindow, shift: float = 0, factor: float = 1
+    ) -> bool:
+        symptom = SYMPTOMS[name]
+        smallest, two_sided = max(symptom.smallest, getattr(window, f"{name}_noise")), bool(symptom.fall_cause)
+        return self._detector.update(
+            own, size, smallest, fleet_shift=shift, threshold_factor=factor, two_sided=two_sided
+        )
+
+    def _poll(self, window: ResidualWindow) -> list[Drift]:
+        """Find what the vehicles on the road have in common, and test that as one more vehicle."""
+        state, minute = self._state, window.time // 60
+        state.windows_since_poll += 1
+        if minute == state.polled_minute or state.windows_since_poll < len(state.vehicles) / 10:
             return []
-        state.polled_minute, state.stretches_since_poll = minute, 0
-        ages = [(abs(health.time - stretch.time), health) for health in state.vehicles.values()]
-        driving = [health.watches for age_s, health in ages if age_s <= _ON_THE_ROAD_S]
+        state.polled_minute, state.windows_since_poll = minute, 0
+        ages = [(abs(health.time - window.time), health) for health in state.vehicles.values()]
+        driving = [health.detectors for age_s, health in ages if age_s <= _ON_THE_ROAD_S]
         known = sum(age_s <= _REMEMBERED_S for age_s, _ in ages)
         state.has_quorum, state.expects_quorum = len(driving) >= _QUORUM, max(known, self._listed_vehicles) >= _QUORUM
-        since_s = abs(stretch.time - state.fleet.time)
+        since_s = abs(window.time - state.fleet.time)
         if not state.has_quorum:
             if since_s > _REMEMBERED_S:
-                state.shared = [0.0] * len(SYMPTOMS)
+                state.fleet_shifts = {}
             return []
-        state.shared = [median(watch.shift for watch in watches) for watches in zip(*driving, strict=True)]
+        state.fleet_shifts = {name: median(detectors[name].shift for detectors in driving) for name in SYMPTOMS}
         if since_s < _FLEET_STEP_S:
             return []
 
-        news = []
-        if not state.fleet.watches:
-            _start_afresh(state.fleet, stretch)
-        state.fleet.time = stretch.time
-        for symptom, (watch, (_, noise)) in enumerate(zip(state.fleet.watches, _symptoms(stretch), strict=True)):
-            watch.note(state.shared[symptom], afresh=True)
-            if self._watcher.turns(watch, state.shared[symptom], 0, _SMALLEST[symptom], noise, 1, symptom != DRAG):
-                news.append(_drift(stretch, None, symptom, watch.alarm, _FLEET_CAUSES[symptom]))
-        return news
+        events = []
+        if not state.fleet.detectors:
+            _restart(state.fleet, window.model)
+        state.fleet.time = window.time
+        for name, own in state.fleet.detectors.items():
+            own.smooth(state.fleet_shifts[name], restart=True)
+            if self._test(own, name, state.fleet_shifts[name], window):
+                events.append(_event(window, None, name, own.alarm, SYMPTOMS[name].fleet_cause))
+        return events
 
 
-def _symptoms(stretch: ResidualWindow) -> tuple[tuple[float | None, float], ...]:
-    return (stretch.load, stretch.load_noise), (stretch.gain, stretch.gain_noise), (stretch.drag, stretch.drag_noise)
+def _fresh(model: str, alarm: float = 0) -> DetectorState:
+    return DetectorState.fresh(alarm, is_fitted=model != UNTRAINED)
 
 
-def _start_afresh(health: Health, stretch: ResidualWindow) -> None:
+def _restart(health: Health, model: str) -> None:
     """Another model has other errors, but an alarm stays in force until it is cleared."""
-    alarms = [watch.alarm for watch in health.watches] or [0.0] * len(SYMPTOMS)
-    health.watches = [DetectorState.fresh(alarm, is_fitted=stretch.model != UNTRAINED) for alarm in alarms]
-    health.model = stretch.model
+    alarms = {name: detector.alarm for name, detector in health.detectors.items()}
+    health.detectors, health.model = {name: _fresh(model, alarms.get(name, 0)) for name in SYMPTOMS}, model
 
 
-def _judge_frozen(health: Health, stretch: ResidualWindow) -> list[Drift]:
-    health.frozen_for = min(max(health.frozen_for + (1 if stretch.frozen else -1), 0), _FROZEN_STRETCHES)
-    if health.frozen_for != (0 if health.frozen_alarm else _FROZEN_STRETCHES):
+def _check_frozen(health: Health, window: ResidualWindow) -> list[Drift]:
+    signal = window.frozen
+    health.frozen_windows = min(max(health.frozen_windows + (1 if signal else -1), 0), _FROZEN_WINDOWS)
+    if health.frozen_windows != (0 if health.frozen_alarm else _FROZEN_WINDOWS):
         return []
-    health.frozen_alarm = stretch.frozen
-    cause = f"the {WATCHED[stretch.frozen - 1]} signal has stopped changing" if stretch.frozen else None
-    event = "raised" if stretch.frozen else "cleared"
+    health.frozen_alarm = signal
+    cause = f"the {FREEZABLE.get(signal, signal)} signal has stopped changing" if signal else None
+    event = "raised" if signal else "cleared"
     return [
-        Drift(stretch.vehicle_id, as_stamp(stretch.time), "vehicle", "frozen", event, None, None, cause, stretch.model)
+        Drift(window.vehicle_id, as_stamp(window.time), "vehicle", "frozen", event, None, None, cause, window.model)
     ]
 
 
-def _drift(stretch: ResidualWindow, vehicle: str | None, symptom: int, size: float, cause: str | None) -> Drift:
+def _event(window: ResidualWindow, vehicle: str | None, symptom: str, size: float, cause: str | None) -> Drift:
     return Drift(
         vehicle_id=vehicle,
-        time=as_stamp(stretch.time),
+        time=as_stamp(window.time),
         scope="vehicle" if vehicle else "fleet",
-        kind=SYMPTOMS[symptom],
+        kind=symptom,
         event="raised" if size else "cleared",
-        size_kw=round(size * stretch.usual_kw, 2) if size else None,
+        size_kw=round(size * window.usual_kw, 2) if size else None,
         size_pct=round(100 * size, 1) if size else None,
         likely_cause=cause if size else None,
-        model=stretch.model,
+        model=window.model,
     )

@@ -1,4 +1,4 @@
-"""What each stretch of driving says of a vehicle's health, as three numbers that different faults move.
+"""What each window of driving says of a vehicle's health, as three numbers that different faults move.
 
 - `load`: power that the prediction lacks whatever the motor does, as a stuck heater draws.
 - `gain`: power that it lacks in proportion, as a meter that reads high shows.
@@ -18,15 +18,15 @@ from wattline.state.tables import State, VehicleTable
 
 SYMPTOMS = ("load", "gain", "drag")
 LOAD, GAIN, DRAG = range(len(SYMPTOMS))
-WATCHED = ("power", "torque or traction force", "speed")
-"""The signals that are checked for freezing."""
+FREEZABLE = {"power": "power", "effort": "torque or traction force", "speed": "speed"}
+"""The signals that are checked for freezing, in the order of `OBSERVED`, with what an alarm calls each."""
 
-STRETCH = np.dtype(
+_WINDOW = np.dtype(
     [
         ("row", "i8"),  # the one that ended it
         ("sizes", "f8", len(SYMPTOMS)),  # kW, a share, and kW; NaN where it cannot tell
         ("standing_kw", "f8"),  # the error at stops
-        ("frozen", "i8"),  # 1 + the index in WATCHED, or 0
+        ("frozen", "i8"),  # 1 + the index in FREEZABLE, or 0
     ]
 )
 OBSERVED = ("measured_kw", "pull", "speed_ms", "predicted_kw", "motor_kn", "excess_kn")
@@ -39,13 +39,13 @@ _LONGEST_STOP_S = 120.0
 _STALE_S = 900.0
 _MIN_READINGS = 8
 _WEIGHT, _X, _Y, _XX, _XY = range(5)
-_WATCHED_COUNT = len(WATCHED)
+_FREEZABLE_COUNT = len(FREEZABLE)
 
 _STATE = RowType(
     Field("time", default=-np.inf),
     Field("moving_s readings distance_m standing_s standing_error"),
     Field("power force", axes=[["weight", "x", "y", "xx", "xy"]]),
-    Field("lowest highest", axes=[OBSERVED[:_WATCHED_COUNT]]),
+    Field("lowest highest", axes=[OBSERVED[:_FREEZABLE_COUNT]]),
 )
 
 
@@ -57,23 +57,28 @@ class ResidualWindows:
     def restart(self, slots: Array) -> None:
         self._table.reset(slots)
 
-    def examine(self, frame: Frame, observed: dict[str, Array]) -> Array:
-        """The stretches that these rows complete."""
+    def update(self, frame: Frame, observed: dict[str, Array]) -> Array:
+        """The windows that these rows complete."""
         self._table.reserve(frame.slot.max(initial=-1) + 1)
         usable = ~frame.late & (frame["on_charge"] == 0) & (frame["standing_s"] <= _LONGEST_STOP_S)
         columns = tuple(np.ascontiguousarray(observed[name], float) for name in OBSERVED)
-        stretches = np.empty(len(frame), STRETCH)
+        windows = np.empty(len(frame), _WINDOW)
         moving = frame["moving"] > 0
-        return stretches[
-            : _examine(self._table.rows, frame.slot, frame.time, frame.dt, usable, moving, columns, stretches)
+        return windows[
+            : _accumulate(self._table.rows, frame.slot, frame.time, frame.dt, usable, moving, columns, windows)
         ]
 
 
-def as_shares(stretches: Array, usual_kw: Array | float) -> Array:
+def as_shares(windows: Array, usual_kw: Array | float) -> Array:
     """A column for each symptom, as a share of the usual power."""
-    shares = stretches["sizes"].copy()
+    shares = windows["sizes"].copy()
     shares[:, [LOAD, DRAG]] /= np.reshape(usual_kw, (-1, 1))
     return shares
+
+
+def frozen_signals(windows: Array) -> Array:
+    """For each of the `windows`, the name of the signal that never changed, or None."""
+    return np.array([None, *FREEZABLE], object)[windows["frozen"]]
 
 
 @helper
@@ -111,12 +116,12 @@ def _begin(state: Row) -> None:
     state.moving_s = state.readings = state.distance_m = state.standing_s = state.standing_error = 0.0
     for index in range(5):
         state.power[index] = state.force[index] = 0.0
-    for signal in range(_WATCHED_COUNT):
+    for signal in range(_FREEZABLE_COUNT):
         state.lowest[signal], state.highest[signal] = np.inf, -np.inf
 
 
 @kernel
-def _examine(
+def _accumulate(
     states: Array,
     slots: Array,
     time: Array,
@@ -124,7 +129,7 @@ def _examine(
     usable: Array,
     moving: Array,
     observed: tuple[Array, ...],
-    stretches: Array,
+    windows: Array,
 ) -> int:
     count = 0
     for row in range(len(slots)):
@@ -135,7 +140,7 @@ def _examine(
             _begin(state)
         state.time = time[row]
         _add(state.power, dt[row], observed[_PREDICTED][row], error)
-        for signal in range(_WATCHED_COUNT):
+        for signal in range(_FREEZABLE_COUNT):
             value = observed[signal][row]
             if not np.isnan(value):
                 state.lowest[signal] = min(state.lowest[signal], value)
@@ -152,14 +157,14 @@ def _examine(
             _add(state.force, dt[row], observed[_MOTOR][row], observed[_EXCESS][row])
 
         if state.moving_s >= _MOVING_S and state.readings >= _MIN_READINGS:
-            stretch = stretches[count]
-            stretch.row, stretch.frozen = row, _frozen(state)
-            stretch.sizes[LOAD], stretch.sizes[GAIN] = _line(state.power)
+            window = windows[count]
+            window.row, window.frozen = row, _frozen(state)
+            window.sizes[LOAD], window.sizes[GAIN] = _line(state.power)
             excess_kn, _ = _line(state.force)
             if state.force[_WEIGHT] < state.moving_s / 4:
                 excess_kn = np.nan
-            stretch.sizes[DRAG] = excess_kn * state.distance_m / state.power[_WEIGHT]
-            stretch.standing_kw = state.standing_error / state.standing_s
+            window.sizes[DRAG] = excess_kn * state.distance_m / state.power[_WEIGHT]
+            window.standing_kw = state.standing_error / state.standing_s
             count += 1
             _begin(state)
     return count

@@ -1,4 +1,4 @@
-"""The fleet stage: what spans vehicles. It is fed with summaries, and never alters a second or a trip."""
+"""The fleet stage: drift alarms and charging requests. It reads summaries, and never alters a second or a trip."""
 
 from collections.abc import Iterable
 
@@ -13,55 +13,124 @@ from wattline.schemas.batch import Batch
 from wattline.schemas.summaries import AnySummary, ResidualWindow
 from wattline.state import migrations
 
+_decode_current = msgspec.json.Decoder(AnySummary).decode
 
-class _State(msgspec.Struct):
+
+def decode_summary(value: bytes) -> AnySummary:
+    """Read one summary message.
+
+    Args:
+        value: The message, in this format or an earlier one.
+
+    Returns:
+        The summary, in this format.
+
+    Raises:
+        WattlineError: A later Wattline wrote it.
+        msgspec.DecodeError: It is not a summary.
+
+    >>> decode_summary(b'["Stretch", "bus-7", 60, "model", 0.2, 0, 0, 0.01, 0.01, 0.01, null, 3, 25]').frozen
+    'speed'
+    """
+    try:
+        summary: AnySummary = _decode_current(value)
+        if summary.format == migrations.SUMMARY.version:
+            return summary
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        pass  # It may be of another format.
+    try:
+        message = msgspec.json.decode(value)
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise msgspec.DecodeError(str(error)) from None
+    match message:
+        case list():
+            version = 1
+        case {"format": int(version)} if version > 1:
+            pass
+        case _:
+            raise msgspec.DecodeError("a summary is an object with a `format` of 2 or more")
+    return migrations.SUMMARY.upgrade(message, version, AnySummary, "A summary")  # type: ignore[arg-type]
+
+
+class FleetState(msgspec.Struct):
+    """All that the fleet stage saves. Every part is read by name, so a field that is added needs only a default."""
+
     format: int = migrations.FLEET_STATE.version
     drift: DriftState = msgspec.field(default_factory=DriftState)
-    desk: ChargingState = msgspec.field(default_factory=ChargingState)
+    charging: ChargingState = msgspec.field(default_factory=ChargingState)
     swept_at: float = 0
-    heard: set[str] = set()
-    """Since the last sweep."""
+    """When silent vehicles were last forgotten, by the wall clock."""
+    seen_since_sweep: set[str] = set()
 
 
 class FleetStage:
-    """Like the engine, it does no I/O and reads no clock: its results depend on its input's order alone."""
+    """Turns summaries into drift alarms and charging requests.
 
-    def __init__(self, settings: Settings, saved: bytes | None = None, experts: SavedModels | None = None) -> None:
-        self._state = _State()
+    Like the engine, it does no I/O and reads no clock, so its results depend only on its input and that input's order.
+
+    Args:
+        settings: The fleet's vehicles, and the rules for charging.
+        saved: What `save` gave, in this release or an earlier one, to carry on from.
+        saved_models: Learners that serve in place of the built-in forecast.
+
+    >>> settings = Settings(fleet={"vehicles": {"bus-7": {}}})
+    >>> stage = FleetStage(settings)
+    >>> stage.take(PlanningInputs())
+    >>> [request] = FleetStage(settings, stage.save()).finish().rows("charging")
+    >>> request.vehicle_id, "no_telemetry" in request.flags, request.min_target_soc_pct == 100
+    ('bus-7', True, True)
+    """
+
+    def __init__(self, settings: Settings, saved: bytes | None = None, saved_models: SavedModels | None = None) -> None:
+        self._state = FleetState()
         if saved:
             packed = bytes(cramjam.zstd.decompress(saved))
-            self._state = migrations.FLEET_STATE.decode(packed, _State, "The saved state", msgspec.msgpack)
+            self._state = migrations.FLEET_STATE.decode(packed, FleetState, "The saved state", msgspec.msgpack)
         self._evict_after_s = settings.worker.evict_after_s
-        self._judge = DriftMonitor(self._state.drift, len(settings.fleet.vehicles))
-        self._desk = ChargingService(self._state.desk, settings, experts or SavedModels(), self._judge.excess_of)
+        self._monitor = DriftMonitor(self._state.drift, len(settings.fleet.vehicles))
+        self._charging = ChargingService(
+            self._state.charging, settings, saved_models or SavedModels(), self._monitor.excess_of
+        )
 
-    def take(self, orders: PlanningInputs) -> None:
-        self._desk.take(orders)
+    def take(self, inputs: PlanningInputs) -> None:
+        """Plan from these `inputs` from now on."""
+        self._charging.take(inputs)
 
     def step(self, summaries: Iterable[AnySummary], *, issuing: bool = True) -> Batch:
-        """A replay keeps only the last requests, and so need not be `issuing` any on the way."""
+        """Process summaries.
+
+        Args:
+            summaries: In the order in which they were sent.
+            issuing: Whether to work out requests. A replay keeps only the last ones, and so turns this off.
+
+        Returns:
+            The rows of `drift` and `charging` that follow from them.
+        """
         output = Batch()
         for summary in summaries:
             if isinstance(summary, ResidualWindow):
-                self._state.heard.add(summary.vehicle_id)
-                output.add("drift", self._judge.judge(summary))
-            elif self._desk.note(summary) and issuing:
-                output.add("charging", self._desk.issue(summary.vehicle_id, always=summary.is_silent))
+                self._state.seen_since_sweep.add(summary.vehicle_id)
+                output.add("drift", self._monitor.update(summary))
+            elif self._charging.update(summary) and issuing:
+                output.add("charging", self._charging.issue(summary.vehicle_id, always=summary.is_silent))
         return output
 
     def tick(self, wall_time: float) -> Batch:
-        """Keep requests current, and forget the health of vehicles that have long been silent."""
+        """Move the clock to `wall_time`, forget long-silent vehicles, and return the requests that need renewing."""
         state = self._state
         if wall_time - state.swept_at >= self._evict_after_s:
             state.drift.vehicles = {
-                name: one for name, one in state.drift.vehicles.items() if name in state.heard or one.is_alarmed
+                vehicle: health
+                for vehicle, health in state.drift.vehicles.items()
+                if vehicle in state.seen_since_sweep or health.is_alarmed
             }
-            state.swept_at, state.heard = wall_time, set()
-        return Batch(charging=list(self._desk.tick(wall_time)))
+            state.swept_at, state.seen_since_sweep = wall_time, set()
+        return Batch(charging=list(self._charging.tick(wall_time)))
 
     def finish(self) -> Batch:
-        """The end of a replay: every bus's request."""
-        return Batch(charging=self._desk.close())
+        """Every bus's request, for the end of a replay."""
+        return Batch(charging=self._charging.issue_all())
 
     def save(self) -> bytes:
+        """The state, as compressed MessagePack that the constructor takes."""
         return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(self._state), level=1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from wattline.arrays import Array, Columns
 from wattline.config import Settings
-from wattline.drift.residual_windows import SYMPTOMS, ResidualWindows, as_shares
+from wattline.drift.residual_windows import SYMPTOMS, ResidualWindows, as_shares, frozen_signals
 from wattline.features.alignment import Aligner
 from wattline.features.frame import Frame
 from wattline.features.rows import CHARGING, MODES
@@ -178,7 +178,7 @@ class Engine:
         return [updates]
 
     def _examine(self, frame: Frame, prediction: Prediction, power: Columns, batch: Batch) -> None:
-        stretches = self._windows.examine(frame, prediction.columns | power | {"speed_ms": frame["speed_ms"]})
+        stretches = self._windows.update(frame, prediction.columns | power | {"speed_ms": frame["speed_ms"]})
         if not len(rows := stretches["row"]):
             return
         calibrated = self.router.calibrations[prediction["stage"][rows]]
@@ -192,7 +192,7 @@ class Engine:
             "standing_load": nan_as_none(
                 np.where(np.isnan(prediction["pull"][rows]), stretches["standing_kw"] / usual_kw, np.nan)
             ),
-            "frozen": stretches["frozen"],
+            "frozen": frozen_signals(stretches),
             "usual_kw": usual_kw.round(3),
         }
         batch.summaries += as_rows(ResidualWindow, columns)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from wattline.charging.past_trips import read_trips
 from wattline.charging.service import PlanningInputs
-from wattline.charging.what_if import Experience
+from wattline.charging.what_if import FleetModel
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.io.csv_files import check_apart, write_csv
@@ -50,11 +50,11 @@ def plan(
         raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
     if not (trips or charging.trip_model):
         log.warning("With no table of past trips, these are the figures of a typical 12 m bus.")
-    experience = Experience(settings, (trip for path in trips for trip in read_trips(path, zone)))
-    blocks = experience.judge_blocks(schedule, (day - date(1970, 1, 1)).days if day else None, temp_c, health_pct)
+    fleet_model = FleetModel(settings, (trip for path in trips for trip in read_trips(path, zone)))
+    blocks = fleet_model.check_blocks(schedule, (day - date(1970, 1, 1)).days if day else None, temp_c, health_pct)
     if schedule.duties and not blocks:
         raise WattlineError(f"No block runs on {day or 'any day'}.")
-    for path, rows in ((out, blocks), (consumption, list(experience.consumption_table()) if consumption else [])):
+    for path, rows in ((out, blocks), (consumption, list(fleet_model.consumption_table()) if consumption else [])):
         if path and rows:
             write_csv(path, list(rows[0]), (row.values() for row in rows))
     return blocks

@@ -70,7 +70,7 @@ def replay(
     zone = settings.fleet.timezone or (model.manifest.timezone if isinstance(model, Bundle) else "UTC")
     planning, stage = (
         PlanningInputs.read(settings, zone),
-        FleetStage(settings, experts=SavedModels.load(settings.charging)),
+        FleetStage(settings, saved_models=SavedModels.load(settings.charging)),
     )
     stage.take(planning)
     with ExitStack() as stack:

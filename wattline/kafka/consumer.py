@@ -17,12 +17,12 @@ from wattline.kafka.topics import client_options, ensure_topics
 log = logging.getLogger(__name__)
 
 _RETRY_S = 2.0
-_PATIENCE_S = 20.0
+_TIMEOUT_S = 20.0
 _CHECK_EVERY_S = 2.0
 
 
 @dataclass
-class Reading:
+class Subscription:
     row_type: type
     handle: Callable[[Any], None]
     recent_s: float | None = None
@@ -34,16 +34,16 @@ class Reading:
 @dataclass
 class OutputConsumer:
     kafka: Kafka
-    readings: Mapping[str, Reading]
+    subscriptions: Mapping[str, Subscription]
     """By the role of their topic."""
     is_current: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once everything that was there at the start has been read, and for as long as the broker answers."""
 
     def __post_init__(self) -> None:
-        topics = ensure_topics(self.kafka, self.readings)
-        self._reading_of = {
-            TopicPartition(self.kafka.topic(role), number): reading
-            for role, reading in self.readings.items()
+        topics = ensure_topics(self.kafka, self.subscriptions)
+        self._subscription_of = {
+            TopicPartition(self.kafka.topic(role), number): subscription
+            for role, subscription in self.subscriptions.items()
             for number in range(topics[role].partitions)
         }
         self._positions: dict[Any, int] = {}
@@ -55,10 +55,10 @@ class OutputConsumer:
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",
                 isolation_level="read_committed",
-                request_timeout_ms=int(500 * _PATIENCE_S),
+                request_timeout_ms=int(500 * _TIMEOUT_S),
             )
             try:
-                await self._follow(consumer)
+                await self._consume(consumer)
             except (KafkaError, OSError) as error:
                 log.warning("Lost the broker, and trying again: %r", error)
                 self.is_current.clear()
@@ -66,19 +66,19 @@ class OutputConsumer:
             finally:
                 await asyncio.gather(asyncio.wait_for(consumer.stop(), 2), return_exceptions=True)
 
-    async def _follow(self, consumer: Any) -> None:
-        partitions = list(self._reading_of)
-        async with asyncio.timeout(_PATIENCE_S):
+    async def _consume(self, consumer: Any) -> None:
+        partitions = list(self._subscription_of)
+        async with asyncio.timeout(_TIMEOUT_S):
             await consumer.start()
             consumer.assign(partitions)
             await self._seek(consumer)
         while True:
             # A consumer that has lost its broker only falls quiet, but this question fails.
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_TIMEOUT_S):
                 ends = await consumer.end_offsets(partitions)
             until = time.monotonic() + _CHECK_EVERY_S
             while time.monotonic() < until:
-                async with asyncio.timeout(_PATIENCE_S):
+                async with asyncio.timeout(_TIMEOUT_S):
                     for partition, messages in (await consumer.getmany(timeout_ms=200, max_records=5000)).items():
                         self._handle(partition, messages)
                     self._positions = {partition: await consumer.position(partition) for partition in partitions}
@@ -87,11 +87,11 @@ class OutputConsumer:
                 await asyncio.sleep(0.05)
 
     async def _seek(self, consumer: Any) -> None:
-        for partition, reading in self._reading_of.items():
+        for partition, subscription in self._subscription_of.items():
             if partition in self._positions:
                 consumer.seek(partition, self._positions[partition])
-            elif reading.recent_s:
-                found = await consumer.offsets_for_times({partition: int(1000 * (time.time() - reading.recent_s))})
+            elif subscription.recent_s:
+                found = await consumer.offsets_for_times({partition: int(1000 * (time.time() - subscription.recent_s))})
                 start = (
                     found[partition].offset
                     if found[partition]
@@ -100,11 +100,11 @@ class OutputConsumer:
                 consumer.seek(partition, start)
 
     def _handle(self, partition: Any, messages: list[Any]) -> None:
-        reading = self._reading_of[partition]
-        decode: Callable[[bytes], Any] = msgspec.json.Decoder(reading.row_type).decode
+        subscription = self._subscription_of[partition]
+        decode: Callable[[bytes], Any] = msgspec.json.Decoder(subscription.row_type).decode
         for message in messages:
-            reading.written_at = message.timestamp / 1000
+            subscription.written_at = message.timestamp / 1000
             try:
-                reading.handle(decode(message.value or b""))
+                subscription.handle(decode(message.value or b""))
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 log.warning("%s[%d], offset %d, is passed over: %s", *partition, message.offset, error)

@@ -160,7 +160,7 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
     calibration.minute_noise_kw = max(_spread(by_minute[in_service]), 0.02 * calibration.usual_kw)
 
     observed = scored | {"measured_kw": measured_kw, "predicted_kw": scored["predicted"], "speed_ms": frame["speed_ms"]}
-    sizes = as_shares(ResidualWindows().examine(frame, observed), calibration.usual_kw)
+    sizes = as_shares(ResidualWindows().update(frame, observed), calibration.usual_kw)
     load, gain, drag = (
         _spread(known) if len(known := column[np.isfinite(column)]) >= _MIN_STRETCHES else default
         for column, default in zip(sizes.T, calibration.symptom_noise, strict=True)

@@ -71,8 +71,8 @@ class Batch:
 
 
 def as_rows(row_type: Any, columns: Columns) -> list[Any]:
-    """Objects of a msgspec `row_type`, from the columns that bear its fields' names."""
-    return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__struct_fields__)))
+    """Objects of a msgspec `row_type`, from the columns that bear its positional fields' names."""
+    return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__match_args__)))
 
 
 def nan_as_none(values: Array) -> Array:

@@ -1,38 +1,53 @@
-"""What each partition's engine tells the fleet stage. They are small, and say nothing of single seconds."""
+"""The messages that each partition's engine sends to the fleet stage: about one a minute for each vehicle.
+
+They are read by field name. A field that is added needs a default, for the messages that were sent without it.
+"""
 
 from typing import Literal
 
 import msgspec
 
+FORMAT = 2
 
-class Summary(msgspec.Struct, tag=True, array_like=True, gc=False):
+
+class _Versioned(msgspec.Struct, kw_only=True, gc=False):
+    format: int = FORMAT
+
+
+class Summary(_Versioned, tag=True):
+    """What every message has: its vehicle, its time in Unix seconds, and the id of the model in use."""
+
     vehicle_id: str
     time: float
     model: str
 
 
-class ResidualWindow(Summary, tag="Stretch"):
-    """A few minutes of driving. The symptoms and their noise are shares of the usual power."""
+class ResidualWindow(Summary):
+    """The drift symptoms of a few minutes of driving, and their noise, as shares of `usual_kw`.
 
-    load: float | None
-    gain: float | None
-    drag: float | None
-    load_noise: float
-    gain_noise: float
-    drag_noise: float
-    standing_load: float | None
-    """Given only where there is no effort signal, to tell a load that rests when the bus does."""
-    frozen: int
+    A symptom that the window cannot tell is None.
+    """
+
     usual_kw: float
+    load: float | None = None
+    gain: float | None = None
+    drag: float | None = None
+    load_noise: float = 0
+    gain_noise: float = 0
+    drag_noise: float = 0
+    standing_load: float | None = None
+    """The error at stops. It is given only where there is no effort signal, to tell a brake from a heater."""
+    frozen: str | None = None
+    """The name of a signal that never changed."""
 
 
 class Status(Summary):
-    """A vehicle now. The counters run from `since`, over the seconds that arrived on time."""
+    """A vehicle's present state. The counters run from `since`, over the seconds that arrived on time."""
 
     since: float
     activity: Literal["trip", "idle", "charging"]
     began: float
-    """When that activity did."""
+    """When that activity began."""
     is_silent: bool
     moved_at: float | None
     route_id: str | None
@@ -44,22 +59,26 @@ class Status(Summary):
     measured_s: float
     km: float
     kwh: float
-    """Off the charger."""
+    """Used while off the charger."""
     charged_kwh: float
     climb_m: float
     degree_s: float
+    """The ambient temperature, summed over the `thermometer_s` seconds that had one."""
     thermometer_s: float
 
     @property
     def net_kwh(self) -> float:
+        """The energy used less the energy charged."""
         return self.kwh - self.charged_kwh
 
     @property
-    def unheard_s(self) -> float:
+    def gap_s(self) -> float:
+        """The time in gaps, which the counters do not cover."""
         return self.time - self.since - self.covered_s
 
     @property
     def has_fresh_soc(self) -> bool:
+        """Whether `soc_pct` is of this second or the one before."""
         return self.soc_as_of is not None and self.soc_as_of >= self.time - 1
 
 

@@ -15,13 +15,13 @@ from yarl import URL
 from wattline.config import Settings, is_loopback
 from wattline.errors import WattlineError
 from wattline.io.times import as_stamp
-from wattline.kafka.consumer import OutputConsumer, Reading
+from wattline.kafka.consumer import OutputConsumer, Subscription
 from wattline.schemas.requests import VALID_S, Request
 from wattline.sinks import vdv463
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 _RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
 _MAX_MESSAGE_BYTES = 16 << 20
 
@@ -35,29 +35,29 @@ class Bridge:
         self._rules, self._depot = settings.vdv463, depot
         self._retired_after_s = settings.worker.evict_after_s
         self._requests: dict[str, tuple[Request, float]] = {}
-        self._reading = Reading(Request, self._note)
-        self._follower = OutputConsumer(settings.kafka, {"charging": self._reading})
+        self._subscription = Subscription(Request, self._keep)
+        self._consumer = OutputConsumer(settings.kafka, {"charging": self._subscription})
 
     async def dry_run(self, show: Callable[[list[Any]], None]) -> None:
         """Show the one message that would be sent now."""
-        following = asyncio.create_task(self._follower.run())
-        await self._follower.is_current.wait()
-        following.cancel()
-        await asyncio.gather(following, return_exceptions=True)
+        consuming = asyncio.create_task(self._consumer.run())
+        await self._consumer.is_current.wait()
+        consuming.cancel()
+        await asyncio.gather(consuming, return_exceptions=True)
         if not (payload := self._payload()):
             raise WattlineError(self._why_nothing())
         show(self._message(vdv463.REQUEST, str(uuid.uuid4()), vdv463.REQUESTS, payload))
 
     async def run(self, url: URL) -> None:
-        await asyncio.gather(self._follower.run(), self._stay_connected(url, self._connection(url)))
+        await asyncio.gather(self._consumer.run(), self._stay_connected(url, self._connection(url)))
 
     def _why_nothing(self) -> str:
         if self._depot and self._requests:
             return f"No bus has the depot {self._depot!r}. See fleet.vehicles in the worker's settings."
         return "The charging topic holds no requests to send. Is a worker running?"
 
-    def _note(self, request: Request) -> None:
-        self._requests[request.vehicle_id] = request, self._reading.written_at
+    def _keep(self, request: Request) -> None:
+        self._requests[request.vehicle_id] = request, self._subscription.written_at
 
     def _payload(self) -> dict[str, Any] | None:
         """None while the list may be incomplete, or is empty: sending it would cancel what it lacks."""
@@ -66,7 +66,7 @@ class Bridge:
             for request, written_at in self._requests.values()
             if self._depot in (None, request.depot) and time.time() - written_at < self._retired_after_s
         ]
-        return vdv463.request_list(own) if own and self._follower.is_current.is_set() else None
+        return vdv463.request_list(own) if own and self._consumer.is_current.is_set() else None
 
     def _message(self, kind: int, identifier: str, action: str, payload: dict[str, Any]) -> list[Any]:
         return vdv463.message(kind, self._rules.presystem_id, as_stamp(time.time()), identifier, action, payload)
@@ -91,11 +91,11 @@ class Bridge:
 
     async def _stay_connected(self, url: URL, options: dict[str, Any]) -> None:
         self._retry_s = _RETRY_S
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(connect=_PATIENCE_S)) as session:
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(connect=_TIMEOUT_S)) as session:
             while True:
                 try:
-                    async with await asyncio.wait_for(session.ws_connect(url, **options), _PATIENCE_S) as socket:
-                        await self._converse(socket)
+                    async with await asyncio.wait_for(session.ws_connect(url, **options), _TIMEOUT_S) as socket:
+                        await self._run_session(socket)
                 except aiohttp.WSServerHandshakeError as error:
                     reason = f"HTTP {error.status}"  # Its own text holds the login's header.
                 except (aiohttp.ClientError, OSError, _RefusedError) as error:
@@ -104,25 +104,25 @@ class Bridge:
                 await asyncio.sleep(self._retry_s)
                 self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
 
-    async def _converse(self, socket: Any) -> None:
+    async def _run_session(self, socket: Any) -> None:
         self._is_informed = False
-        if (await self._ask(socket, vdv463.BOOT, {"presystem": "BMS"})).get("status") != "Accepted":
+        if (await self._call(socket, vdv463.BOOT, {"presystem": "BMS"})).get("status") != "Accepted":
             raise _RefusedError("it rejected the BootNotification")
         log.info("Connected")
-        if self._follower.is_current.is_set() and not self._payload():
+        if self._consumer.is_current.is_set() and not self._payload():
             log.warning("%s", self._why_nothing())
         sent = None
         while True:
             await self._listen(socket, self._rules.every_s if sent else min(self._rules.every_s, 0.2))
             if self._is_informed and (payload := self._payload()) and payload != sent:
-                await self._ask(socket, vdv463.REQUESTS, payload)
+                await self._call(socket, vdv463.REQUESTS, payload)
                 log.info("Sent %d requests", len(payload["chargingRequestList"]))
                 sent, self._retry_s = payload, _RETRY_S
 
-    async def _ask(self, socket: Any, action: str, payload: dict[str, Any]) -> dict[str, Any]:
+    async def _call(self, socket: Any, action: str, payload: dict[str, Any]) -> dict[str, Any]:
         identifier = str(uuid.uuid4())
         await socket.send_json(self._message(vdv463.REQUEST, identifier, action, payload))
-        answer = await self._listen(socket, _PATIENCE_S, identifier)
+        answer = await self._listen(socket, _TIMEOUT_S, identifier)
         if answer is None or answer[0] != vdv463.RESPONSE:
             raise _RefusedError(f"it {'refused' if answer else 'did not answer'} {action}")
         return answer[6]

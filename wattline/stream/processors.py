@@ -15,13 +15,12 @@ from aiokafka.partitioner import murmur2
 from wattline.charging.saved_models import SavedModels
 from wattline.charging.service import PlanningInputs
 from wattline.config import Settings
-from wattline.engine.fleet import FleetStage
+from wattline.engine.fleet import FleetStage, decode_summary
 from wattline.engine.vehicles import Engine
 from wattline.kafka.topics import Topic
 from wattline.models.router import ModelRouter
 from wattline.schemas.batch import Batch
 from wattline.schemas.rejections import Rejection
-from wattline.schemas.summaries import AnySummary
 from wattline.stream.monitoring import Metrics
 from wattline.stream.reloading import ReloadingFile
 from wattline.telemetry.cleaning import refuse, refuse_future
@@ -32,7 +31,6 @@ log = logging.getLogger(__name__)
 
 _key, _offset, _timestamp, _headers = map(attrgetter, ("key", "offset", "timestamp", "headers"))
 _decode_control = msgspec.json.Decoder(Control).decode
-_decode_summary = msgspec.json.Decoder(AnySummary).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
@@ -127,7 +125,7 @@ class SummaryProcessor(Processor):
         summaries, rejected = [], []
         for message in messages:
             try:
-                summaries.append(_decode_summary(message.value or b""))
+                summaries.append(decode_summary(message.value or b""))
             except _UNREADABLE as error:
                 rejected.append(self._malformed(message, error))
         output = self._stage.step(summaries)

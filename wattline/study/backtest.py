@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattline.charging.forecast import Drive
 from wattline.charging.past_trips import PastTrip
-from wattline.charging.what_if import Experience
+from wattline.charging.terms import Drive
+from wattline.charging.what_if import FleetModel
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.io.times import DAY_S, as_stamp
@@ -46,19 +46,19 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
         raise WattlineError(f"--from must leave some trips before it and some after. {span}")
     fixed_kwh_per_km = sum(trip.kwh for trip in earlier) / sum(trip.drive.km for trip in earlier)
 
-    experience, hindsight, rows = Experience(settings), _Hindsight(), []
-    if (learner := experience.experts.trips) and (until := learner.metadata.trained_until or 0) >= first:
+    fleet_model, hindsight, rows = FleetModel(settings), _Hindsight(), []
+    if (learner := fleet_model.saved_models.trips) and (until := learner.metadata.trained_until or 0) >= first:
         raise WattlineError(f"charging.trip_model learnt from trips up to {as_stamp(until)}. --from must be later.")
     running: list[tuple[float, int]] = []
     for index, trip in enumerate(trips):
         while running and running[0][0] <= trip.start:
             ended = trips[heapq.heappop(running)[1]]
-            experience.learn(ended)
+            fleet_model.learn(ended)
             hindsight.learn(ended.drive)
         heapq.heappush(running, (trip.end, index))
         if trip.start < first:
             continue
-        drive, forecaster = trip.drive, experience.forecaster(trip.drive.vehicle)
+        drive, forecaster = trip.drive, fleet_model.forecaster(trip.drive.vehicle)
         forecast_kwh, upper_kwh = forecaster.forecast(drive)
         rows.append(
             {
@@ -72,7 +72,8 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
                 "baseline_kwh": fixed_kwh_per_km * drive.km,
                 "day_ahead_kwh": forecaster.energy_kwh(hindsight.guess(drive)),
                 "actual_soc_pct": trip.soc_end_pct,
-                "forecast_soc_pct": trip.soc_start_pct - 100 * forecast_kwh / experience.capacity_kwh(drive.vehicle)[0],
+                "forecast_soc_pct": trip.soc_start_pct
+                - 100 * forecast_kwh / fleet_model.capacity_kwh(drive.vehicle)[0],
             }
         )
     return pd.DataFrame(rows).round(4)

@@ -4,8 +4,9 @@ Stored things are read by name, so adding, removing or reordering a field needs 
 changing its meaning, does. A migration works on plain data, and never changes once its version has been released.
 """
 
+from wattline.schemas import summaries
 from wattline.state.formats import Format
-from wattline.state.migrations import checkpoints
+from wattline.state.migrations import checkpoints, fleet
 
 CHECKPOINT = Format(2, {1: checkpoints.from_format_1})
 """One partition's vehicles."""
@@ -13,8 +14,11 @@ CHECKPOINT = Format(2, {1: checkpoints.from_format_1})
 OFFSETS = Format(2)
 """How far a partition has been published, and where its checkpoint is."""
 
-FLEET_STATE = Format(1)
+FLEET_STATE = Format(2, {1: fleet.state_from_format_1})
 """The fleet stage's drift alarms and charging requests."""
+
+SUMMARY = Format(summaries.FORMAT, {1: fleet.summary_from_format_1})
+"""A message from a partition's engine to the fleet stage."""
 
 OUTPUTS = Format(1)
 """The files that commands write."""

@@ -57,15 +57,15 @@ async def serve(folder: Path | None, settings: Settings, host: str, port: int) -
 
 
 def _live(settings: Settings) -> tuple[Board, Callable[[], Awaitable[None]]]:
-    from wattline.kafka.consumer import OutputConsumer, Reading
+    from wattline.kafka.consumer import OutputConsumer, Subscription
 
     zone, reserve_pct = settings.fleet.zone, settings.charging.reserve_pct
     board = Board(settings.kafka.prefix, zone, reserve_pct, lambda: follower.is_current.is_set())
     readings = {
-        "charging": Reading(Request, board.add_request),
-        "drift": Reading(Drift, board.add_alarm),
-        "trips": Reading(Segment, board.add_trip, _RECENT_TRIPS_S),
-        "power": Reading(Power, board.add_power, _RECENT_POWER_S),
+        "charging": Subscription(Request, board.add_request),
+        "drift": Subscription(Drift, board.add_alarm),
+        "trips": Subscription(Segment, board.add_trip, _RECENT_TRIPS_S),
+        "power": Subscription(Power, board.add_power, _RECENT_POWER_S),
     }
     follower: OutputConsumer = OutputConsumer(settings.kafka, readings)
     return board, follower.run
