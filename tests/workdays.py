@@ -23,6 +23,7 @@ def workday(day, hours=3, kw=36.0, **signals):
 
 
 def rest(day, hours=3, **signals):
+    """Standing still, `hours` after six, for long enough to end the trip."""
     return stand(SIX + day * DAY + hours * HOUR, 400, step=20, power_kw=0, **signals)
 
 
@@ -37,4 +38,5 @@ def settings(tmp_path, roster=None, **options):
 
 
 def request(tmp_path, records, roster=None, **options):
+    """The bus's request at the end of a replay of `records`."""
     return replay(records, config=settings(tmp_path, roster, **options)).charging.set_index("vehicle_id").loc["bus"]

@@ -5,10 +5,11 @@ from datetime import datetime
 from wattline.schemas.requests import Request
 
 _TIME_BAND_S = 600
+"""Chosen as twice the interval between plans, so that a time which only slips with the clock is not always new."""
 
 
 def differs(new: Request, old: Request, band_pct: float) -> bool:
-    """Whether it has left the dead band around the one that was last published."""
+    """Whether `new` has left the dead band around the published `old`: `band_pct` points of SOC, or ten minutes."""
 
     def apart(name: str, band: float) -> bool:
         one, other = getattr(new, name), getattr(old, name)

@@ -13,10 +13,11 @@ from wattline.io.times import DAY_S, as_stamp, clock_at
 
 LONGEST_BLOCK_S = 2 * DAY_S
 MAX_BLOCK_KM = 2000
+"""Both are chosen beyond any real block, to catch a wrong date or a distance in metres."""
 
 
 class Leg(msgspec.Struct, gc=False, frozen=True):
-    """Driving with no chance to charge."""
+    """Driving with no chance to charge, from `start` to `end` in seconds."""
 
     start: float
     end: float
@@ -26,11 +27,11 @@ class Leg(msgspec.Struct, gc=False, frozen=True):
     charger_kw: float = 0
     """Of a charger that the bus waits at until its next leg."""
     hours: float | None = None
-    """Switched on, where that is less than from start to end."""
+    """The time switched on, where that is less than from start to end."""
 
 
 class Block(msgspec.Struct, gc=False, frozen=True):
-    """From leaving the depot until coming back."""
+    """A bus's legs from leaving the depot until coming back."""
 
     id: str
     legs: tuple[Leg, ...]
@@ -39,19 +40,27 @@ class Block(msgspec.Struct, gc=False, frozen=True):
 
     @property
     def departure(self) -> float:
+        """The start of its first leg."""
         return self.legs[0].start
 
     @property
     def arrival(self) -> float:
+        """The end of its last leg."""
         return self.legs[-1].end
 
     def shifted(self, by_s: float) -> "Block":
+        """The same block, `by_s` seconds later."""
         legs = tuple(msgspec.structs.replace(leg, start=leg.start + by_s, end=leg.end + by_s) for leg in self.legs)
         return Block(self.id, legs, self.spread)
 
 
 class Days(msgspec.Struct, frozen=True):
-    """Local days, counted from 1970."""
+    """The days on which a duty runs, as in a GTFS calendar. Days are local, and counted from 1970.
+
+    >>> mondays = Days(weekdays=frozenset({0}), removed=frozenset({11}))
+    >>> [day for day in range(20) if day in mondays]
+    [4, 18]
+    """
 
     weekdays: frozenset[int] = frozenset(range(7))
     """Monday is 0."""
@@ -62,6 +71,7 @@ class Days(msgspec.Struct, frozen=True):
 
     @classmethod
     def only(cls, day: int) -> "Days":
+        """A calendar of just that `day`."""
         return cls(first=day, last=day)
 
     def __contains__(self, day: int) -> bool:
@@ -69,39 +79,53 @@ class Days(msgspec.Struct, frozen=True):
         return day in self.added or (is_regular and day not in self.removed)
 
     def sample_days(self, near: int = 0) -> set[int]:
-        """Days that between them show every way in which it can fall."""
+        """Two weeks of its days, as `near` that day as it runs, and all its added days."""
         first = max(min(near, self.last - 13), self.first)
         return {*range(first, min(first + 14, self.last + 1)), *self.added}
 
 
 class Duty(msgspec.Struct, frozen=True):
+    """A block, and the days on which it runs."""
+
     block: Block
     """With its times counted from the start of a service day."""
     days: Days
     place: str
-    """The row that it came from."""
+    """The file and line that it came from, for errors."""
 
 
 @lru_cache(1024)
 def day_start(day: int, zone: str) -> float:
-    """Noon less twelve hours, which is midnight but for the days on which the clocks change."""
+    """The Unix time at which a service `day` starts in the time `zone`.
+
+    As in GTFS, it is noon less twelve hours, which is midnight but for the days on which the clocks change.
+    """
     return (datetime(1970, 1, 1, 12, tzinfo=ZoneInfo(zone)) + timedelta(day)).timestamp() - DAY_S / 2
 
 
 def day_of(time: float, zone: str) -> int:
+    """The local day in `zone`, counted from 1970, on which the Unix `time` falls."""
     return int(clock_at(time, zone) // DAY_S)
 
 
 class Schedule(msgspec.Struct):
+    """Every vehicle's duties, and the time zone that they are written in.
+
+    >>> daily = Duty(Block("A", (Leg(6 * 3600, 9 * 3600, km=60),)), Days(), "roster.csv, line 2")
+    >>> [block.departure / 3600 for block in Schedule("UTC", {"bus-7": [daily]}).blocks("bus-7", 0, 2 * DAY_S)]
+    [6.0, 30.0]
+    """
+
     zone: str = "UTC"
     duties: dict[str, list[Duty]] = {}
     """By vehicle. Those that no vehicle is assigned to are under ''."""
 
     def on(self, vehicle: str, day: int) -> Iterator[Block]:
+        """The blocks of `vehicle` on the service `day`, with Unix times."""
         return (duty.block.shifted(day_start(day, self.zone)) for duty in self.duties[vehicle] if day in duty.days)
 
     def blocks(self, vehicle: str, start: float, end: float) -> list[Block]:
-        """Those that arrive after `start` and leave before `end`, in order."""
+        """The blocks of `vehicle` that arrive after `start` and leave before `end`, in order, with Unix times."""
         days = range(day_of(start - LONGEST_BLOCK_S, self.zone), day_of(end, self.zone) + 2)
         found = [
             duty.block.shifted(origin)
@@ -113,6 +137,7 @@ class Schedule(msgspec.Struct):
         return sorted(found, key=lambda block: block.departure)
 
     def check_no_overlap(self) -> None:
+        """Raise a `WattlineError` that names both rows, if any vehicle has two blocks at once."""
         for vehicle, duties in self.duties.items():
             if not vehicle:
                 continue

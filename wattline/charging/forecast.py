@@ -1,7 +1,9 @@
 """The energy of a drive from what is known beforehand, learnt online from the fleet's own trips.
 
 It is a Bayesian linear regression that starts from a typical bus and slowly forgets. Factors for the vehicle,
-the route and the last few trips follow what it leaves over. The upper bound comes from its own past errors.
+the route and the last few trips follow its residuals. The upper bound comes from its own past errors.
+
+The constants are chosen, not fitted. docs/accuracy.md gives the errors of back-tests with them.
 """
 
 import math
@@ -16,20 +18,34 @@ from wattline.charging.terms import TERMS, Drive, term_values
 from wattline.io.times import DAY_S
 
 _HALF_LIFE_S = 180 * DAY_S
+"""Long enough to remember last winter, and short enough to follow an ageing fleet."""
 _NOISE = 0.15
+"""A long trip's scatter, as a share of its energy. It sets how fast trips outweigh the priors."""
 _SHORT_KWH = 10.0
+"""A drive this small is twice as uncertain, in variance, as a long one."""
 _MAX_ERROR = 0.3
+"""Twice the noise. A trip's relative error is winsorised to this for the factors, and to twice this otherwise."""
 _FACTORS = {"recent": (10, 10), "route": (100, 3), "vehicle": (15, 3)}
+"""For each kind of factor: how many trips it remembers, and how many trips of no error it starts from."""
 _MAX_FACTORS = 100_000
+"""Far more than a fleet has vehicles and routes. It bounds the state if a feed's route ids never repeat."""
 _KEPT_ERRORS = 200
+"""Enough that ten of them lie beyond the 95th percentile."""
 _MISS_RATE, _QUANTILE_STEP = 0.05, 0.01
+"""How often the upper bound may be exceeded, and how far each miss moves the quantile that gives it."""
 _FIRST_MARGIN, _FIRST_TRIPS = 0.35, 10
+"""The margin before any error is known, a little over twice the noise, and the trips in which it halves."""
 _MIN_MARGIN = 0.02
+"""A run of steady trips must not close the margin altogether."""
 _MAX_RATIO = 10
+"""A saved model is held within this factor of the regression, in case it was trained in other units."""
 _MIN_KWH_PER_KM, _MAX_KWH_PER_KM = 0.02, 50
+"""Far outside what any road vehicle uses, so that only a broken meter is refused."""
 
 
 class Forecast(NamedTuple):
+    """The expected energy of a drive, and a bound that it should keep within nineteen times in twenty."""
+
     kwh: float
     upper_kwh: float
 
@@ -63,19 +79,41 @@ class ForecasterState(msgspec.Struct):
 
 
 def is_plausible(kwh: Any, km: Any) -> Any:
-    """For one trip, or arrays of them. A dead or reversed meter's trips would lower every bus's forecast."""
+    """Whether a vehicle could use `kwh` over `km`, for one trip or for arrays of them.
+
+    A dead or reversed meter's trips would lower every bus's forecast.
+    """
     return (kwh > _MIN_KWH_PER_KM * km) & (kwh < _MAX_KWH_PER_KM * km)
 
 
 def _error_scale(kwh: float) -> float:
+    """How many times a long drive's relative error one of this size has."""
     return math.sqrt(1 + _SHORT_KWH / max(kwh, 1))
 
 
 TripModel = Callable[[list[Drive]], list[tuple[Drive, float]]]
-"""A model that stands in for the regression. For each drive, it gives the nearest that it knows, and that one's kWh."""
+"""A saved model that stands in for the regression.
+
+For each drive, it gives the nearest drive within its training range, and that one's kWh.
+"""
 
 
 class Forecaster:
+    """Forecasts the energy of one vehicle type's drives.
+
+    Args:
+        state: What it has learnt, which it keeps up to date. It may have been saved with other terms.
+        trip_model: A saved model to use in place of the regression.
+
+    >>> forecaster, drive = Forecaster(), Drive(km=20, hours=1)
+    >>> round(forecaster.forecast(drive).kwh)
+    21
+    >>> for hour in range(30):
+    ...     forecaster.learn(drive, kwh=30, time=3600 * hour)
+    >>> round(forecaster.forecast(drive).kwh)
+    30
+    """
+
     def __init__(self, state: ForecasterState | None = None, trip_model: TripModel | None = None) -> None:
         self.state, self._trip_model = state or ForecasterState(), trip_model
         self._prior_means = np.array([term.prior_mean for term in TERMS])
@@ -85,24 +123,29 @@ class Forecaster:
 
     @property
     def is_prior(self) -> bool:
+        """Whether it has learnt from so few trips that it still speaks mostly for a typical bus."""
         return self.state.trips < _FIRST_TRIPS
 
     def energy_kwh(self, drive: Drive) -> float:
+        """The expected energy of a `drive`."""
         return self.energies_kwh([drive])[0]
 
     def energies_kwh(self, drives: list[Drive]) -> list[float]:
+        """The expected energy of each of the `drives`, with one call to any saved model."""
         factors = (1 + sum(self._factors(drive).values()) for drive in drives)
         return [kwh * factor for kwh, factor in zip(self._base_kwh(drives), factors, strict=True)]
 
     def margin(self, kwh: float) -> float:
-        """The share to add to a forecast of this size for it to hold nineteen times in twenty."""
+        """The share to add to a forecast of `kwh` for it to hold nineteen times in twenty."""
         return self._margin * _error_scale(kwh)
 
     def forecast(self, drive: Drive) -> Forecast:
+        """The expected energy of a `drive`, with its upper bound."""
         kwh = self.energy_kwh(drive)
         return Forecast(kwh, kwh + abs(kwh) * self.margin(kwh))
 
     def learn(self, drive: Drive, kwh: float, time: float) -> None:
+        """Learn that a `drive` which ended at the Unix `time` used `kwh`, unless that is not plausible."""
         if not is_plausible(kwh, drive.km):
             return
         state, features = self.state, np.array(self._features(drive))
@@ -133,7 +176,7 @@ class Forecaster:
         self._solve()
 
     def has_seen(self, drive: Drive) -> bool:
-        """Whether its trips reach to these conditions, give or take a little."""
+        """Whether its trips span the temperature, speed and incline of a `drive`, give or take a little."""
         slack, ranges = {"temp_c": 2.0, "speed_kmh": 2.0, "incline": 0.002}, self.state.ranges
         return all(
             name in ranges and ranges[name][0] - slack[name] <= value <= ranges[name][1] + slack[name]

@@ -17,12 +17,15 @@ from wattline.io.sheets import Sheet
 log = logging.getLogger(__name__)
 
 _DETOUR = 1.35
-"""Road over straight line."""
+"""Road distance over the straight line. It is a rule of thumb for towns, not a fit."""
 _EMPTY_KMH = 25.0
+"""Chosen a little above a town's speed in service, since an empty bus calls nowhere."""
 _SAME_PLACE_KM = 0.3
+"""Chosen as the size of a terminus, whose arrival and departure stops often differ."""
 
 
 def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
+    """The duties in the feed and assignments that `charging` names, with each bus's depot taken from `fleet`."""
     assert charging.gtfs
     with unpacked(charging.gtfs) as folder:
         feed = Feed(folder, charging.gtfs)
@@ -68,6 +71,7 @@ def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
 
 
 def _combinations(services: Collection[str], calendars: dict[str, Days], day: float) -> list[tuple[Days, list[str]]]:
+    """Each set of the services that run together, with the days on which just those do."""
     if not np.isnan(day):
         return [(Days.only(int(day)), [one for one in services if int(day) in calendars[one]])]
     if len(services) == 1:

@@ -21,10 +21,13 @@ from wattline.telemetry.signals import METRES_PER_DEGREE
 _FILES = ("agency", "calendar", "calendar_dates", "frequencies", "shapes", "stop_times", "stops", "trips")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _STOP_TO_STOP_DETOUR = 1.15
+"""Road distance over straight lines between stops, for a trip with no shape. It is a rule of thumb."""
 
 
 @dataclass(frozen=True)
 class Trip:
+    """One timetabled trip, with its first and last stop, and the `place` in trips.txt that it came from."""
+
     leg: Leg
     origin: Place
     destination: Place
@@ -33,6 +36,7 @@ class Trip:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
+    """Yield a folder with the tables of the feed at `path`, which is a folder or a zip file."""
     if path.is_dir():
         yield path
         return
@@ -42,7 +46,7 @@ def unpacked(path: Path) -> Iterator[Path]:
 
 
 def _in_sequence(sheet: Sheet, owner: str, sequence: str) -> dict[str, Array]:
-    """Each owner's rows."""
+    """The row numbers for each value of the column `owner`, in the order of the column `sequence`."""
     owners = sheet.filled_words(owner).astype(str)
     order = np.lexsort((sheet.numbers(sequence, 0, 1e12, blank=None), owners))
     names, starts = np.unique(owners[order], return_index=True)
@@ -50,31 +54,42 @@ def _in_sequence(sheet: Sheet, owner: str, sequence: str) -> dict[str, Array]:
 
 
 def length_km(latitude: Array, longitude: Array) -> float:
+    """The length of the line through the points with this `latitude` and `longitude`, in degrees.
+
+    >>> round(length_km(np.array([47.0, 47.1]), np.array([8.0, 8.0])), 1)
+    11.1
+    """
     east = np.diff(longitude) * np.cos(np.radians(latitude[1:]))
     return float(np.hypot(np.diff(latitude), east).sum()) * METRES_PER_DEGREE / 1000
 
 
 @dataclass
 class Feed:
+    """A feed whose tables are in `folder`. Errors name it by `path`, as the user gave it."""
+
     folder: Path
     path: Path
 
     def has(self, name: str) -> bool:
+        """Whether the feed has the table with this `name`, such as "shapes"."""
         return (self.folder / f"{name}.txt").is_file()
 
     def sheet(self, name: str, *required: str, optional: tuple[str, ...] = ()) -> Sheet:
+        """The table with this `name`, with its `required` columns and any of its `optional` ones."""
         if not self.has(name):
             raise WattlineError(f"{self.path}: the feed has no {name}.txt.")
         columns = dict.fromkeys((*required, *optional), ())
         return Sheet(self.folder / f"{name}.txt", columns, required, f"{self.path}, {name}.txt")
 
     def zone(self) -> str:
+        """The agency's time zone."""
         try:
             return known_zone("".join(self.sheet("agency", "agency_timezone").words("agency_timezone")[:1]))
         except ValueError as error:
             raise WattlineError(f"{self.path}, agency.txt: {error}.") from None
 
     def calendars(self) -> dict[str, Days]:
+        """The days on which each service runs, by its id."""
         calendars: dict[str, Days] = {}
         if self.has("calendar") or not self.has("calendar_dates"):
             sheet = self.sheet("calendar", "service_id", "start_date", "end_date", *_WEEKDAYS)
@@ -103,7 +118,7 @@ class Feed:
         return calendars
 
     def shape_lengths_km(self) -> dict[str, float]:
-        """Measured, since a feed does not say what unit its own distances are in."""
+        """Each shape's length, by its id. It is measured, since a feed does not give its distances' unit."""
         if not self.has("shapes"):
             return {}
         sheet = self.sheet("shapes", "shape_id", "shape_pt_lat", "shape_pt_lon", "shape_pt_sequence")
@@ -112,7 +127,15 @@ class Feed:
         return {name: length_km(latitude[rows], longitude[rows]) for name, rows in shapes.items()}
 
     def blocks(self, services: Collection[str], chargers_kw: dict[str, float]) -> dict[str, dict[str, list[Trip]]]:
-        """By block and service. A trip that belongs to no block is one of its own."""
+        """Read the trips.
+
+        Args:
+            services: The ids of those that have a calendar. Other services' trips never run.
+            chargers_kw: The power of the charger at each stop that has one.
+
+        Returns:
+            The trips, by block and then by service. A trip that belongs to no block is one of its own.
+        """
         stops = self.sheet("stops", "stop_id", "stop_lat", "stop_lon")
         stop_row = {stop: row for row, stop in enumerate(stops.words("stop_id"))}
         for stop in chargers_kw.keys() - stop_row.keys():

@@ -1,4 +1,7 @@
-"""The blocks that a bus is really on and has ahead: its roster or its patterns, set against where it has got to."""
+"""The blocks that a bus is on and has ahead: its roster or its usual duty, corrected for how far it has got.
+
+The constants are chosen from how depots work, and are not fitted.
+"""
 
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -10,18 +13,34 @@ from wattline.charging.vehicle_history import LONG_GAP_S, VehicleHistory
 from wattline.io.times import DAY_S
 
 _HORIZON_S = 2 * DAY_S
+"""Tonight's charge can make up for a short stay tomorrow, but hardly for one after that."""
 _LOOK_AHEAD_S = 14 * DAY_S
+"""How far to look for a next block beyond the horizon. It spans a holiday."""
 _LONGEST_DELAY_S = 4 * 3600
+"""A bus that is later than this has more likely been taken off its block."""
 _HOME_AFTER_S = 1200
-"""A bus that has stood for this long, after it was due back, is back."""
+"""A bus that has stood for longer than this usual layover, after it was due back, is back."""
 _YARD_KM = 1.0
+"""Less than this is shunting in the depot."""
 _OVERDUE_S, _LEAVING_S = 300, 1800
 """How soon a bus that has not left is taken to leave: on a rostered block, and on an inferred one."""
 _WAY_HOME_S, _WAY_HOME_KM = 1800, 10.0
+"""What a bus that moves with no block is taken to have left: half an hour at a town's 20 km/h."""
 
 
 @dataclass
 class Itinerary:
+    """One bus's blocks at one moment, as `begun`, `current` and `coming`.
+
+    Args:
+        vehicle: Its id.
+        history: Its progress, and its usual duty.
+        schedule: The fleet's duties.
+        zone: The time zone of its usual duty.
+        now: The Unix time.
+        is_stale: Whether it has been silent for too long to say where it is.
+    """
+
     vehicle: str
     history: VehicleHistory
     schedule: Schedule
@@ -29,6 +48,7 @@ class Itinerary:
     now: float
     is_stale: bool
     is_inferred: bool = False
+    """Set if the blocks come from its usual duty."""
 
     def __post_init__(self) -> None:
         status = self.history.status
@@ -46,6 +66,7 @@ class Itinerary:
 
     @property
     def current(self) -> Block | None:
+        """The block that it is on now, if any."""
         return self.begun[-1] if self.begun and self.begun[-1].arrival > self.now else None
 
     def _rostered(self, since: float) -> list[Block]:
@@ -59,7 +80,7 @@ class Itinerary:
         return sorted((block for block in delayed if block.arrival > since), key=lambda block: block.departure)
 
     def _delayed(self, block: Block, following: Block | None) -> Block:
-        """A bus that has not covered what it should have by now has that still to do."""
+        """The block, moved later by as much as the bus is behind on its distance."""
         status, start = self.history.status, self.history.block_start
         if not (status and start and start.departure == block.departure <= status.time):
             return block

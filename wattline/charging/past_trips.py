@@ -28,9 +28,12 @@ _COLUMNS = {
 _UNITS = {"drivendistance": (1e-3, 0), "energyconsumption": (1 / 3.6e6, 0), "temperatureambientmean": (1, -273.15)}
 _SHORTEST_KM = 1.0
 _MIN_COVERAGE = 0.9
+"""Both are the limits under which the live service does not learn from a trip either."""
 
 
 class PastTrip(NamedTuple):
+    """A finished trip: its Unix times, its conditions, and the energy that it used."""
+
     start: float
     end: float
     drive: Drive
@@ -41,7 +44,10 @@ class PastTrip(NamedTuple):
 
 
 def read_trips(path: Path, zone: str) -> list[PastTrip]:
-    """By start. Those that cannot be learnt from are counted in the log."""
+    """The trips in the table at `path`, in order of start. Times with no offset are in `zone`.
+
+    Those that cannot be learnt from are left out, and counted in the log.
+    """
     sheet = Sheet(path, _COLUMNS, ("start", "end", "distance_km", "energy_kwh"))
 
     def numbers(column: str) -> np.ndarray:

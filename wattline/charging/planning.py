@@ -1,4 +1,7 @@
-"""One bus's request, from its history, its duties and the forecast. What is not known makes it ask for more."""
+"""One bus's request, from its history, its duties and the forecast. What is not known makes it ask for more.
+
+The constants are cautious allowances that were chosen, not fitted.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,13 +15,30 @@ from wattline.io.times import as_stamp
 from wattline.schemas.requests import VALID_S, FailingBlock, Request
 
 _PARKED_KW = 0.5
+"""What a silent bus is taken to draw while it stands."""
 _LIVE_PRIOR_KWH = 20.0
+"""About an hour's driving, added to today's use and to its forecast so that the first minutes say little."""
 _COUNTING_ERROR = 0.05
+"""The share by which energy that was counted since SOC last changed may be wrong."""
 _STALE_MARGIN_PCT = 5.0
+"""The points of SOC that a silent bus asks for on top."""
 
 
 @dataclass
 class Planner:
+    """Works out one bus's request at one moment.
+
+    Args:
+        vehicle_id: The bus.
+        vehicle: Its settings.
+        history: What its statuses have shown.
+        schedule: The fleet's duties.
+        estimator: How its blocks' energy is forecast.
+        rules: The reserve, the limits and the chargers.
+        now: The Unix time.
+        flags: Those that the caller adds to the request. `estimator` may add to them while it is used.
+    """
+
     vehicle_id: str
     vehicle: Vehicle
     history: VehicleHistory
@@ -39,6 +59,7 @@ class Planner:
         self._charge_kw = self.rules.charge_kw(self.vehicle)
 
     def request(self) -> Request:
+        """The request, without its revision and `session_kwh`."""
         status, rules = self._status, self.rules
         itinerary = Itinerary(
             self.vehicle_id, self.history, self.schedule, self.estimator.zone, self.now, self._is_stale

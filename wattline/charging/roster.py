@@ -23,12 +23,17 @@ _COLUMNS = BUS_COLUMNS | {
     **dict.fromkeys(("days", "climb_m", "charger_kw"), ()),
 }
 _LONGEST_LAYOVER_S = 2 * 3600
+"""Chosen as more than a layover and less than a night. A leg this soon after yesterday's last continues it."""
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d))?\s*([ap]m)?", re.IGNORECASE)
 
 
 def clock_seconds(text: str) -> float:
-    """From a time of day, which may pass 24:00. Anything else is NaN."""
+    """The seconds since midnight of a time of day in `text`, which may pass 24:00. Anything else is NaN.
+
+    >>> clock_seconds("25:10"), clock_seconds("6:30 PM"), clock_seconds("soon")
+    (90600, 66600, nan)
+    """
     if not (found := _CLOCK.fullmatch(text)):
         return np.nan
     hours = int(found[1]) % 12 + 12 * (found[4].lower() == "pm") if found[4] else int(found[1])
@@ -36,7 +41,7 @@ def clock_seconds(text: str) -> float:
 
 
 def known_buses(sheet: Sheet, fleet: Collection[str]) -> Array:
-    """Where the settings list the fleet, no other bus may have a duty."""
+    """The `sheet`'s column of buses. If `fleet` lists any vehicle, a bus that it lacks is an error."""
     buses = sheet.filled_words("bus")
     for row, bus in enumerate(buses):
         if fleet and bus not in fleet:
@@ -45,6 +50,16 @@ def known_buses(sheet: Sheet, fleet: Collection[str]) -> Array:
 
 
 def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
+    """Read a roster.
+
+    Args:
+        path: The table, with the columns that docs/charging.md gives.
+        zone: The time zone of times that have no offset.
+        fleet: The vehicles that may have duties. If it is empty, any may.
+
+    Returns:
+        Every bus's duties. A row that is unreadable or overlaps another raises a `WattlineError` with its line.
+    """
     sheet = Sheet(path, _COLUMNS, ("bus", "block", "departure", "arrival", "distance"))
     if not len(sheet):
         raise WattlineError(f"{path}: the roster holds no duties.")
@@ -111,7 +126,7 @@ def _times(sheet: Sheet, zone: str) -> tuple[Array, Array, Array]:
 
 
 def _weekdays(text: str, place: str) -> frozenset[int]:
-    """From such as "Mon-Fri" or "Sat Sun"."""
+    """The weekdays, with Monday as 0, in text such as "Mon-Fri" or "Sat Sun"."""
     days: set[int] = set()
     for part in re.sub(r"\s*(?:[-\u2010-\u2015]|\bto\b)\s*", "-", text.lower()).replace(",", " ").split():
         names = [name[:3] if name.isalpha() else "" for name in part.split("-")]

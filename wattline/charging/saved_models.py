@@ -1,4 +1,4 @@
-"""Learners that were saved from tables, serving the charging desk."""
+"""Learners that were saved from tables, as the charging service uses them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -26,18 +26,21 @@ _ANY = (-np.inf, np.inf)
 
 @dataclass(frozen=True)
 class SavedModels:
+    """The learners, if any, that predict the energy of `trips` and of charging `sessions`."""
+
     trips: "TrainedLearner | None" = None
     sessions: "TrainedLearner | None" = None
 
     @classmethod
     def load(cls, settings: Charging) -> Self:
+        """The learners that `settings` name. One with the wrong target or inputs raises a `WattlineError`."""
         return cls(
             _load(settings.trip_model, ("energy_kwh", "measured_kwh"), TRIP_COLUMNS, "before a trip"),
             _load(settings.session_model, ("charged_kwh",), SESSION_COLUMNS, "at plug-in"),
         )
 
     def trip_model(self, zone: str) -> TripModel | None:
-        """For drives whose clocks are in this zone."""
+        """The trip learner as a `Forecaster` takes it, for drives whose clocks are in `zone`, or None."""
         if (learner := self.trips) is None:
             return None
 
@@ -54,7 +57,10 @@ class SavedModels:
         return predict
 
     def session_kwh(self, request: Request) -> float | None:
-        """Never less than the request needs, nor more than the battery has room for."""
+        """The energy that the session learner expects for a `request`, or None if there is no learner.
+
+        It is never less than the request needs, nor more than the battery has room for.
+        """
         if self.sessions is None:
             return None
         metadata, soc_pct = self.sessions.metadata, request.arrival_soc_pct
@@ -93,7 +99,7 @@ def _words(words: Collection[str | None]) -> Array:
 
 
 def _nearest(drive: Drive, ranges: dict[str, tuple[float, float]]) -> Drive:
-    """One of the same pace, and of a size and in weather that the learner has seen."""
+    """A drive of the same speed, whose size and temperature are within the learner's training ranges."""
 
     def within(name: str, value: float) -> float:
         low, high = ranges.get(name, _ANY)

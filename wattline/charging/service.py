@@ -1,4 +1,7 @@
-"""The charging desk: it keeps every bus's history, teaches the forecasters, and issues requests."""
+"""The charging service: it keeps every bus's history, trains the forecasters, and issues requests.
+
+The constants are chosen, not fitted.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Self
@@ -18,14 +21,22 @@ from wattline.schemas.requests import VALID_S, Request
 from wattline.schemas.summaries import Status
 
 _REPLAN_S = 300
+"""A bus in service uses up to a point of SOC in this time, which is the default dead band."""
 _PLANS_PER_TICK = 300
+"""It bounds the time that one tick takes when a large fleet falls silent at once."""
 _EARLY_S = 900
+"""A bus may leave this long before its block, or be first heard this long into it, and still be followed."""
 _NOW_S = 3 * 3600
+"""For this long, the bus's own thermometer is taken to say more than a forecast of the day's mean."""
 _FORECAST_UNCERTAINTY_K, _PERSISTENCE_UNCERTAINTY_K = 3.0, 6.0
+"""Allowances for a forecast's error, and for taking the last few hours' temperature to last."""
 
 
 class PlanningInputs(msgspec.Struct):
-    """What the desk is told, as against what it learns. They are saved with it, so that a rerun has the same."""
+    """The duties, weather and time zone that requests are planned from.
+
+    They are saved with the service's state, so that messages which are read again give the same requests.
+    """
 
     schedule: Schedule = msgspec.field(default_factory=Schedule)
     temps_c: dict[int, float] = {}
@@ -34,6 +45,7 @@ class PlanningInputs(msgspec.Struct):
 
     @classmethod
     def read(cls, settings: Settings, zone: str) -> Self:
+        """Read the roster or GTFS feed and the weather that `settings` name, with local times in `zone`."""
         charging, schedule = settings.charging, Schedule(zone)
         if charging.roster:
             from wattline.charging.roster import read_roster
@@ -47,16 +59,21 @@ class PlanningInputs(msgspec.Struct):
 
 
 class RequestState(msgspec.Struct, gc=False):
+    """One bus's history, and its last published `request`."""
+
     history: VehicleHistory = msgspec.field(default_factory=VehicleHistory)
     heard_at: float | None = None
     """By the wall clock: the first tick after its latest status."""
     block_check_at: float = 0
+    """When to look again for a block that is about to begin."""
     planned_at: float = 0
     published_at: float = 0
     request: Request | None = None
 
 
 class ChargingState(msgspec.Struct):
+    """All that the service saves."""
+
     inputs: PlanningInputs = msgspec.field(default_factory=PlanningInputs)
     vehicles: dict[str, RequestState] = {}
     forecasters: dict[str, ForecasterState] = {}
@@ -64,18 +81,28 @@ class ChargingState(msgspec.Struct):
     latest_time: float = 0
     """The fleet's newest status, by the data's clock."""
     latest_heard_at: float | None = None
+    """By the wall clock: the first tick after that status."""
     wall_time: float = 0
 
 
 class ChargingService:
+    """Keeps a current charging request for every bus.
+
+    Args:
+        state: What it carries on from, and keeps up to date.
+        settings: The fleet's vehicles, and the rules for charging.
+        saved_models: Learners that serve in place of the built-in forecast.
+        excess_of: Gives the share by which a vehicle's drift alarms say that it uses more than it should.
+    """
+
     def __init__(
         self, state: ChargingState, settings: Settings, saved_models: SavedModels, excess_of: Callable[[str], float]
     ) -> None:
-        """`excess_of` gives the share by which a vehicle's drift alarms say that it uses more than it should."""
         self._state, self._settings, self._saved_models, self._excess_of = state, settings, saved_models, excess_of
         self._forecasters: dict[str, Forecaster] = {}
 
     def take(self, inputs: PlanningInputs) -> None:
+        """Plan from these `inputs` from now on, and mark every request as due to be worked out again."""
         self._state.inputs, self._forecasters = inputs, {}
         for vehicle in filter(None, (*inputs.schedule.duties, *self._settings.fleet.vehicles)):
             self._state.vehicles.setdefault(vehicle, RequestState())
@@ -83,7 +110,7 @@ class ChargingService:
             entry.planned_at = entry.block_check_at = 0
 
     def update(self, status: Status) -> bool:
-        """Learn from a status. Is its bus's request worth working out again?"""
+        """Learn from a `status`, and return whether its bus's request should be worked out again."""
         state = self._state
         entry = state.vehicles.get(status.vehicle_id) or state.vehicles.setdefault(status.vehicle_id, RequestState())
         before, entry.heard_at = entry.history.status, None
@@ -99,7 +126,7 @@ class ChargingService:
         return before.activity != status.activity or abs(status.time - entry.planned_at) >= _REPLAN_S
 
     def issue(self, vehicle: str, *, always: bool = False) -> list[Request]:
-        """The bus's request, unless it is within the dead band of the last."""
+        """The new request of `vehicle`, or none if it is within the dead band and `always` is not set."""
         entry = self._state.vehicles[vehicle]
         entry.planned_at = now = self._now(entry)
         request, last = self._plan(vehicle, entry.history, now), entry.request
@@ -112,7 +139,7 @@ class ChargingService:
         return [request]
 
     def tick(self, wall_time: float) -> Iterator[Request]:
-        """Keep the requests of silent buses current, a few at a time."""
+        """Move the clock to `wall_time`, and yield the renewed requests of silent buses, a few at a time."""
         state, due = self._state, []
         state.wall_time = wall_time
         state.latest_heard_at = state.latest_heard_at or wall_time
@@ -126,7 +153,7 @@ class ChargingService:
             yield from self.issue(vehicle)
 
     def issue_all(self) -> list[Request]:
-        """Every bus's request at the end of a replay."""
+        """Every bus's request, whether or not it has changed."""
         return [request for vehicle in sorted(self._state.vehicles) for request in self.issue(vehicle, always=True)]
 
     def _record_block_start(self, entry: RequestState, now: Status) -> None:

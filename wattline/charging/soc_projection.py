@@ -1,4 +1,4 @@
-"""A battery's projection along a block: what it gives, and what chargers on the way put back."""
+"""A battery's level along a block: what each leg takes, and what chargers on the way put back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,40 +10,66 @@ from wattline.charging.terms import Drive
 from wattline.io.times import clock_at
 
 _CONNECTING_S = 60
+"""Chosen as an allowance for positioning the bus and starting the charge."""
 
 
 class Temperature(NamedTuple):
+    """The expected ambient temperature, if any, and the kelvins by which it may be harsher."""
+
     temp_c: float | None
     uncertainty_k: float = 0
 
 
 class Step(NamedTuple):
+    """One leg's expected energy, and its upper bound."""
+
     kwh: float
     upper_kwh: float
     offered_kwh: float
-    """By a charger at its end."""
+    """What a charger at its end can put into the battery."""
 
 
 @dataclass(frozen=True)
 class EnergyEstimator:
-    """How one vehicle's blocks are forecast."""
+    """The forecaster and the conditions that one vehicle's blocks are forecast with."""
 
     forecaster: Forecaster
     vehicle: str | None
     zone: str
     efficiency: float
+    """Of a charger, from the grid to the battery."""
     weather_at: Callable[[float], Temperature]
+    """Takes a Unix time."""
     widening: float = 0
     """A share to add to upper bounds."""
 
 
 @dataclass(frozen=True)
 class SocProjection:
+    """The energy that a block takes and is offered, leg by leg.
+
+    >>> projection = SocProjection([Step(50, 60, offered_kwh=20), Step(50, 60, offered_kwh=0)])
+    >>> projection.needs_kwh(at_end_kwh=0, reserve_kwh=30)
+    130
+    >>> projection.levels_kwh(130, full_kwh=300, cautiously=True)
+    (30, 30)
+    """
+
     steps: list[Step]
 
     @classmethod
     def of(cls, block: Block, estimator: EnergyEstimator, start: float | None = None, factor: float = 1) -> Self:
-        """From `start` on, if it has begun. `factor` scales what the forecaster says."""
+        """Forecast a block.
+
+        Args:
+            block: With Unix times.
+            estimator: How its legs are forecast.
+            start: For a block that has begun, the time from which to count.
+            factor: Scales what the forecaster says.
+
+        Returns:
+            A step for each leg. One that is over takes nothing.
+        """
         forecaster, drives, harsher, offered_kwh = estimator.forecaster, {}, {}, []
         for index, (leg, following) in enumerate(zip(block.legs, (*block.legs[1:], None), strict=True)):
             left = 1.0 if start is None else min(max((leg.end - start) / max(leg.end - leg.start, 1), 0), 1)
@@ -72,14 +98,25 @@ class SocProjection:
 
     @property
     def kwh(self) -> float:
+        """The expected energy of all the legs."""
         return sum(step.kwh for step in self.steps)
 
     @property
     def upper_kwh(self) -> float:
+        """The upper bound of that energy."""
         return sum(step.upper_kwh for step in self.steps)
 
     def levels_kwh(self, level_kwh: float, full_kwh: float, *, cautiously: bool) -> tuple[float, float]:
-        """The level at its end, and the lowest on the way. They may be negative."""
+        """Follow the battery through the block.
+
+        Args:
+            level_kwh: What it leaves with.
+            full_kwh: The level at which charging stops.
+            cautiously: Whether each leg takes its upper bound.
+
+        Returns:
+            The level at the end, and the lowest on the way. They may be negative.
+        """
         lowest_kwh = level_kwh
         for step in self.steps:
             level_kwh = min(level_kwh - (step.upper_kwh if cautiously else step.kwh), max(full_kwh, level_kwh))
@@ -88,7 +125,7 @@ class SocProjection:
         return level_kwh, lowest_kwh
 
     def needs_kwh(self, at_end_kwh: float, reserve_kwh: float) -> float:
-        """The level to leave with, to end with this much and never touch the reserve."""
+        """The level to leave with, so as to end with `at_end_kwh` and never go below `reserve_kwh`."""
         for step in reversed(self.steps):
             at_end_kwh = max(at_end_kwh - step.offered_kwh, reserve_kwh) + step.upper_kwh
         return max(at_end_kwh, reserve_kwh)

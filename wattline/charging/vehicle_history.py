@@ -1,4 +1,7 @@
-"""What one bus's statuses add up to: its trips, its battery, and the days that it usually works."""
+"""What one bus's statuses add up to: its trips, its battery, and the days that it usually works.
+
+The constants are chosen from how buses run, and are not fitted.
+"""
 
 from statistics import median
 
@@ -11,22 +14,29 @@ from wattline.io.times import DAY_S, clock_at
 from wattline.schemas.summaries import Status
 
 _NIGHT_REST_S, _LONG_REST_S, _DAY_BOUNDARY_S = 3 * 3600, 11 * 3600, 3 * 3600
-"""A day ends with a rest over the dead of night, or a long one. A split shift is one day."""
+"""A day ends with a rest of 3 hours that spans 03:00, or any of 11 hours, so that a split shift is one day."""
 _STUCK_SHARE = 0.05
-"""SOC that has not changed while this much of the battery was used is not to be believed."""
+"""SOC that has not changed while this much of the battery was used, five whole-percent steps, is stuck."""
 LONG_GAP_S = 600
-"""After this much time in gaps, what was counted before them cannot be carried on."""
+"""After this much time in gaps, a bus may have used or charged several points of SOC unseen."""
 _KEPT_DAYS = 14
+"""Two of each weekday."""
 _SHORTEST_TRIP_KM = 1.0
 _SHORTEST_DAY_KM = 5.0
+"""A trip or a day that is shorter than these is shunting in the depot."""
 _MIN_MEASURED_SHARE = 0.9
+"""A trip with less of its power measured would teach the forecaster an estimate."""
 _MAX_SOC_STEP_PCT = 10.0
+"""Between statuses, SOC moves this far only if the battery management system has corrected itself."""
 _FIRST_DAY_SPREAD = 0.15
+"""How much longer than its only known day a bus's next may be. It shrinks with more days."""
 
 
 class Workday(msgspec.Struct, gc=False):
+    """The running totals of a bus's present working day."""
+
     first: Status
-    """The status before it left."""
+    """The status at which it left."""
     departure: float
     arrival: float
     km: float = 0
@@ -38,6 +48,8 @@ class Workday(msgspec.Struct, gc=False):
 
 
 class DutyPattern(msgspec.Struct, gc=False):
+    """When a bus left on one past day, for how long, and the driving that the night's charge had to cover."""
+
     departure_s: float
     """By the local clock, from midnight."""
     duration_s: float
@@ -46,7 +58,7 @@ class DutyPattern(msgspec.Struct, gc=False):
 
 
 class BlockStart(msgspec.Struct, gc=False):
-    """The counters as a rostered block was about to begin."""
+    """The counters as the rostered block with this `departure` was about to begin."""
 
     departure: float
     km: float
@@ -54,11 +66,14 @@ class BlockStart(msgspec.Struct, gc=False):
 
 
 class VehicleHistory(msgspec.Struct, gc=False):
+    """What is known of one bus from its statuses, of which `status` is the latest."""
+
     status: Status | None = None
     capacity: Capacity = msgspec.field(default_factory=Capacity)
     temp_c: float | None = None
     """Over the last hour or so."""
     day_temp_c: float | None = None
+    """Over the last several hours that it was switched on."""
     soc_kwh: float = 0
     """The net energy counter when SOC last changed."""
     soc_gap_s: float = 0
@@ -69,9 +84,19 @@ class VehicleHistory(msgspec.Struct, gc=False):
     trip_start: Status | None = None
     today: Workday | None = None
     patterns: list[DutyPattern] = []
+    """Its last working days, oldest first."""
 
     def update(self, now: Status, zone: str, capacity_kwh: float) -> tuple[Drive, float] | None:
-        """Returns a trip that has just ended, with its energy, if it was measured well enough to learn from."""
+        """Take in the bus's next status.
+
+        Args:
+            now: The status.
+            zone: The time zone of its days.
+            capacity_kwh: Its battery's capacity, to tell a stuck SOC by.
+
+        Returns:
+            A trip that has just ended and its kWh, if it was measured well enough to learn from.
+        """
         before, self.status = self.status, now
         if now.has_fresh_soc:
             self.soc_gap_s = now.gap_s
@@ -95,11 +120,11 @@ class VehicleHistory(msgspec.Struct, gc=False):
         return drive_between(start, before, zone), before.kwh - start.kwh
 
     def uncounted_kwh(self) -> float:
-        """Used since SOC last changed."""
+        """The net energy that was used since SOC last changed."""
         return self.status.net_kwh - self.soc_kwh if self.status else 0
 
     def soc(self, capacity_kwh: float) -> tuple[float | None, str]:
-        """When the bus was last heard, with its source."""
+        """The latest SOC and a request's `soc_source`. A lost or stuck one is counted on with `capacity_kwh`."""
         status = self.status
         if status is None or status.soc_pct is None or status.gap_s - self.soc_gap_s > LONG_GAP_S:
             return None, "unknown"
@@ -108,6 +133,7 @@ class VehicleHistory(msgspec.Struct, gc=False):
         return min(max(status.soc_pct - 100 * self.uncounted_kwh() / capacity_kwh, 0), 100), "counted"
 
     def usual_block(self, day: int, zone: str) -> Block | None:
+        """The block that its past days suggest for the local `day` in `zone`, or None if it has had none."""
         patterns = self.patterns or (
             [_as_pattern(self.today, zone)] if self.today and self.today.km >= _SHORTEST_DAY_KM else []
         )
@@ -171,6 +197,7 @@ class VehicleHistory(msgspec.Struct, gc=False):
 
 
 def drive_between(first: Status, last: Status, zone: str) -> Drive:
+    """The drive from a bus's status `first` to its status `last`, with its clock in `zone`."""
     thermometer_s = last.thermometer_s - first.thermometer_s
     return Drive(
         km=last.km - first.km,

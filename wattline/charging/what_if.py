@@ -21,14 +21,24 @@ from wattline.io.times import as_stamp
 _LOADINGS = (0.0, 0.5, 1.0)
 _USUAL_LOADING = 0.5
 _PAYLOAD_SHARE = 0.33
-"""Of a half-loaded bus's mass, between empty and full."""
+"""A full load as a share of a half-loaded bus's mass. It is a round figure for a 12 m bus: 5 t of 15 t."""
 _INCLINES = (-0.1, -0.05, -0.02, -0.01, 0.0, 0.01, 0.02, 0.05, 0.1)
 _SPEEDS_KMH = (5, 10, 15, 20, 25, 30, 40, 50, 60)
 _TEMPS_C = tuple(range(-20, 45, 5))
+"""The table's axes are chosen to span city service."""
 
 
 class FleetModel:
-    """What a fleet's past trips teach: a forecaster for each vehicle type, and each battery's capacity."""
+    """A forecaster for each vehicle type and each battery's capacity, learnt from past trips.
+
+    Args:
+        settings: The fleet's vehicles, and the rules for charging.
+        trips: Those to learn from, in any order.
+
+    >>> row = next(FleetModel(Settings()).consumption_table())
+    >>> row["vehicle_type"], row["t_amb"], row["extrapolated"]
+    ('default', -20, True)
+    """
 
     def __init__(self, settings: Settings, trips: Iterable[PastTrip] = ()) -> None:
         self._settings, self.saved_models = settings, SavedModels.load(settings.charging)
@@ -39,12 +49,15 @@ class FleetModel:
             self.learn(trip)
 
     def forecaster(self, vehicle: str | None) -> Forecaster:
+        """The forecaster for the type of `vehicle`."""
         return self.forecasters[self._settings.fleet.vehicle(vehicle or "").type]
 
     def capacity_kwh(self, vehicle: str | None) -> tuple[float, str]:
+        """The capacity of the battery of `vehicle`, and a request's `capacity_source`."""
         return self.capacities[vehicle].estimate(self._settings.fleet.vehicle(vehicle or "").capacity_kwh)
 
     def learn(self, trip: PastTrip) -> None:
+        """Learn from one more `trip`. Trips must come in the order in which they ended."""
         self.forecaster(trip.drive.vehicle).learn(trip.drive, trip.kwh, trip.end)
         if np.isfinite(fall_pct := trip.soc_start_pct - trip.soc_end_pct):
             self.capacities[trip.drive.vehicle].learn(trip.kwh, fall_pct)
@@ -52,7 +65,17 @@ class FleetModel:
     def check_blocks(
         self, schedule: Schedule, day: int | None, temp_c: float, health_pct: float
     ) -> list[dict[str, Any]]:
-        """The worst first. Each bus starts its day full, and charges flat out between its blocks."""
+        """Find which blocks can be finished. Each bus starts its day full, and charges flat out between blocks.
+
+        Args:
+            schedule: The duties.
+            day: The local day, counted from 1970, or None for each block's worst.
+            temp_c: The ambient temperature.
+            health_pct: The batteries' capacity, as a percentage of that when new.
+
+        Returns:
+            A row for each bus and block, with the lowest SOC first.
+        """
         latest = max((one.state.time for one in self.forecasters.values()), default=0) or time.time()
         days = [day] if day is not None else _distinct_days(schedule, day_of(latest, schedule.zone))
         worst: dict[tuple[str, str], dict[str, Any]] = {}
@@ -101,7 +124,10 @@ class FleetModel:
             }
 
     def consumption_table(self) -> Iterator[dict[str, Any]]:
-        """The fleet as it runs is taken to be half loaded. Other loads scale the part that mass accounts for."""
+        """Yield the kWh/km of each vehicle type, by load, incline, speed and temperature.
+
+        The fleet as it runs is taken to be half loaded. Other loads scale the part that mass accounts for.
+        """
         kinds = sorted({*self.forecasters, *(entry.type for entry in self._settings.fleet.vehicles.values())})
         for kind, loading, incline, speed_kmh, temp_c in product(
             kinds or ["default"], _LOADINGS, _INCLINES, _SPEEDS_KMH, _TEMPS_C

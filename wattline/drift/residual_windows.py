@@ -1,4 +1,4 @@
-"""What each window of driving says of a vehicle's health, as three numbers that different faults move.
+"""The prediction's errors over each window of driving, as three symptoms that different faults move.
 
 - `load`: power that the prediction lacks whatever the motor does, as a stuck heater draws.
 - `gain`: power that it lacks in proportion, as a meter that reads high shows.
@@ -6,6 +6,8 @@
 
 The first two are the intercept and slope of the error against the prediction. The third is the intercept
 of the excess force against the force; passengers add mass, and so move only that line's slope.
+
+The constants are chosen, not fitted.
 """
 
 import numpy as np
@@ -34,10 +36,13 @@ OBSERVED = ("measured_kw", "pull", "speed_ms", "predicted_kw", "motor_kn", "exce
 _MEASURED, _PULL, _SPEED, _PREDICTED, _MOTOR, _EXCESS = range(len(OBSERVED))
 
 _MOVING_S = 80.0
+"""The driving in one window: in town, a start and a stop or two, so that the lines have a range to fit."""
 _LONGEST_STOP_S = 120.0
-"""A parked bus may be switched on or off, and neither is a fault."""
+"""Longer than a stop or a red light. A parked bus may be switched on or off, and neither is a fault."""
 _STALE_S = 900.0
+"""A window is dropped after a break this long, since the bus and the weather may have changed."""
 _MIN_READINGS = 8
+"""On a slow feed, a window runs on until it has this many points for its lines."""
 _WEIGHT, _X, _Y, _XX, _XY = range(5)
 _FREEZABLE_COUNT = len(FREEZABLE)
 
@@ -50,15 +55,26 @@ _STATE = RowType(
 
 
 class ResidualWindows:
+    """Sums each vehicle's prediction errors, and gives their symptoms whenever a window is complete."""
+
     def __init__(self) -> None:
         self._table = VehicleTable(_STATE)
         self.state: State = {"residual_windows": self._table}
 
     def restart(self, slots: Array) -> None:
+        """Drop the unfinished windows of the vehicles in these `slots`."""
         self._table.reset(slots)
 
     def update(self, frame: Frame, observed: dict[str, Array]) -> Array:
-        """The windows that these rows complete."""
+        """Add rows to their vehicles' windows.
+
+        Args:
+            frame: The rows, each vehicle's in order of time.
+            observed: A column for each name in `OBSERVED`.
+
+        Returns:
+            A record for each window that they complete, with its last `row`, `sizes`, `standing_kw` and `frozen`.
+        """
         self._table.reserve(frame.slot.max(initial=-1) + 1)
         usable = ~frame.late & (frame["on_charge"] == 0) & (frame["standing_s"] <= _LONGEST_STOP_S)
         columns = tuple(np.ascontiguousarray(observed[name], float) for name in OBSERVED)
@@ -70,7 +86,7 @@ class ResidualWindows:
 
 
 def as_shares(windows: Array, usual_kw: Array | float) -> Array:
-    """A column for each symptom, as a share of the usual power."""
+    """A column for each of `SYMPTOMS`, with the sizes in `windows` as shares of the usual power, `usual_kw`."""
     shares = windows["sizes"].copy()
     shares[:, [LOAD, DRAG]] /= np.reshape(usual_kw, (-1, 1))
     return shares

@@ -1,4 +1,4 @@
-"""Following output topics, for the programs that sit downstream of the workers."""
+"""The reader of output topics, for the programs that sit downstream of the workers."""
 
 import asyncio
 import logging
@@ -17,12 +17,17 @@ from wattline.kafka.topics import client_options, ensure_topics
 log = logging.getLogger(__name__)
 
 _RETRY_S = 2.0
+"""Chosen to notice a broker's return soon without flooding the log."""
 _TIMEOUT_S = 20.0
+"""A broker that answers nothing for this long is taken as lost. It is chosen to outlast a change of leader."""
 _CHECK_EVERY_S = 2.0
+"""How often the broker is asked for the topics' ends. That is cheap, and shows that it is still there."""
 
 
 @dataclass
 class Subscription:
+    """How one topic is read: each row is decoded as `row_type`, and passed to `handle`."""
+
     row_type: type
     handle: Callable[[Any], None]
     recent_s: float | None = None
@@ -33,9 +38,15 @@ class Subscription:
 
 @dataclass
 class OutputConsumer:
+    """Reads the committed rows of output topics, with no consumer group, and so afresh at each start.
+
+    Args:
+        kafka: The broker and the topics' names. Topics that are missing are created.
+        subscriptions: What to do with each topic's rows, by the topic's role, such as "charging".
+    """
+
     kafka: Kafka
     subscriptions: Mapping[str, Subscription]
-    """By the role of their topic."""
     is_current: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once everything that was there at the start has been read, and for as long as the broker answers."""
 
@@ -49,6 +60,7 @@ class OutputConsumer:
         self._positions: dict[Any, int] = {}
 
     async def run(self) -> None:
+        """Handle rows until cancelled. If the broker is lost, reconnect and carry on from the same offsets."""
         while True:
             consumer = AIOKafkaConsumer(
                 **client_options(self.kafka),

@@ -12,15 +12,29 @@ BOOT, INFORMATION, REQUESTS = "BootNotification", "ProvideChargingInformation", 
 
 
 def message(kind: int, presystem: str, time: str, identifier: str, action: str, payload: dict[str, Any]) -> list[Any]:
+    """One message, as the array that the standard's MessageStructure schema gives.
+
+    Args:
+        kind: `REQUEST`, `RESPONSE` or `ERROR`.
+        presystem: The id by which the depot knows Wattline.
+        time: When it is sent, in ISO 8601.
+        identifier: A request's UUID, which its answer repeats.
+        action: Such as `BOOT`.
+        payload: The action's contents.
+
+    >>> message(REQUEST, "wattline", "2024-01-15T06:00:00Z", "id", BOOT, {"presystem": "BMS"})
+    [1, 'BMS', 'wattline', '2024-01-15T06:00:00Z', 'id', 'BootNotification', {'presystem': 'BMS'}]
+    """
     return [kind, "BMS", presystem, time, identifier, action, payload]
 
 
 def request_list(requests: Iterable[Request]) -> dict[str, Any]:
+    """The payload of a ProvideChargingRequests message with these `requests`, in order of vehicle."""
     return {"chargingRequestList": [_entry(request) for request in sorted(requests, key=lambda one: one.vehicle_id)]}
 
 
 def whole_message(requests: list[Request], presystem: str) -> list[Any]:
-    """With an id that depends on its contents alone, for a file."""
+    """A message from `presystem` with all the `requests`, for a file. Its id depends on its contents alone."""
     payload = request_list(requests)
     identifier = str(uuid.uuid5(uuid.NAMESPACE_URL, repr(payload)))
     return message(REQUEST, presystem, max(request.issued for request in requests), identifier, REQUESTS, payload)

@@ -22,15 +22,27 @@ from wattline.sinks import vdv463
 log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 30.0
+"""Chosen to be ample for a depot's system to connect, or to answer a long list."""
 _RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
+"""The wait doubles between these, so that a restart costs a second and an outage floods no log."""
 _MAX_MESSAGE_BYTES = 16 << 20
+"""Chosen to hold a large depot's information, and to bound what a faulty peer can cost in memory."""
 
 
 class _RefusedError(Exception):
+    """The depot refused a message, did not answer it, or hung up."""
+
     pass
 
 
 class Bridge:
+    """Keeps a depot's charging system supplied with the whole list of current requests.
+
+    Args:
+        settings: The broker, and the login under `vdv463`.
+        depot: The depot whose buses are sent, or None for all.
+    """
+
     def __init__(self, settings: Settings, depot: str | None) -> None:
         self._rules, self._depot = settings.vdv463, depot
         self._retired_after_s = settings.worker.evict_after_s
@@ -39,7 +51,7 @@ class Bridge:
         self._consumer = OutputConsumer(settings.kafka, {"charging": self._subscription})
 
     async def dry_run(self, show: Callable[[list[Any]], None]) -> None:
-        """Show the one message that would be sent now."""
+        """Read the whole topic, and call `show` with the one message that would be sent now."""
         consuming = asyncio.create_task(self._consumer.run())
         await self._consumer.is_current.wait()
         consuming.cancel()
@@ -49,6 +61,7 @@ class Bridge:
         show(self._message(vdv463.REQUEST, str(uuid.uuid4()), vdv463.REQUESTS, payload))
 
     async def run(self, url: URL) -> None:
+        """Send the list to `url` whenever it changes, and reconnect to either side, until cancelled."""
         await asyncio.gather(self._consumer.run(), self._stay_connected(url, self._connection(url)))
 
     def _why_nothing(self) -> str:
@@ -158,6 +171,11 @@ def _parsed(data: str | bytes) -> Any:
 
 
 def checked_url(text: str | None) -> URL:
+    """The depot's address in `text` as a URL. One that could expose the login raises a `WattlineError`.
+
+    >>> checked_url("wss://depot.example.org/vdv463").host
+    'depot.example.org'
+    """
     # Never echoed, since a mistaken one may hold a password.
     try:
         url = URL(text or "")
