@@ -9,19 +9,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import skops.io
 from drives import command, duties_table, leg, replay, stand
 from pytest import approx
 from scipy import stats
 from sklearn.neural_network import MLPRegressor
-from sklearn.preprocessing import FunctionTransformer
 from workdays import DAY, HISTORY, HOUR, SIX, request
 
 import wattline
 from wattline import Settings, WattlineError
 from wattline.jobs.comparing import read_dataset
 from wattline.models.learners import LEARNERS
-from wattline.models.learners.estimators import Estimator
 from wattline.models.network import Network
 from wattline.models.tabular.dataset import Choice
 from wattline.models.tabular.trained import TrainedLearner
@@ -72,13 +69,11 @@ def test_the_chance_of_exceeding_a_budget_is_that_of_the_true_noise(tmp_path):
     assert (list(found.extrapolated[3:]), list(found.missing_inputs[5:])) == ([False, True, True, False], [0, 1])
 
 
-def test_a_learner_that_is_damaged_newer_or_holds_code_is_refused(tmp_path):
+def test_a_learner_that_is_damaged_or_newer_is_refused(tmp_path):
     saved(duties_table(), "kwh", "ridge", tmp_path)
     saved(duties_table(), "kwh", "knn", tmp_path)
     [model] = tmp_path.glob("model*")
-    skops.io.dump(FunctionTransformer(subprocess.run), model)
-    with pytest.raises(TypeError, match=r"subprocess\.run"):
-        Estimator.load(model)
+    model.write_bytes(b"junk")
     with pytest.raises(WattlineError, match="damaged"):
         TrainedLearner.load(tmp_path)
     (tmp_path / "learner.json").write_text(json.dumps({"format": 99}))

@@ -111,8 +111,8 @@ def test_a_damaged_or_newer_bundle_is_refused(model, tmp_path):
     (copy / "slope.npz").write_bytes(b"junk")
     with pytest.raises(WattlineError, match="damaged"):
         Bundle.load(copy)
-    (copy / "manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(WattlineError, match="format 2"):
+    (copy / "manifest.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(WattlineError, match="format 99"):
         Bundle.load(copy)
 
 

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass, field
 from datetime import date
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
@@ -55,9 +56,7 @@ class Bundle:
     def __post_init__(self) -> None:
         manifest = self.manifest
         self.predictor = Predictor(manifest.inputs, manifest.stages, self.forests, manifest.blend)
-        if not manifest.id:
-            parts = [msgspec.json.encode(manifest), *self.native_models.values()]
-            manifest.id = hashlib.sha256(b"".join(parts)).hexdigest()[:12]
+        manifest.id = manifest.id or _content_id(manifest, self.native_models)
 
     @property
     def id(self) -> str:
@@ -69,9 +68,9 @@ class Bundle:
         stages = [Stage(effort, "drivetrain", TYPICAL_BUS) for effort in (*EFFORTS, None)]
         return cls(Manifest(id=UNTRAINED, recipe="default", inputs=Inputs(), stages=stages, blend={"physics": 1}))
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | PathLike[str]) -> None:
         """Write the bundle into a folder, in place of any that is there. Other files stay."""
-        with Destination(folder, "bundle").staged(last=MANIFEST) as new:
+        with Destination(Path(folder), "bundle").staged(last=MANIFEST) as new:
             for name, content in self.native_models.items():
                 (new / name).write_bytes(content)
             for stage, forests in self.forests.items():
@@ -83,7 +82,8 @@ class Bundle:
             (new / MANIFEST).write_bytes(as_json(self.manifest))
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: str | PathLike[str]) -> Self:
+        folder = Path(folder)
         manifest = _read_manifest(folder)
         try:
             native_models = {}
@@ -110,10 +110,18 @@ def check_replaceable(folder: Path) -> None:
     Destination(folder, "bundle").check([MANIFEST, _GRID])
 
 
+def _content_id(manifest: Manifest, native_models: dict[str, bytes]) -> str:
+    """A digest of the model. It is taken in the layout of format 1, so that one model has one id in every format."""
+    document = msgspec.to_builtins(manifest) | {"format": 1}
+    for calibration in (stage["calibration"] for stage in document["stages"]):
+        calibration |= {name: list(calibration[name].values()) for name in ("margins_kw", "symptom_noise")}
+    return hashlib.sha256(b"".join([msgspec.json.encode(document), *native_models.values()])).hexdigest()[:12]
+
+
 def _read_manifest(folder: Path) -> Manifest:
     try:
         return migrations.BUNDLE.decode((folder / MANIFEST).read_bytes(), Manifest, folder)
     except OSError:
         raise WattlineError(f"{folder}: no model bundle here. Make one with `wattline train`.") from None
-    except msgspec.DecodeError as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise WattlineError(f"{folder / MANIFEST}: not a bundle's manifest ({error}).") from None

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.drift.residual_windows import ResidualWindows, as_shares
+from wattline.drift.residual_windows import SYMPTOMS, ResidualWindows, as_shares
 from wattline.features.frame import Frame
-from wattline.features.rows import STANDING, Features, take
+from wattline.features.rows import CHARGING, MODES, STANDING, Features, take
 from wattline.models import physics
 from wattline.models.learners import BOOSTERS, PUBLISHED
-from wattline.models.learners.contract import Booster, Boosting, Samples
+from wattline.models.learners.contract import Boosting, Samples, TreeModel
 from wattline.models.learners.tuning import tune
 from wattline.models.predictor import MODELS, Calibration, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import EFFORT, Recipe
@@ -27,7 +27,7 @@ _MIN_STRETCHES = 5
 @dataclass
 class Fitted:
     stage: Stage
-    boosters: dict[str, Booster]
+    boosters: dict[str, TreeModel]
     rmse_kw: dict[str, float]
     """In validation, for each of `MODELS`."""
 
@@ -104,7 +104,7 @@ class StageFitter:
 
     def _fit_on(
         self, rows: Features, fitting: Array, settings: dict[str, Boosting], watching: Array | None
-    ) -> tuple[Stage, dict[str, Booster]]:
+    ) -> tuple[Stage, dict[str, TreeModel]]:
         stage, target = self._physics_on(rows, fitting)
         if not stage.features:
             return stage, {}
@@ -144,10 +144,10 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
     measured_kw = frame["power_kw"]
     error = measured_kw - scored["predicted"]
     calibration = Calibration()
-    for index in range(STANDING + 1):
+    for index, name in enumerate(MODES[:CHARGING]):
         in_mode = error[mode == index]
         low, high = np.percentile(in_mode if len(in_mode) >= _MIN_MODE_ROWS else error, [2.5, 97.5]).tolist()
-        calibration.margins_kw[index] = (min(low, -0.001), max(high, 0.001))
+        calibration.margins_kw[name] = (min(low, -0.001), max(high, 0.001))
 
     _, minute = np.unique(frame.slot * 10**9 + frame.time.astype(np.int64) // 60, return_inverse=True)
     in_service = np.bincount(minute, mode != STANDING) > 0
@@ -161,11 +161,9 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
 
     observed = scored | {"measured_kw": measured_kw, "predicted_kw": scored["predicted"], "speed_ms": frame["speed_ms"]}
     sizes = as_shares(ResidualWindows().update(frame, observed), calibration.usual_kw)
-    load, gain, drag = (
-        _spread(known) if len(known := column[np.isfinite(column)]) >= _MIN_STRETCHES else default
-        for column, default in zip(sizes.T, calibration.symptom_noise, strict=True)
-    )
-    calibration.symptom_noise = (load, gain, drag)
+    for symptom, column in zip(SYMPTOMS, sizes.T, strict=True):
+        if len(known := column[np.isfinite(column)]) >= _MIN_STRETCHES:
+            calibration.symptom_noise[symptom] = _spread(known)
     return calibration
 
 

@@ -33,6 +33,8 @@ FLAG_FOR_MISSING = {
 }
 _ELECTRIC_BRAKING_MS2 = 0.4
 _ROLLING_MS = 2.0
+_UNFITTED_MARGINS_KW = {"driving": (-60, 60), "regenerating": (-60, 60), "standing": (-15, 15)}
+_UNFITTED_NOISE = {"load": 0.3, "gain": 0.2, "drag": 0.3}
 
 
 class Inputs(msgspec.Struct):
@@ -72,16 +74,24 @@ class Inputs(msgspec.Struct):
 
 
 class Calibration(msgspec.Struct):
-    """How large a model's errors were in validation. The defaults are for one that was never fitted."""
+    """How large a model's errors were in validation. The defaults are wide guesses, for one that was never fitted.
 
-    margins_kw: list[tuple[float, float]] = msgspec.field(default_factory=lambda: [(-60, 60), (-60, 60), (-15, 15)])
+    >>> Calibration(margins_kw={"standing": (-1, 2)}).margins_kw
+    {'driving': (-60, 60), 'regenerating': (-60, 60), 'standing': (-1, 2)}
+    """
+
+    margins_kw: dict[str, tuple[float, float]] = {}
     """By operating mode: the 2.5th and 97.5th percentiles of the error."""
     usual_kw: float = 25.0
     """The mean power in service, which a fault's size is a percentage of."""
     minute_noise_kw: float = 3.0
     """The spread of a minute's mean error."""
-    symptom_noise: tuple[float, float, float] = (0.3, 0.2, 0.3)
-    """The spread of each symptom, as a share."""
+    symptom_noise: dict[str, float] = {}
+    """By symptom of drift: its spread, as a share."""
+
+    def __post_init__(self) -> None:
+        self.margins_kw = {mode: self.margins_kw.get(mode, default) for mode, default in _UNFITTED_MARGINS_KW.items()}
+        self.symptom_noise = {name: self.symptom_noise.get(name, default) for name, default in _UNFITTED_NOISE.items()}
 
 
 class Stage(msgspec.Struct):

@@ -4,19 +4,24 @@ from itertools import repeat
 from typing import Self
 
 import numpy as np
-from msgspec.structs import astuple
 
 from wattline.arrays import Array
 from wattline.config import Fleet
+from wattline.drift.residual_windows import SYMPTOMS
 from wattline.features.calendar import Calendar, Weather, read_weather
 from wattline.features.frame import Frame
-from wattline.features.rows import feature_rows
+from wattline.features.rows import CHARGING, MODES, feature_rows
 from wattline.models.bundle import Bundle
-from wattline.models.predictor import Prediction
+from wattline.models.predictor import Calibration, Prediction
 from wattline.schemas.flags import Flag
 
 _CALIBRATION = np.dtype(
-    [("margins_kw", "f8", (3, 2)), ("usual_kw", "f8"), ("minute_noise_kw", "f8"), ("symptom_noise", "f8", 3)]
+    [
+        ("margins_kw", "f8", (CHARGING, 2)),
+        ("usual_kw", "f8"),
+        ("minute_noise_kw", "f8"),
+        ("symptom_noise", "f8", len(SYMPTOMS)),
+    ]
 )
 
 
@@ -45,7 +50,7 @@ class ModelRouter:
         ]
         stages = [bundle.manifest.stages for bundle in self.bundles]
         self._first_stage = np.cumsum([0, *map(len, stages)])
-        self.calibrations = np.array([astuple(stage.calibration) for own in stages for stage in own], _CALIBRATION)
+        self.calibrations = np.array([_as_row(stage.calibration) for own in stages for stage in own], _CALIBRATION)
         """By a prediction's `stage`."""
         self._training_sets = [_TrainingSet(bundle.manifest.trained_on) for bundle in self.bundles]
 
@@ -84,6 +89,13 @@ class ModelRouter:
         margins_kw = self.calibrations["margins_kw"][columns["stage"], columns["mode"]]
         columns["below_kw"], columns["above_kw"] = margins_kw.T.copy()
         return Prediction(columns | {"noise_kw": self.calibrations["minute_noise_kw"][columns["stage"]]})
+
+
+def _as_row(calibration: Calibration) -> tuple[object, ...]:
+    """A row of `_CALIBRATION`, which is indexed by the codes of modes and symptoms."""
+    margins_kw = [calibration.margins_kw[mode] for mode in MODES[:CHARGING]]
+    noise = [calibration.symptom_noise[symptom] for symptom in SYMPTOMS]
+    return margins_kw, calibration.usual_kw, calibration.minute_noise_kw, noise
 
 
 class _TrainingSet:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from wattline.arrays import Array
+from wattline.models.seeding import seeded_global_generator
 
 
 def shapley(
@@ -24,10 +25,7 @@ def shapley(
     def spread(numbers: Array) -> Array:
         return np.repeat(numbers[:, None], len(players), axis=1).astype(float)
 
-    explainer, state = shap.KernelExplainer(model, spread(background)), np.random.get_state()
-    np.random.seed(0)  # It draws coalitions from the global generator.
-    values = explainer.shap_values(
-        spread(explained), nsamples=coalitions or 2 ** len(players), l1_reg=False, silent=True
-    )
-    np.random.set_state(state)
+    explainer, samples = shap.KernelExplainer(model, spread(background)), coalitions or 2 ** len(players)
+    with seeded_global_generator():
+        values = explainer.shap_values(spread(explained), nsamples=samples, l1_reg=False, silent=True)
     return float(explainer.expected_value), dict(zip(players, values.T, strict=True))

@@ -1,6 +1,7 @@
 """Sets of rows, one bit a row, that a kernel can hold in vector registers.
 
 Numba has no vector type of its own. These are LLVM's portable vectors, so they compile for any processor.
+They use Numba's public extension API, and two methods of its undocumented context: `make_array` and `cast`.
 """
 
 import operator
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from wattline.arrays import Array
@@ -21,6 +21,7 @@ PLANES = 8
 """Sets that `spread` turns into one byte for each row."""
 
 _VECTOR = ir.VectorType(ir.IntType(64), WORDS)
+_INDEX = ir.IntType(64)
 _ROWS_AT_ONCE = 32
 
 
@@ -80,13 +81,20 @@ def _spread(_: Any, planes: Any, codes: Any) -> Any:
         source = _address(context, builder, signature, arguments, 0, ir.IntType(_ROWS_AT_ONCE))
         target = _address(context, builder, signature, arguments, 1, octets)
         parts = ROWS // _ROWS_AT_ONCE
-        with cgutils.for_range(builder, cgutils.intp_t(parts)) as part:
-            code = ir.Constant(octets, [0] * _ROWS_AT_ONCE)
-            for plane in range(PLANES):
-                word = builder.load(builder.gep(source, [builder.add(part.index, cgutils.intp_t(plane * parts))]))
-                member = builder.sext(builder.bitcast(word, bits), octets)
-                code = builder.or_(code, builder.and_(member, ir.Constant(octets, [1 << plane] * _ROWS_AT_ONCE)))
-            builder.store(code, builder.gep(target, [part.index]), align=1)
+        before, loop, after = builder.block, builder.append_basic_block("part"), builder.append_basic_block("done")
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        part, code = builder.phi(_INDEX), ir.Constant(octets, [0] * _ROWS_AT_ONCE)
+        for plane in range(PLANES):
+            word = builder.load(builder.gep(source, [builder.add(part, _INDEX(plane * parts))]))
+            mask = builder.sext(builder.bitcast(word, bits), octets)
+            code = builder.or_(code, builder.and_(mask, ir.Constant(octets, [1 << plane] * _ROWS_AT_ONCE)))
+        builder.store(code, builder.gep(target, [part]), align=1)
+        following = builder.add(part, _INDEX(1))
+        part.add_incoming(_INDEX(0), before)
+        part.add_incoming(following, loop)
+        builder.cbranch(builder.icmp_signed("<", following, _INDEX(parts)), loop, after)
+        builder.position_at_end(after)
 
     return types.void(planes, codes), generate
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from wattline.errors import WattlineError, did_you_mean, require
-from wattline.models.learners import catboost, dense, estimators, lightgbm, neighbours, scikit, transformer, xgboost
-from wattline.models.learners.contract import Booster, Boosting, BoostingLearner, Learner, Model
+from wattline.models.learners import catboost, dense, lightgbm, neighbours, scikit, stack, transformer, xgboost
+from wattline.models.learners.contract import Boosting, BoostingLearner, Learner, Model, TreeModel
 
 _TABLE_3 = Boosting(trees=646, learning_rate=0.122, depth=8, subsample=0.885, l1=4.722, l2=1.196)
 _GRADIENT = {"trees": (100, 1000), "learning_rate": (0.01, 0.2), "depth": (3, 10), "subsample": (0.6, 1.0)}
@@ -56,8 +56,8 @@ LEARNERS: dict[str, Learner[Model]] = {
     "elastic-net": Learner("Elastic net", dense.fit_linear, "ElasticNetCV"),
     "omp": Learner("Orthogonal matching pursuit", dense.fit_linear, "OrthogonalMatchingPursuitCV"),
     "tree": Learner("Decision tree", scikit.fit_tree),
-    "forest": Learner("Random forest", estimators.fit_forest, "RandomForestRegressor", max_rows=30_000),
-    "extra-trees": Learner("Extra trees", estimators.fit_forest, "ExtraTreesRegressor", max_rows=30_000),
+    "forest": Learner("Random forest", scikit.fit_forest, "RandomForestRegressor", max_rows=30_000),
+    "extra-trees": Learner("Extra trees", scikit.fit_forest, "ExtraTreesRegressor", max_rows=30_000),
     "knn": Learner("KNN", neighbours.fit, max_rows=50_000),
     "knn-grid": Learner("KNN, grid search", neighbours.fit, neighbours.on_grid, max_rows=50_000),
     "knn-random": Learner("KNN, random search", neighbours.fit, neighbours.at_random, max_rows=50_000),
@@ -65,7 +65,7 @@ LEARNERS: dict[str, Learner[Model]] = {
     "knn-swarm": Learner(
         "KNN, particle swarm", neighbours.fit, neighbours.by_swarm, max_rows=50_000, needs=("pyswarms", "study")
     ),
-    "stack": Learner("Stack of KNN and forests", estimators.fit_stack, max_rows=50_000),
+    "stack": Learner("Stack of KNN and forests", stack.fit, max_rows=50_000),
     **BOOSTERS,
     "mlp": Learner("MLP", dense.fit_mlp, stops_early=True),
     "ft-transformer": Learner(
@@ -78,7 +78,7 @@ LEARNERS: dict[str, Learner[Model]] = {
     ),
 }
 MODEL_TYPES: dict[str, type[Model]] = {
-    kind.suffix: kind for kind in (Booster, dense.Dense, estimators.Estimator, transformer.Transformer)
+    model.kind: model for model in (TreeModel, dense.Dense, neighbours.Neighbours, stack.Stack, transformer.Transformer)
 }
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from wattline.models.forest import NODE, Forest
-from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Booster, Boosting, Samples
+from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Boosting, Samples, TreeModel
 
 
-def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
+def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
     from catboost import CatBoostRegressor
 
     model = CatBoostRegressor(
@@ -31,7 +31,7 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
         native, readable = Path(scratch, "model.cbm"), Path(scratch, "model.json")
         model.save_model(native)
         model.save_model(readable, format="json")
-        return Booster(as_forest(json.loads(readable.read_bytes())), native.read_bytes())
+        return TreeModel(as_forest(json.loads(readable.read_bytes())), native.read_bytes())
 
 
 def as_forest(saved: Mapping[str, Any]) -> Forest:

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+import numpy as np
+
 from wattline.arrays import Array
 from wattline.models.forest import Forest
+from wattline.state.migrations.learners import arrays_from_skops
 
 EARLY_STOPPING_ROUNDS = 30
 """Trees that may fail to help before a learner stops early."""
@@ -46,7 +49,10 @@ class Samples:
 class Model(ABC):
     """A fitted learner. Its file holds nothing that runs on load."""
 
+    kind: ClassVar[str]
+    """What a saved learner's metadata calls this class."""
     suffix: ClassVar[str]
+    """Of its file."""
     details: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     """What fitting found, such as `settings` and `losses`. It is not saved."""
 
@@ -62,21 +68,54 @@ class Model(ABC):
 
 
 @dataclass(frozen=True)
-class Booster(Model):
+class ArrayModel(Model):
+    """A model that is saved as named NumPy arrays, so that it opens under any version of the library that fitted it."""
+
     suffix = ".npz"
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Array]:
+        """All that it needs to predict, by name."""
+
+    @classmethod
+    @abstractmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        """The model with these `arrays`."""
+
+    def save(self, path: Path) -> None:
+        """Write its arrays to the file at `path`."""
+        np.savez_compressed(path, **self.arrays())  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """The model in the file at `path`, which may be a skops file of format 1."""
+        if path.suffix == ".skops":
+            return cls.from_arrays(arrays_from_skops(path))
+        with np.load(path) as stored:
+            return cls.from_arrays(stored)
+
+
+@dataclass(frozen=True)
+class TreeModel(ArrayModel):
+    """A decision tree, a random forest or boosted trees."""
+
+    kind = "trees"
     forest: Forest
     native: bytes | None = None
     """The library's own model file, if it has one that runs no code on load."""
 
     def predict(self, inputs: Array) -> Array:
+        """A prediction for each row of `inputs`."""
         return self.forest.predict(inputs.T)
 
-    def save(self, path: Path) -> None:
-        self.forest.save(path)
+    def arrays(self) -> dict[str, Array]:
+        """Those of its forest."""
+        return self.forest.arrays()
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls(Forest.load(path))
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        """The model whose forest has these `arrays`."""
+        return cls(Forest.from_arrays(arrays))
 
 
 Fitted = TypeVar("Fitted", bound=Model, covariant=True)
@@ -98,7 +137,7 @@ class Learner(Generic[Fitted]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BoostingLearner(Learner[Booster]):
+class BoostingLearner(Learner[TreeModel]):
     """One that a bundle can hold."""
 
     paper: Boosting

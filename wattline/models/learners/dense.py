@@ -20,6 +20,7 @@ _OPTIONS = {"RidgeCV": {"alphas": np.logspace(-3, 4, 29)}}
 
 @dataclass(frozen=True)
 class Dense(Model):
+    kind = "network"
     suffix = ".json"
     network: Network
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from wattline.models.forest import NODE, Forest
-from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Booster, Boosting, Samples
+from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Boosting, Samples, TreeModel
 
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 """LightGBM reads anything no larger than this as 0."""
 
 
-def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
+def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
     import lightgbm
 
     parameters = {
@@ -37,7 +37,7 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
         valid_sets=[lightgbm.Dataset(watch.inputs, watch.target)] if watch else None,
         callbacks=[lightgbm.early_stopping(EARLY_STOPPING_ROUNDS, verbose=False)] if watch else None,
     )
-    return Booster(as_forest(model.dump_model()), model.model_to_string().encode())
+    return TreeModel(as_forest(model.dump_model()), model.model_to_string().encode())
 
 
 def as_forest(dump: Mapping[str, Any]) -> Forest:

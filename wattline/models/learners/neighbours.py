@@ -2,66 +2,115 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.models.learners.contract import Samples
-from wattline.models.learners.estimators import Estimator
+from wattline.models.learners.contract import ArrayModel, Samples
+from wattline.models.seeding import seeded_global_generator
 
-Choice = tuple[int, str, str]
+Hyperparameters = tuple[int, str, str]
 """How many neighbours, their weights, and the metric."""
-Error = Callable[[Choice], float]
+Objective = Callable[[Hyperparameters], float]
 
+_SETTINGS = ("count", "weighting", "metric")
 _WEIGHTS = ("uniform", "distance")
 # The paper also lists Minkowski with p of 1 or 2, which is the first two again.
 _METRICS = ("euclidean", "manhattan", "chebyshev")
-_FEWEST, _MOST = 3, 17
+_MIN_NEIGHBOURS, _MAX_NEIGHBOURS = 3, 17
 _SEARCHED_CELLS = 150_000
 
 
-def fit(train: Samples, _: Samples | None, search: Callable[[Error], Choice] | None) -> Estimator:
-    from sklearn.model_selection import cross_val_score
+@dataclass(frozen=True)
+class Neighbours(ArrayModel):
+    """K nearest neighbours. It is saved as its training rows and settings, and scikit-learn indexes them anew.
+
+    >>> Neighbours(np.array([[0.0], [1.0], [9.0]]), np.array([10, 20, 90]), count=2).predict(np.array([[2.0]])).tolist()
+    [15.0]
+    """
+
+    kind = "neighbours"
+    inputs: Array
+    target: Array
+    count: int = 5
+    weighting: str = "uniform"
+    metric: str = "euclidean"
+    regressor: Any = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        regressor = _regressor((self.count, self.weighting, self.metric)).fit(self.inputs, self.target)
+        object.__setattr__(self, "regressor", regressor)
+
+    def predict(self, inputs: Array) -> Array:
+        """A prediction for each row of `inputs`."""
+        return self.regressor.predict(inputs)
+
+    def arrays(self) -> dict[str, Array]:
+        """Its training rows and its settings, by name."""
+        return {name: np.asarray(getattr(self, name)) for name in ("inputs", "target", *_SETTINGS)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        """The model with these `arrays`. A setting that they lack takes its default."""
+        settings = {name: arrays[name].item() for name in _SETTINGS if name in arrays}
+        return cls(arrays["inputs"], arrays["target"], **settings)
+
+
+def _regressor(choice: Hyperparameters) -> Any:
     from sklearn.neighbors import KNeighborsRegressor
+
+    return KNeighborsRegressor(choice[0], weights=choice[1], metric=choice[2])
+
+
+def fit(train: Samples, _: Samples | None, search: Callable[[Objective], Hyperparameters] | None) -> Neighbours:
+    from sklearn.model_selection import cross_val_score
 
     part = train.take(slice(-max(_SEARCHED_CELLS // train.inputs.shape[1], 1000), None))
 
-    def model(choice: Choice) -> KNeighborsRegressor:
-        return KNeighborsRegressor(min(choice[0], len(part.target) // 2), weights=choice[1], metric=choice[2])
+    def feasible(choice: Hyperparameters) -> Hyperparameters:
+        return min(choice[0], len(part.target) // 2), *choice[1:]
 
     @cache
-    def error(choice: Choice) -> float:
+    def error(choice: Hyperparameters) -> float:
         # Its folds are runs of rows, which keeps a time order, and repeated rows together.
-        return -float(cross_val_score(model(choice), part.inputs, part.target, scoring="neg_mean_squared_error").mean())
+        model = _regressor(feasible(choice))
+        return -float(cross_val_score(model, part.inputs, part.target, scoring="neg_mean_squared_error").mean())
 
-    chosen = search(error) if search else (5, "uniform", "euclidean")
+    chosen = search(error) if search else (Neighbours.count, Neighbours.weighting, Neighbours.metric)
     settings = dict(zip(("neighbours", "weights", "metric"), chosen, strict=True))
-    return Estimator(model(chosen).fit(train.inputs, train.target), details={"settings": settings})
+    return Neighbours(train.inputs, train.target, *feasible(chosen), details={"settings": settings})
 
 
-def on_grid(error: Error) -> Choice:
+def on_grid(error: Objective) -> Hyperparameters:
     grid = (
-        (count, weights, metric) for count in range(_FEWEST, 12, 2) for weights in _WEIGHTS for metric in _METRICS[:2]
+        (count, weights, metric)
+        for count in range(_MIN_NEIGHBOURS, 12, 2)
+        for weights in _WEIGHTS
+        for metric in _METRICS[:2]
     )
     return min(grid, key=error)
 
 
-def at_random(error: Error) -> Choice:
+def at_random(error: Objective) -> Hyperparameters:
     draws = np.random.default_rng(0).integers(
-        (len(range(_FEWEST, _MOST + 1, 2)), len(_WEIGHTS), len(_METRICS)), size=(100, 3)
+        (len(range(_MIN_NEIGHBOURS, _MAX_NEIGHBOURS + 1, 2)), len(_WEIGHTS), len(_METRICS)), size=(100, 3)
     )
-    return min(((_FEWEST + 2 * step, _WEIGHTS[one], _METRICS[other]) for step, one, other in draws.tolist()), key=error)
+    return min(
+        ((_MIN_NEIGHBOURS + 2 * step, _WEIGHTS[one], _METRICS[other]) for step, one, other in draws.tolist()), key=error
+    )
 
 
-def by_optuna(error: Error) -> Choice:
+def by_optuna(error: Objective) -> Hyperparameters:
     import optuna
 
-    def choice(trial: optuna.trial.BaseTrial) -> Choice:
-        count = trial.suggest_int("neighbours", _FEWEST, _MOST)
+    def choice(trial: optuna.trial.BaseTrial) -> Hyperparameters:
+        count = trial.suggest_int("neighbours", _MIN_NEIGHBOURS, _MAX_NEIGHBOURS)
         return count, trial.suggest_categorical("weights", _WEIGHTS), trial.suggest_categorical("metric", _METRICS)
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -70,29 +119,26 @@ def by_optuna(error: Error) -> Choice:
     return choice(search.best_trial)
 
 
-def by_swarm(error: Error) -> Choice:
-    def choice(position: Array) -> Choice:
+def by_swarm(error: Objective) -> Hyperparameters:
+    def choice(position: Array) -> Hyperparameters:
         return int(position[0]), _WEIGHTS[int(position[1])], _METRICS[int(position[2])]
 
-    bounds = np.array([_FEWEST, 0, 0]), np.array([_MOST + 1, len(_WEIGHTS), 2]) - 1e-6
-    with _swarm_contained():
+    bounds = np.array([_MIN_NEIGHBOURS, 0, 0]), np.array([_MAX_NEIGHBOURS + 1, len(_WEIGHTS), 2]) - 1e-6
+    with _swarm_logging_off(), seeded_global_generator():
         from pyswarms.single import GlobalBestPSO
 
         swarm = GlobalBestPSO(10, 3, {"c1": 0.5, "c2": 0.3, "w": 0.9}, bounds)
-        _, best = swarm.optimize(lambda flock: np.array([error(choice(one)) for one in flock]), 20, verbose=False)
+        _, best = swarm.optimize(
+            lambda particles: np.array([error(choice(one)) for one in particles]), 20, verbose=False
+        )
     return choice(best)
 
 
 @contextmanager
-def _swarm_contained() -> Iterator[None]:
-    """PySwarms draws on NumPy's global generator, and would take over logging and write a report.log."""
+def _swarm_logging_off() -> Iterator[None]:
+    """Keep PySwarms from taking over logging and writing a report.log."""
     from unittest.mock import patch
 
-    state = np.random.get_state()
     with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, LOG_CFG=f"{scratch}/logging.yaml"):
         Path(scratch, "logging.yaml").write_text("{version: 1, incremental: true}")
-        np.random.seed(0)
-        try:
-            yield
-        finally:
-            np.random.set_state(state)
+        yield

@@ -7,19 +7,46 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.models.forest import NODE, Forest
-from wattline.models.learners.contract import Booster, Boosting, Samples
+from wattline.models.learners.contract import Boosting, Samples, TreeModel
 
 
-def fit_tree(train: Samples, _: Samples | None, __: None) -> Booster:
+def fit_tree(train: Samples, _: Samples | None, __: None) -> TreeModel:
     """No leaf speaks for fewer than five rows, so the tree gives no one row's target away."""
     from sklearn.tree import DecisionTreeRegressor
 
     model = DecisionTreeRegressor(min_samples_leaf=max(len(train.target) // 2000, 5), random_state=0)
     nodes, roots = _joined([model.fit(train.inputs, train.target)], 1)
-    return Booster(Forest(nodes, roots, model.n_features_in_, single_precision=True))
+    return TreeModel(Forest(nodes, roots, model.n_features_in_, single_precision=True))
 
 
-def fit_gbdt(train: Samples, _: Samples | None, settings: Boosting) -> Booster:
+def fit_forest(train: Samples, _: Samples | None, kind: str) -> TreeModel:
+    """The forest of this `kind`, which names a class in `sklearn.ensemble`, fitted to `train`."""
+    return TreeModel(averaged_as_forest(fit_on_every_core(unfitted_forest(kind, len(train.target)), train)))
+
+
+def unfitted_forest(kind: str, rows: int) -> Any:
+    """An estimator of the class `kind` in `sklearn.ensemble`, set up for a table of this many `rows`."""
+    from sklearn import ensemble
+
+    # Leaves grow with the table, which keeps a saved forest to tens of megabytes.
+    return getattr(ensemble, kind)(min_samples_leaf=1 + rows // 5000, random_state=0)
+
+
+def fit_on_every_core(estimator: Any, train: Samples) -> Any:
+    """The scikit-learn `estimator`, fitted to `train`."""
+    import joblib
+
+    with joblib.parallel_config("threading", n_jobs=-1):
+        return estimator.fit(train.inputs, train.target)
+
+
+def averaged_as_forest(model: Any) -> Forest:
+    """The trees of `model`, a fitted `RandomForestRegressor` or `ExtraTreesRegressor`."""
+    nodes, roots = _joined(model.estimators_, 1)
+    return Forest(nodes, roots, model.n_features_in_, single_precision=True, averaged=True)
+
+
+def fit_gbdt(train: Samples, _: Samples | None, settings: Boosting) -> TreeModel:
     from sklearn.ensemble import GradientBoostingRegressor
 
     model = GradientBoostingRegressor(
@@ -32,7 +59,7 @@ def fit_gbdt(train: Samples, _: Samples | None, settings: Boosting) -> Booster:
         max_features=float(settings.column_share),
         random_state=0,
     )
-    return Booster(gbdt_as_forest(model.fit(train.inputs, train.target)))
+    return TreeModel(gbdt_as_forest(model.fit(train.inputs, train.target)))
 
 
 def gbdt_as_forest(model: Any) -> Forest:
@@ -40,13 +67,13 @@ def gbdt_as_forest(model: Any) -> Forest:
     return Forest(nodes, roots, model.n_features_in_, model.init_.constant_.item(), single_precision=True)
 
 
-def fit_adaboost(train: Samples, _: Samples | None, settings: Boosting) -> Booster:
+def fit_adaboost(train: Samples, _: Samples | None, settings: Boosting) -> TreeModel:
     from sklearn.ensemble import AdaBoostRegressor
     from sklearn.tree import DecisionTreeRegressor
 
     tree = DecisionTreeRegressor(max_depth=settings.depth)
     model = AdaBoostRegressor(tree, n_estimators=settings.trees, learning_rate=settings.learning_rate, random_state=0)
-    return Booster(adaboost_as_forest(model.fit(train.inputs, train.target)))
+    return TreeModel(adaboost_as_forest(model.fit(train.inputs, train.target)))
 
 
 def adaboost_as_forest(model: Any) -> Forest:

@@ -11,7 +11,9 @@ import numpy as np
 from wattline.arrays import Array
 from wattline.errors import require
 from wattline.models.learners.contract import Model, Samples
+from wattline.state.migrations.learners import named_transformer_header
 
+_SHAPE = ("numbers", "categories", "centre", "scale")
 _SEED = 42
 _PREDICTED_AT_ONCE = 512
 
@@ -28,6 +30,7 @@ class TrainingSchedule:
 
 @dataclass(frozen=True)
 class Transformer(Model):
+    kind = "transformer"
     suffix = ".safetensors"
     numbers: int
     categories: tuple[int, ...]
@@ -81,8 +84,8 @@ class Transformer(Model):
     def save(self, path: Path) -> None:
         from safetensors.torch import save_file
 
-        shape = json.dumps([self.numbers, self.categories, self.centre, self.scale])
-        save_file(self.module.state_dict(), path, {"shape": shape})
+        shape = {name: getattr(self, name) for name in _SHAPE}
+        save_file(self.module.state_dict(), path, {"shape": json.dumps(shape)})
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -91,7 +94,8 @@ class Transformer(Model):
         from safetensors.torch import load_file
 
         with safe_open(path, "pt") as file:
-            model = cls.untrained(*json.loads(file.metadata()["shape"]))
+            shape = named_transformer_header(json.loads(file.metadata()["shape"]))
+        model = cls.untrained(**{name: shape[name] for name in _SHAPE})
         model.module.load_state_dict(load_file(path))
         return model
 
@@ -108,7 +112,7 @@ def fit(train: Samples, watch: Samples | None, schedule: TrainingSchedule) -> Tr
             model.module.make_parameter_groups(), schedule.learning_rate, weight_decay=schedule.weight_decay
         )
         warm_up_steps = schedule.warm_up_share * schedule.epochs * -(-rows // schedule.batch_rows)
-        pace = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min((step + 1) / warm_up_steps, 1))
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min((step + 1) / warm_up_steps, 1))
         losses, best_epoch, best_state = list[tuple[float, float]](), 0, None
         for epoch in range(schedule.epochs):
             model.module.train()
@@ -118,7 +122,7 @@ def fit(train: Samples, watch: Samples | None, schedule: TrainingSchedule) -> Tr
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()
-                pace.step()
+                scheduler.step()
                 squares += loss.item() * len(batch)
             error = float(np.sqrt(np.mean((model.predict(watch.inputs) - watch.target) ** 2)))
             losses.append((float(model.scale * (squares / rows) ** 0.5), error))

@@ -8,10 +8,10 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.models.forest import NODE, Forest
-from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Booster, Boosting, Samples
+from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Boosting, Samples, TreeModel
 
 
-def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
+def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
     import xgboost
 
     parameters = {
@@ -39,7 +39,7 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> Booster:
         verbose_eval=False,
     )
     native = bytes(model.save_raw("json"))
-    return Booster(as_forest(json.loads(native)), native)
+    return TreeModel(as_forest(json.loads(native)), native)
 
 
 def as_forest(saved: Mapping[str, Any]) -> Forest:

@@ -1,51 +1,71 @@
-"""What River learns about one vehicle from each minute: how far to trust its latest error, and its gain.
+"""Online regression, a minute at a time, of two weights in one vehicle's correction.
 
-One River model serves the whole fleet. A vehicle's weights are loaded into it for each update, so they cost
-little memory and can be saved without pickling.
+Each is a regression on one input, with River's Huber loss and its stochastic gradient descent. The caller keeps the
+weights, so a fleet's cost little memory and can be saved without pickling.
 """
 
 from typing import NamedTuple
 
-from river import linear_model, optim
+from river import optim
 
-_TRUST_RATE, _MOST_TRUST = 0.05, 0.5
-_SLOWEST_GAIN_RATE = 0.03
-_TELLING_EFFORT = 6.0
+# These constants are chosen, each for the reason given.
+_PERSISTENCE_RATE, _MAX_PERSISTENCE = 0.05, 0.5
+"""The weight follows about 20 minutes. An error that is over a minute old is never applied at more than half."""
+_MIN_GAIN_RATE = 0.03
+"""The gain starts as a running mean, and then follows about the last 30 minutes that showed it."""
+_MIN_POWER_SPREAD = 6.0
+"""In minute noises. In a steadier minute, a gain cannot be told from an offset."""
 _OUTLIER_NOISES = 1.5
+"""Where the Huber loss turns linear, so that one wild minute moves a weight little."""
 
 
 class Minute(NamedTuple):
-    """In units of the model's minute noise."""
+    """One vehicle's minute, in units of the model's minute noise."""
 
-    swing: float
-    """The latest error less the lasting one, as they were known during this minute."""
-    surprise: float
-    """This minute's error less the lasting one."""
-    effort: float
-    """The spread of predicted power within the minute."""
-    effort_error: float
-    """The error that went with it."""
+    deviation: float
+    """The latest error less the bias, as they were known during this minute."""
+    residual: float
+    """This minute's error less the bias."""
+    power_spread: float
+    """The standard deviation of predicted power within the minute."""
+    proportional_error: float
+    """The covariance of the error with predicted power, over that standard deviation."""
 
 
 class Weights(NamedTuple):
-    trust: float = 0.2
+    """What has been learnt about one vehicle."""
+
+    persistence: float = 0.2
+    """The share of the latest deviation from the bias that is expected to last."""
     gain: float = 0.0
+    """The error for each kW of predicted power."""
     minutes: float = 0
+    """How many have gone into the gain."""
 
 
 class OnlineLearner:
+    """Updates any vehicle's weights.
+
+    >>> minute = Minute(deviation=0, residual=0, power_spread=10, proportional_error=0.6)
+    >>> round(OnlineLearner().learn(Weights(), minute).gain, 3)
+    0.01
+    """
+
     def __init__(self) -> None:
-        # Each sample's weight is normalised by its input, so that it is the share of the error that is learnt.
-        loss = optim.losses.Huber(_OUTLIER_NOISES)
-        self._regression = linear_model.LinearRegression(optimizer=optim.SGD(1.0), loss=loss, intercept_lr=0)
+        self._loss, self._optimiser = optim.losses.Huber(_OUTLIER_NOISES), optim.SGD(1.0)
 
     def learn(self, weights: Weights, minute: Minute) -> Weights:
-        regression, learnt = self._regression, self._regression._weights
-        learnt["swing"], learnt["effort"] = weights.trust, weights.gain
-        regression.learn_one({"swing": minute.swing}, minute.surprise, _TRUST_RATE / (1 + minute.swing**2))
-        trust = min(max(learnt["swing"], 0), _MOST_TRUST)
-        if minute.effort < _TELLING_EFFORT:
-            return Weights(trust, weights.gain, weights.minutes)
-        rate = max(1 / (weights.minutes + 6), _SLOWEST_GAIN_RATE)
-        regression.learn_one({"effort": minute.effort}, minute.effort_error, rate / minute.effort**2)
-        return Weights(trust, min(max(learnt["effort"], -1), 2), weights.minutes + 1)
+        """The `weights` after one step on this `minute`."""
+        # Each rate is normalised by its input, so that it is the share of the error that is learnt.
+        rate = _PERSISTENCE_RATE / (1 + minute.deviation**2)
+        persistence = self._step(weights.persistence, minute.deviation, minute.residual, rate)
+        persistence = min(max(persistence, 0), _MAX_PERSISTENCE)
+        if minute.power_spread < _MIN_POWER_SPREAD:
+            return Weights(persistence, weights.gain, weights.minutes)
+        rate = max(1 / (weights.minutes + 6), _MIN_GAIN_RATE) / minute.power_spread**2
+        gain = self._step(weights.gain, minute.power_spread, minute.proportional_error, rate)
+        return Weights(persistence, min(max(gain, -1), 2), weights.minutes + 1)
+
+    def _step(self, weight: float, x: float, y: float, rate: float) -> float:
+        gradient = x * (self._loss.gradient(y_true=y, y_pred=weight * x) * rate)
+        return self._optimiser.step(w={"x": weight}, g={"x": gradient})["x"]

@@ -8,7 +8,6 @@ import numpy as np
 from wattline.arrays import Array
 
 BINS = 400
-_EDGES = np.sinh(np.linspace(-4, 4, BINS + 1))
 
 
 class ErrorDistribution(msgspec.Struct):
@@ -17,6 +16,8 @@ class ErrorDistribution(msgspec.Struct):
     """An error's usual size is the floor, and this share of the prediction."""
     counts: list[int] = []
     """Of held-out errors, in units of their usual size."""
+    span: float = 4.0
+    """The bins are even in the arcsinh of an error, up to this either way. The default reaches 27 usual sizes."""
 
     @staticmethod
     def sums(predicted: Array, actual: Array) -> list[float]:
@@ -38,12 +39,16 @@ class ErrorDistribution(msgspec.Struct):
 
     def count(self, predicted: Array, actual: Array) -> list[int]:
         errors = (actual - predicted) / self._usual(predicted)
-        return np.histogram(errors.clip(_EDGES[0], _EDGES[-1]), _EDGES)[0].tolist()
+        edges = self._edges(BINS)
+        return np.histogram(errors.clip(edges[0], edges[-1]), edges)[0].tolist()
 
     def chance_over(self, predicted: Array, budget: Array) -> Array:
         """Never quite 0 or 1, since a few errors cannot show that."""
         below = (np.cumsum([0, *self.counts]) + 0.5) / (sum(self.counts) + 1)
-        return 1 - np.interp((budget - predicted) / self._usual(predicted), _EDGES, below)
+        return 1 - np.interp((budget - predicted) / self._usual(predicted), self._edges(len(self.counts)), below)
+
+    def _edges(self, bins: int) -> Array:
+        return np.sinh(np.linspace(-self.span, self.span, bins + 1))
 
     def _usual(self, predicted: Array) -> Array:
         return self.floor + self.share * np.abs(predicted)

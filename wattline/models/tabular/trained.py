@@ -1,6 +1,8 @@
 """A learner fitted to a table, and the folder that it is saved as."""
 
+import zipfile
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +15,7 @@ from wattline.io.ownership import digest
 from wattline.io.writing import Destination, as_json
 from wattline.models.fitting import subset
 from wattline.models.learners import LEARNERS, MODEL_TYPES
-from wattline.models.learners.contract import Booster, Model, Samples
+from wattline.models.learners.contract import Model, Samples, TreeModel
 from wattline.models.tabular.error_distribution import ErrorDistribution
 from wattline.models.tabular.inputs import InputColumn, Inputs, is_number
 from wattline.models.tabular.preparation import Preparation
@@ -34,8 +36,10 @@ class Metadata(msgspec.Struct, kw_only=True):
     preparation: Preparation
     ranges: dict[str, tuple[float, float]] = {}
     """Of each numeric input in training."""
-    error_distribution: ErrorDistribution | None = msgspec.field(default=None, name="doubt")
+    error_distribution: ErrorDistribution | None = None
     trained_until: float | None = None
+    kind: str = ""
+    """Of the model: a key of `MODEL_TYPES`."""
     file: str = ""
     sha256: str = ""
 
@@ -57,24 +61,27 @@ class TrainedLearner:
         ]
         return np.any([*numbers, *(~one.values(inputs).any(axis=1) for one in metadata.preparation.categories)], axis=0)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | PathLike[str]) -> None:
         """The metadata goes last, and names its model's file by content, so no reader sees half of a learner."""
-        with Destination(folder, "learner").staged(last=METADATA) as new:
+        with Destination(Path(folder), "learner").staged(last=METADATA) as new:
             model = new / f"model{self.model.suffix}"
             self.model.save(model)
             sha256 = digest(model)
             name = model.rename(model.with_stem(f"model-{sha256[:12]}")).name
-            (new / METADATA).write_bytes(as_json(msgspec.structs.replace(self.metadata, file=name, sha256=sha256)))
+            (new / METADATA).write_bytes(
+                as_json(msgspec.structs.replace(self.metadata, kind=self.model.kind, file=name, sha256=sha256))
+            )
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: str | PathLike[str]) -> Self:
+        folder = Path(folder)
         metadata = _read_metadata(folder)
         path = folder / Path(metadata.file).name
         try:
             if digest(path) != metadata.sha256:
                 raise ValueError(f"{path.name} is not the file that {METADATA} lists")
-            return cls(metadata, MODEL_TYPES[path.suffix].load(path))
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            return cls(metadata, MODEL_TYPES[metadata.kind].load(path))
+        except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise WattlineError(f"{folder}: the learner is damaged ({error}). Copy or train it again.") from None
 
 
@@ -86,7 +93,7 @@ def fit_model(name: str, samples: Samples) -> Model:
         return learner.fit(samples, None, learner.settings)
     cut = len(samples.target) - max(int(_WATCHED_SHARE * len(samples.target)), 1)
     model = learner.fit(samples.take(slice(cut)), samples.take(slice(cut, None)), learner.settings)
-    if not isinstance(model, Booster):
+    if not isinstance(model, TreeModel):
         return model
     trees = len(model.forest.roots)
     whole = learner.fit(samples, None, replace(learner.settings, trees=trees))
@@ -109,5 +116,5 @@ def _read_metadata(folder: Path) -> Metadata:
     except OSError:
         hint = f" Did you mean {folder / 'learner'}?" if (folder / "learner" / METADATA).exists() else ""
         raise WattlineError(f"{folder}: no saved learner here; `wattline compare --out` makes one.{hint}") from None
-    except msgspec.DecodeError as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise WattlineError(f"{folder / METADATA}: not a saved learner's metadata ({error}).") from None

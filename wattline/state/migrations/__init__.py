@@ -6,7 +6,7 @@ changing its meaning, does. A migration works on plain data, and never changes o
 
 from wattline.schemas import summaries
 from wattline.state.formats import Format
-from wattline.state.migrations import checkpoints, fleet
+from wattline.state.migrations import bundles, checkpoints, fleet, learners
 
 CHECKPOINT = Format(2, {1: checkpoints.from_format_1})
 """One partition's vehicles."""
@@ -23,8 +23,8 @@ SUMMARY = Format(summaries.FORMAT, {1: fleet.summary_from_format_1})
 OUTPUTS = Format(1)
 """The files that commands write."""
 
-BUNDLE = Format(1)
+BUNDLE = Format(2, {1: bundles.from_format_1})
 """A model bundle's manifest."""
 
-LEARNER = Format(1)
+LEARNER = Format(2, {1: learners.from_format_1})
 """A learner that was saved from a table."""

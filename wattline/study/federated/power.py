@@ -1,9 +1,8 @@
 """A federated power model: physics from each depot's sums of products, and an averaged MLP on what it leaves."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
-import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
@@ -140,13 +139,26 @@ def train(
         announce(f"Averaging the model {'with ' + effort if effort else 'of road load'}")
         stage = _physics(pool, inputs, effort)
         curves.append(_add_network(pool, inputs, stage, stopping))
-        calibrations = pool.ask(DepotClient.calibrate, lambda one: len(one.margins_kw) == 3)(inputs, stage)
-        means = [pool.mean({name: astuple(one)[at] for name, one in calibrations.items()}).tolist() for at in range(4)]
-        stage.calibration = msgspec.convert(dict(zip(Calibration.__struct_fields__, means, strict=True)), Calibration)
+        stage.calibration = _mean_calibration(pool, pool.ask(DepotClient.calibrate)(inputs, stage))
         stages.append(stage)
     rows, without = sum(pool.rows.values()), list(OPTIONAL_SIGNALS)
     manifest = Manifest(recipe="federated", without=without, inputs=inputs, stages=stages, blend=_BLEND, rows=rows)
     return manifest, curves[0]
+
+
+def _mean_calibration(pool: ClientPool, calibrations: dict[str, Calibration]) -> Calibration:
+    def mean(part: Callable[[Calibration], object]) -> Any:
+        return pool.mean({depot: part(calibration) for depot, calibration in calibrations.items()}).tolist()
+
+    default = Calibration()
+    margins_kw = mean(lambda one: [one.margins_kw[mode] for mode in default.margins_kw])
+    noise = mean(lambda one: [one.symptom_noise[symptom] for symptom in default.symptom_noise])
+    return Calibration(
+        margins_kw=dict(zip(default.margins_kw, map(tuple, margins_kw), strict=True)),
+        usual_kw=mean(lambda one: one.usual_kw),
+        minute_noise_kw=mean(lambda one: one.minute_noise_kw),
+        symptom_noise=dict(zip(default.symptom_noise, noise, strict=True)),
+    )
 
 
 def _shared_inputs(pool: ClientPool) -> Inputs:

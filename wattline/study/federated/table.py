@@ -12,7 +12,7 @@ import numpy as np
 from wattline.errors import WattlineError
 from wattline.models.forest import NODE, Forest
 from wattline.models.learners import LEARNERS
-from wattline.models.learners.contract import Booster
+from wattline.models.learners.contract import TreeModel
 from wattline.models.learners.dense import HIDDEN, Dense, fit_linear
 from wattline.models.learners.descent import Trainer
 from wattline.models.learners.scikit import fit_tree
@@ -68,7 +68,7 @@ class SharedLearner(msgspec.Struct):
             return TrainedLearner(self.metadata, Dense(self.network))
         width = max(len(self.metadata.preparation.titles), 1)
         return TrainedLearner(
-            self.metadata, Booster(Forest(np.array(self.tree, NODE), np.zeros(1, int), width, 0.0, True))
+            self.metadata, TreeModel(Forest(np.array(self.tree, NODE), np.zeros(1, int), width, 0.0, True))
         )
 
 

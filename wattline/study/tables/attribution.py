@@ -84,9 +84,7 @@ class Attribution:
         matrix = np.column_stack(columns).astype(float)
         explainer = LimeTabularExplainer(matrix, "regression", categorical_features=list(words), random_state=0)
         options = {"num_features": len(self._names), "num_samples": _LIME_NEIGHBOURS}
-        weights = [
-            dict(explainer.explain_instance(row, predict, **options).local_exp[1]) for row in matrix[:_LIME_ROWS]
-        ]
+        weights = [dict(explainer.explain_instance(row, predict, **options).as_map()[1]) for row in matrix[:_LIME_ROWS]]
         return {name: np.array([one[index] for one in weights]) for index, name in enumerate(self._names)}
 
     def _permutation(self, name: str) -> float:
