@@ -13,7 +13,7 @@ from pytest import approx
 
 from wattline import Settings, WattlineError
 from wattline.config import load_settings
-from wattline.io import tables
+from wattline.io import tables, text_tables
 from wattline.producers.files import Recordings
 from wattline.producers.simulator import Simulation
 from wattline.producers.writing import write_records
@@ -162,7 +162,7 @@ def test_large_files_are_read_in_chunks_to_the_same_result(tmp_path, monkeypatch
     write_records(simulation, tmp_path / name)
     whole = replay(tmp_path / name)
     monkeypatch.setattr(tables, "CHUNK_ROWS", 3000)
-    monkeypatch.setattr(tables, "_CHUNK_CHARACTERS", 300_000)
+    monkeypatch.setattr(text_tables, "_CHUNK_CHARACTERS", 300_000)
     assert len(list(Recordings(tmp_path / name, load_settings()))) > 5
     assert replay(tmp_path / name).trips.equals(whole.trips)
     assert whole.summary["records"]["used"] == sum(map(len, simulation))

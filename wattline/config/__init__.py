@@ -1,4 +1,7 @@
-"""Every setting, declared once with its default and its meaning."""
+"""Every setting, declared once with its default and its meaning.
+
+Unless a setting says where its default comes from, the default is a round figure chosen by judgement, and not fitted.
+"""
 
 from wattline.config.connections import Federation, Gbt32960, Kafka, Link, Login, Mqtt, Vdv463, is_loopback
 from wattline.config.fleet import TYPICAL_CAPACITY_KWH, Charging, Fleet, Place, Vehicle

@@ -12,6 +12,11 @@ from wattline.errors import WattlineError
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether `host`, a name or an address, is this machine's loopback interface. No name is looked up.
+
+    >>> is_loopback("[::1]"), is_loopback("0.0.0.0")
+    (True, False)
+    """
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -19,6 +24,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Login(Section):
+    """A username and password, and the certificate authority that the server is checked against."""
+
     username: str | None = None
     password: SecretStr | None = None
     ca_file: Path | None = None
@@ -31,12 +38,22 @@ class Login(Section):
 
 
 class Link(Login):
+    """The settings that Kafka and MQTT connections share: a login, TLS and a client certificate."""
+
     tls: bool | None = None
     """Defaults to on where there is a certificate file or a login."""
     cert_file: Path | None = None
     key_file: Path | None = None
 
     def tls_context(self, *, has_exposed_login: bool) -> ssl.SSLContext | None:
+        """Build the connection's TLS context.
+
+        Args:
+            has_exposed_login: Whether a password would cross the network. That turns TLS on, unless `tls` is set.
+
+        Returns:
+            The context, or None for a connection without TLS.
+        """
         if not (self.ca_file or self.cert_file or has_exposed_login if self.tls is None else self.tls):
             return None
         try:
@@ -50,6 +67,8 @@ class Link(Login):
 
 
 class Kafka(Link):
+    """The `[kafka]` settings: the cluster, and the names and sizes of the topics."""
+
     broker: str = "127.0.0.1:9092"
     """HOST:PORT, or several joined by commas."""
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "wattline"
@@ -63,10 +82,18 @@ class Kafka(Link):
     sasl_mechanism: Literal["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"] = "SCRAM-SHA-512"
 
     def topic(self, role: str) -> str:
+        """Return the name of the topic that has this `role`.
+
+        >>> kafka = Kafka(topics={"trips": "bus-trips"})
+        >>> kafka.topic("trips"), kafka.topic("power")
+        ('bus-trips', 'wattline.power')
+        """
         return self.topics.get(role) or f"{self.prefix}.{role}"
 
 
 class Mqtt(Link):
+    """The `[mqtt]` settings: the broker and the topics that the MQTT bridge reads."""
+
     host: str = "127.0.0.1"
     port: Annotated[int, Field(gt=0, le=65535)] | None = None
     """Defaults to 1883, or 8883 with TLS."""
@@ -77,15 +104,21 @@ class Mqtt(Link):
 
 
 class Gbt32960(Section):
+    """The `[gbt32960]` settings: whom the GB/T 32960 bridge accepts, and its limits."""
+
     vins: tuple[str, ...] = ()
-    """If any are given, no others are taken."""
+    """The VINs to accept. When it is empty, every VIN is."""
     max_connections: Count = 900
-    """A process may usually hold 1,024 files open."""
+    """Chosen to stay under the usual limit of 1,024 open files for a process."""
     max_frame_bytes: Annotated[int, Field(ge=64, le=65_560)] = 16_384
+    """At most what the protocol allows: 65,535 bytes of data, and 25 of header and checksum."""
     idle_s: Positive = 300
+    """A connection with no good frame for this long is closed."""
 
 
 class Vdv463(Login):
+    """The `[vdv463]` settings: the depot's charging management system, to which requests are sent."""
+
     username: Annotated[str, Field(pattern="^[^:]*$")] | None = None
     url: str | None = None
     presystem_id: str = "urn:wattline"
@@ -94,8 +127,10 @@ class Vdv463(Login):
 
 
 class Federation(Section):
+    """The `[federation]` settings: how a federated server and its clients authenticate and wait for each other."""
+
     ca_file: Path | None = None
-    """For a client: who vouches for the server, if not the system's own authorities."""
+    """For a client: the certificate authority that the server is checked against, if not the system's own."""
     cert_file: Path | None = None
     key_file: Path | None = None
     token: SecretStr | None = None

@@ -9,10 +9,12 @@ from pydantic import Field, model_validator
 from wattline.config.section import Count, Positive, Section, Zone
 
 TYPICAL_CAPACITY_KWH = 300.0
-"""For a bus whose own is neither configured nor learnt: a 12 m bus that charges overnight."""
+"""Used when a bus's capacity is neither configured nor learnt. Chosen for a 12 m bus that charges overnight."""
 
 
 class Vehicle(Section):
+    """One bus's entry under `[fleet.vehicles]`."""
+
     type: str = "default"
     capacity_kwh: Positive | None = None
     """Usable, when new. It holds until the battery's own has been learnt."""
@@ -24,6 +26,8 @@ _ANY_VEHICLE = Vehicle()
 
 
 class Fleet(Section):
+    """The `[fleet]` settings: the buses, their models, and their calendar and weather."""
+
     timezone: Zone | None = None
     """For periods of the day, rest days and weather. Defaults to the bundle's, or else UTC."""
     holidays: tuple[date, ...] = ()
@@ -44,19 +48,24 @@ class Fleet(Section):
 
     @property
     def zone(self) -> str:
-        """Where there is no bundle to ask."""
+        """The fleet's time zone, or UTC. For use where no model bundle supplies one."""
         return self.timezone or "UTC"
 
     def vehicle(self, name: str) -> Vehicle:
+        """Return the settings of the bus with the id `name`, or the defaults if it is not listed."""
         return self.vehicles.get(name, _ANY_VEHICLE)
 
 
 class Place(Section):
+    """A depot's position, in WGS-84 degrees."""
+
     latitude: Annotated[float, Field(ge=-90, le=90)]
     longitude: Annotated[float, Field(ge=-180, le=180)]
 
 
 class Charging(Section):
+    """The `[charging]` settings: where duties come from, and the limits within which charging is planned."""
+
     roster: Path | None = None
     gtfs: Path | None = None
     assignments: Path | None = None
@@ -91,8 +100,13 @@ class Charging(Section):
         return self
 
     def charge_kw(self, vehicle: Vehicle) -> float:
+        """Return the most power that `vehicle` can draw at the depot: its own limit, or else the fleet's."""
         return vehicle.max_charge_kw or self.max_charge_kw
 
     def chargeable_kwh(self, vehicle: Vehicle, seconds: float) -> float:
-        """Into the battery, flat out at the depot."""
+        """Return the energy that reaches the battery of `vehicle` in `seconds` at full depot power.
+
+        >>> Charging(max_charge_kw=100, efficiency=0.9).chargeable_kwh(Vehicle(), 1800)
+        45.0
+        """
         return self.charge_kw(vehicle) * self.efficiency * max(seconds, 0) / 3600

@@ -46,7 +46,7 @@ class Layout(Section):
     date: str | None = None
     """The column of dates, where `time` holds only the time of day."""
     year: Annotated[int, Field(ge=1971, le=2199)] | None = None
-    """For times written as the number MDDhhmmss."""
+    """For times written as the number MDDhhmmss. The limits are the years in which digit times are read."""
     position: str | None = None
     """A column that holds latitude and longitude together."""
     longitude_first: bool = False

@@ -8,15 +8,19 @@ from wattline.config.section import Count, Positive, Section
 
 
 class Alignment(Section):
+    """The `[alignment]` settings: how records are ordered and resampled to one a second."""
+
     disorder_s: Annotated[float, Field(ge=0, le=3600)] = 5
     """Records this far out of order are put back in order."""
     max_step_s: Positive = 35
-    """A longer step between records is a gap, however slow the feed."""
+    """A longer step between records is a gap. Chosen to admit feeds that report every 30 s, with some jitter."""
     horizon_s: Annotated[float, Field(ge=3600, allow_inf_nan=False)] = 86_400
     """Records this far behind a bus's newest still fill gaps; older ones are rejected."""
 
 
 class Trips(Section):
+    """The `[trips]` settings: when a trip or a stop ends, and how often it is published."""
+
     standstill_s: Positive = 300
     """A standstill this long ends a trip."""
     gap_s: Positive = 600
@@ -28,6 +32,8 @@ class Trips(Section):
 
 
 class Worker(Section):
+    """The `[worker]` settings: a stream worker's HTTP address, timers and limits."""
+
     http_host: str = "127.0.0.1"
     http_port: Annotated[int, Field(ge=0, le=65535)] | None = None
     """For /metrics and /health. Defaults to 9464, or any free port when that is taken."""

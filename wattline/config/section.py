@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 
 def known_zone(name: str) -> str:
+    """Return `name` if it is an IANA time zone, and raise `ValueError` otherwise."""
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -20,4 +21,6 @@ Count = Annotated[int, Field(gt=0)]
 
 
 class Section(BaseModel):
+    """One table of the config file. It is immutable, and an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)

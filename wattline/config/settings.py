@@ -15,6 +15,12 @@ from wattline.errors import WattlineError
 
 
 class Settings(BaseSettings):
+    """Every section of the settings. `WATTLINE_SECTION__KEY` variables override the arguments.
+
+    >>> Settings(trips={"standstill_s": 120}).trips.standstill_s
+    120.0
+    """
+
     model_config = SettingsConfigDict(env_prefix="WATTLINE_", env_nested_delimiter="__", frozen=True)
 
     layout: Layout = Layout()
@@ -38,6 +44,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Return the sources that pydantic-settings is to read: the environment first, and then the arguments."""
         # The file arrives as keyword arguments, and the environment overrides it.
         return env_settings, init_settings
 
@@ -48,19 +55,30 @@ class Settings(BaseSettings):
         return self
 
     def files(self) -> list[Path | None]:
-        """The files of data that the settings name, which a command must not overwrite."""
+        """Return the data files that the settings name, or None where unset. A command must not overwrite them."""
         charging = self.charging
         return [*self.layout.dbc, self.fleet.weather, charging.roster, charging.gtfs, charging.assignments]
 
     def overriding(self, section: str, **flags: Any) -> Self:
-        """With those of a command's flags that were given."""
+        """Return a copy in which `flags` replace those settings of `section`, unless they are None or [].
+
+        >>> Settings().overriding("mqtt", port=1884, host=None).mqtt.port
+        1884
+        """
         return self._replacing(section, {name: value for name, value in flags.items() if value not in (None, [])})
 
     def with_broker(self, broker: str | None) -> Self:
+        """Return a copy that uses the Kafka `broker`, unless that is None."""
         return self.overriding("kafka", broker=broker)
 
     def with_duties(self, roster: Path | None, gtfs: Path | None, assignments: Path | None) -> Self:
-        """A roster or a feed that is given here replaces whichever the settings had."""
+        """Return a copy with the files of duties that a command was given.
+
+        Args:
+            roster: A roster, or None. It replaces the settings' roster or feed, and their assignments.
+            gtfs: A GTFS feed, or None. It replaces the same.
+            assignments: The table of which bus runs which block, or None.
+        """
         sources = {"roster": roster, "gtfs": gtfs, "assignments": None} if roster or gtfs else {}
         return self._replacing("charging", sources).overriding("charging", assignments=assignments)
 
@@ -80,7 +98,17 @@ def _reason(error: ValidationError) -> str:
 
 
 def load_settings(path: Path | None = None) -> Settings:
-    """The defaults, overridden by a TOML file, overridden by `WATTLINE_*` variables."""
+    """Load the defaults, overridden by a TOML file, overridden by `WATTLINE_*` variables.
+
+    Args:
+        path: The TOML file, or None. Relative paths in it are relative to its folder.
+
+    Returns:
+        The checked settings.
+
+    Raises:
+        WattlineError: If the file cannot be read, or a setting is unknown or invalid.
+    """
     place = f"{path} or a WATTLINE_* variable" if path else "a WATTLINE_* variable"
     try:
         written = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}

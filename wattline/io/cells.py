@@ -12,12 +12,15 @@ from wattline.errors import WattlineError
 from wattline.io.times import DAY_S, TimeReader, from_digits, from_local, from_unix, in_digit_range
 
 BLANKS = ("", "-", "?", "na", "n/a", "nan", "null", "none")
+"""What exports write for a missing value, in lower case."""
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED = {".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
 _OTHER_MINUS = "^(?:\u2212(.+)|\\((.+)\\)|(.+)-)$"
 _WITH_UNIT = r"^[+-]?\d[\d.,]*[^\d.,:-]+[23]?$"
 _SPREADSHEET_1970 = 25_569
+"""The serial number of 1970-01-01 in Excel's 1900 date system."""
 SPREADSHEET_DAYS = (36_000, 73_000)
+"""The serial numbers that are taken for dates: chosen to span 1998 to 2099."""
 _AMBIGUOUS_COMMA = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _COMMA_DECIMAL = r"^[+-]?[\d.]*,\d+([eE][+-]?\d+)?$"
 
@@ -51,7 +54,21 @@ def numbers(
     decimal: str | None = None,
     comma_likely: bool = False,
 ) -> Array:
-    """Floats: NaN for a blank, and `unreadable` for any other cell that is not a number."""
+    """Read a column as floats, allowing for decimal commas, grouped thousands and accountants' minus signs.
+
+    Args:
+        column: An Arrow array of numbers or text.
+        place: The file and column, for error messages.
+        unreadable: The value for a cell that is neither a number nor blank.
+        decimal: The decimal mark, or None to detect it.
+        comma_likely: Whether a comma that could be either, as in 1,234, marks decimals. Otherwise it is an error.
+
+    Returns:
+        A float for each cell, with NaN for a blank.
+
+    >>> numbers(pa.array(["1.234,5", "(2,5)", "n/a"]), "trips.csv").tolist()
+    [1234.5, -2.5, nan]
+    """
     column = _plain(column)
     is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
     try:
@@ -98,7 +115,12 @@ def _decimal_mark(text: Any, place: str, comma_likely: bool) -> str:
 
 
 def distinct_words(column: Any) -> tuple[list[str], Array]:
-    """A column's distinct texts, and for each row the index of its own. A blank is ''."""
+    """Return the distinct texts of the Arrow `column`, and for each row the index of its own. A blank is ''.
+
+    >>> words, which = distinct_words(pa.array(["49.0", None, "49.0"]))
+    >>> words, which.tolist()
+    (['49', ''], [0, 1, 0])
+    """
     encoded = pc.dictionary_encode(pc.cast(_plain(column), pa.string()), null_encoding="encode")
     # Fixed-width exports pad with NULs, and pandas writes route 49 as 49.0 in a column with blanks.
     words = [re.sub(r"^(\d+)\.0+$", r"\1", (word or "").strip("\0").strip()) for word in encoded.dictionary.to_pylist()]
@@ -106,7 +128,20 @@ def distinct_words(column: Any) -> tuple[list[str], Array]:
 
 
 def unix_seconds(column: Any, reader: TimeReader, place: str, *, has_format: bool = False) -> Array:
-    """NaN where a cell is not a time."""
+    """Read a column of times: timestamps, Unix time, digits, a spreadsheet's days, or text.
+
+    Args:
+        column: An Arrow array.
+        reader: Reads the cells that are text, and gives the zone of times that carry no offset.
+        place: The file and column, for error messages.
+        has_format: Whether `reader` has a format, which then applies to numbers too.
+
+    Returns:
+        Unix seconds, with NaN where a cell is not a time.
+
+    >>> unix_seconds(pa.array(["1970-01-01 02:00"]), TimeReader("Europe/Zurich"), "trips.csv").tolist()
+    [3600.0]
+    """
     column = _plain(column)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _from_timestamps(column, getattr(column.type, "tz", None), reader.zone)
@@ -144,11 +179,12 @@ def _from_numbers(values: Array, zone: str) -> Array:
 
 
 def from_spreadsheet(days: Array, zone: str) -> Array:
+    """Return Unix seconds for a spreadsheet's serial `days`, which are local times in `zone`."""
     return from_local(((days - _SPREADSHEET_1970) * DAY_S).round(2), zone)
 
 
 def joined(dates: Any, times: Any) -> Any:
-    """One column of text from a date and a time of day, either of which a spreadsheet may have given a type."""
+    """Return one text column from the Arrow columns `dates` and `times` of day, which may be typed or text."""
     dates, times = (pc.utf8_trim_whitespace(pc.cast(_plain(column), pa.string())) for column in (dates, times))
     dates = pc.replace_substring_regex(dates, r"[ T]00:00:00(\.0+)?$", "")
     together = pc.binary_join_element_wise(dates, pc.replace_substring_regex(times, r"^(\d:)", r"0\1"), " ")

@@ -15,14 +15,19 @@ from wattline.errors import WattlineError
 Floats = NDArray[np.float64]
 
 DAY_S = 86_400
-LAST_SECOND = 32_503_680_000  # The year 3000: within what `datetime` can hold in any zone.
+LAST_SECOND = 32_503_680_000
+"""The year 3000: chosen within what `datetime` can hold in any zone."""
 _EPOCH = datetime(1970, 1, 1)
-_QUARTER_HOUR_S = 900  # Clocks change only on the quarter hour.
+_QUARTER_HOUR_S = 900
+"""Today's zones change their clocks only on the quarter hour, so an offset is looked up once for each."""
 _DAY_MONTH_DATE = re.compile(r"\s*(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}\b")
 
 
 def from_unix(numbers: Floats) -> Floats:
-    """Unix seconds from Unix seconds or milliseconds, whose plausible ranges do not overlap."""
+    """Return Unix seconds for `numbers` in seconds or milliseconds.
+
+    They are told apart at 1e11, which is the year 5138 in seconds and 1973 in milliseconds.
+    """
     return np.where(numbers > 1e11, numbers / 1000, numbers)
 
 
@@ -32,7 +37,11 @@ def in_digit_range(numbers: Floats) -> NDArray[np.bool_]:
 
 
 def from_digits(numbers: Floats, zone: str) -> Floats:
-    """Clock readings from numbers that spell YYYYMMDDhhmmss; NaN where they spell no time."""
+    """Return Unix seconds for `numbers` that spell YYYYMMDDhhmmss in `zone`, or NaN where they spell no time.
+
+    >>> from_digits(np.array([20231114231400.0, 20230230000000.0]), "Europe/Zurich").tolist()
+    [1700000040.0, nan]
+    """
     whole = np.where(in_digit_range(numbers), numbers, 0).astype(np.int64)
     year, month, day, hour, minute, second = (
         whole // 10**place % (100 if place < 10 else 10**4) for place in range(10, -1, -2)
@@ -54,13 +63,13 @@ def from_digits(numbers: Floats, zone: str) -> Floats:
 
 
 def to_local(seconds: Floats, zone: str) -> Floats:
-    """What the zone's clocks showed, as seconds since their own 1970."""
+    """Return what the clocks of `zone` showed at these Unix `seconds`, as seconds since their own 1970."""
     tz = ZoneInfo(zone)
     return seconds + _offsets(seconds, lambda moment: datetime.fromtimestamp(moment, tz))
 
 
 def clock_at(seconds: float, zone: str) -> float:
-    """`to_local`, for one time."""
+    """Return what the clocks of `zone` showed at one time in Unix `seconds`, as `to_local` does for many."""
     return seconds + _offset_s(int(min(max(seconds, 0), LAST_SECOND)) // _QUARTER_HOUR_S, zone)
 
 
@@ -72,11 +81,19 @@ def _offset_s(quarter: int, zone: str) -> float:
 
 
 def as_stamp(seconds: float) -> str:
+    """Return Unix `seconds` as ISO 8601 text in UTC.
+
+    >>> as_stamp(1_700_000_040)
+    '2023-11-14T22:14:00Z'
+    """
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def earlier_and_later(clock: Floats, zone: str) -> tuple[Floats, Floats]:
-    """Unix seconds from clock readings. The two differ in the hour that autumn repeats."""
+    """Return the earlier and the later Unix seconds that each reading of `clock` in `zone` could mean.
+
+    The two differ only in the hour that autumn repeats.
+    """
     tz = ZoneInfo(zone)
 
     def seconds(fold: int) -> Floats:
@@ -87,7 +104,10 @@ def earlier_and_later(clock: Floats, zone: str) -> tuple[Floats, Floats]:
 
 
 def from_local(clock: Floats, zone: str) -> Floats:
-    """Unix seconds from clock readings in file order, which tells the repeated autumn hour apart."""
+    """Return Unix seconds for the readings of `clock` in `zone`, which are in the order of their file.
+
+    In the hour that autumn repeats, readings are of the second pass once the clock has stepped back by over half of it.
+    """
     first, second = earlier_and_later(clock, zone)
     repeated = first < second
     if not repeated.any():
@@ -107,7 +127,16 @@ def _offsets(seconds: Floats, moment_at: Callable[[float], datetime]) -> Floats:
 
 
 class TimeReader:
-    """Reads one column of written times. It remembers whether that column puts the day first."""
+    """Reads one column of written times, and remembers whether that column puts the day first.
+
+    Args:
+        zone: The zone of times that carry no offset.
+        time_format: A `strptime` format, or None to accept any usual way of writing a time.
+        place: The file and column, for error messages.
+
+    >>> TimeReader("UTC").read(["14/11/2023 22:14", "soon"]).tolist()
+    [1700000040.0, nan]
+    """
 
     def __init__(self, zone: str, time_format: str | None = None, place: str = "") -> None:
         self.zone = zone
@@ -116,7 +145,11 @@ class TimeReader:
         self._day_first: bool | None = None
 
     def read(self, texts: Sequence[str | None]) -> Floats:
-        """Unix seconds, or NaN for what is not a time."""
+        """Return Unix seconds for `texts`, with NaN for what is not a time.
+
+        Raises:
+            WattlineError: If nothing shows whether the day or the month comes first.
+        """
         if self._day_first is None and self._format is None:
             self._day_first = self._detect_day_order(texts)
         moments = {text: self._moment(text.strip()) for text in set(texts) if text}

@@ -10,10 +10,11 @@ from wattline.errors import WattlineError
 from wattline.io import archives
 
 MAX_UNPACKED_BYTES = 1 << 30
-"""A sheet is held in memory."""
+"""Chosen lower than for other zip files, because a sheet is held in memory."""
 
 
 def sheets(path: Path) -> Iterator[tuple[str, list[list[Any]]]]:
+    """Yield the name and the rows of each sheet in the workbook at `path`."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     with archives.opened(path, MAX_UNPACKED_BYTES):
@@ -27,6 +28,7 @@ def sheets(path: Path) -> Iterator[tuple[str, list[list[Any]]]]:
 
 
 def as_column(cells: tuple[Any, ...]) -> Any:
+    """Return a sheet's `cells` as an Arrow array: floats if they all are numbers or blank, and otherwise text."""
     try:
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
     except pa.ArrowException:

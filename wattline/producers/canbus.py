@@ -23,7 +23,9 @@ from wattline.telemetry.signals import CONVERSIONS, SIGNALS
 SUFFIXES = (".log", ".asc", ".blf", ".mf4")
 _TEXT_SUFFIXES = (".log", ".asc")
 EARLIEST_TIME = 1e8
+"""A smaller timestamp counts from the start of a log, and not from 1970. A judgement: 1973, or a log of three years."""
 _MAX_KNOWN_IDS = 100_000
+"""Bounds the cache of frame ids against a log of noise. Chosen far above the number that a real bus uses."""
 _SUGGESTED = (
     "pack_voltage_v",
     "pack_current_a",
@@ -33,15 +35,21 @@ _SUGGESTED = (
     "motor_speed_rpm",
     "soc_pct",
 )
+"""The signals that `wattline inspect` looks for in a DBC: those from which power, motion and SOC are found."""
 
 
 def pgn(frame_id: int) -> int:
-    """J1939's parameter group, without the priority, the source, or a destination."""
+    """Return the J1939 parameter group number in a 29-bit `frame_id`, without its priority, source or destination.
+
+    >>> hex(pgn(0x18FEF100))
+    '0xfef1'
+    """
     group = frame_id >> 8 & 0x3FFFF
     return group & 0x3FF00 if group >> 8 & 0xFF < 240 else group
 
 
 def load_messages(paths: tuple[Path, ...]) -> list[Any]:
+    """Return the cantools definitions of all the messages in the DBC files at `paths`."""
     require("cantools", "can")
     import cantools
 
@@ -69,7 +77,14 @@ class _MappedSignal:
 
 
 class CanDecoder:
-    """Gives a frame's mapped signals by the names that the layout has for them, in the DBC's units."""
+    """Decodes the signals that a layout maps from CAN frames.
+
+    Args:
+        layout: Names the DBC files and, under `signals`, those of their signals to read.
+
+    Raises:
+        WattlineError: If there is no DBC or no mapping, or a mapped signal is missing or ambiguous.
+    """
 
     def __init__(self, layout: Layout) -> None:
         if not layout.dbc:
@@ -100,7 +115,14 @@ class CanDecoder:
         }
 
     def decode(self, frame: Any) -> dict[str, Any] | None:
-        """Raises ValueError for a mapped frame that cannot be decoded."""
+        """Decode one python-can `frame`.
+
+        Returns:
+            Its valid mapped signals in the DBC's units, by the layout's column names. None if the frame is not mapped.
+
+        Raises:
+            ValueError: If it is mapped and cannot be decoded.
+        """
         key = frame.arbitration_id, frame.is_extended_id
         if (entry := self._by_id.get(key, False)) is False:
             group = pgn(key[0]) if key[1] else -1
@@ -147,13 +169,13 @@ def _find(column: str, messages: list[Any]) -> tuple[Any, Any]:
 
 
 def units_of(layout: Layout) -> dict[str, str | None]:
-    """For each mapped signal, what the DBC says that its unit is."""
+    """Return the DBC's unit for each signal that `layout` maps, or None where the unit is not a known one."""
     messages = load_messages(layout.dbc)
     return {name: known_unit(_find(column.column, messages)[1].unit or "") for name, column in layout.signals.items()}
 
 
 def candidates(layout: Layout) -> dict[str, list[str]]:
-    """For each signal that matters most, those of the DBC's that have a unit that fits."""
+    """Return, for each of the main signals, the signals in the DBC files of `layout` whose units fit it."""
     named = [
         (f"{message.name}.{signal.name}", known_unit(signal.unit or ""))
         for message in load_messages(layout.dbc)
@@ -167,6 +189,16 @@ def candidates(layout: Layout) -> dict[str, list[str]]:
 
 
 def log_table(path: Path, layout: Layout, zone: str) -> Table:
+    """Open a CAN log as a table, with a row for each mapped frame.
+
+    Args:
+        path: A candump, ASC, BLF or MF4 file.
+        layout: Names the DBC files and the signals to read.
+        zone: The zone of the date in an ASC file's header.
+
+    Returns:
+        A table with the layout's time column and mapped columns.
+    """
     if not layout.dbc:
         raise WattlineError(f"{path}: a CAN log needs a mapping. Draft one with `wattline inspect LOG --dbc FILE`.")
     require("can", "can")
@@ -191,7 +223,7 @@ def log_table(path: Path, layout: Layout, zone: str) -> Table:
 
 
 def _frames(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each with its number. A line that cannot be read gives its error, and the rest follow."""
+    """Yield each frame with its number. For a line that cannot be read, yield its error and carry on."""
     import can
 
     is_text, number = path.suffix.lower() in _TEXT_SUFFIXES, 0
@@ -213,7 +245,7 @@ def _frames(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _start(path: Path, zone: str) -> float:
-    """For times that count from the start. python-can would read an ASC file's date in this machine's zone."""
+    """When a log with relative times began. python-can would read an ASC file's date in this machine's zone."""
     from dateutil import parser
 
     with path.open(encoding="latin-1") as file:

@@ -23,7 +23,20 @@ log = logging.getLogger(__name__)
 
 
 class Recordings:
-    """Files, folders and DataFrames. Every header is checked at once, before any work is done."""
+    """Reads files, folders and DataFrames as batches of records. Every header is checked before any work is done.
+
+    Args:
+        sources: A file, a folder, a zip file or a DataFrame, or a list of them.
+        settings: The layout and the fleet's time zone are used.
+
+    Raises:
+        WattlineError: If a source is missing, or its columns cannot be mapped to signals.
+
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"vehicle_id": "bus", "time": [1700000041, 1700000040], "speed_kmh": [36, 30]})
+    >>> [records.time.tolist() for records in Recordings(frame, Settings())]
+    [[1700000040.0, 1700000041.0]]
+    """
 
     def __init__(self, sources: Any, settings: Settings) -> None:
         self._settings = settings
@@ -42,7 +55,10 @@ class Recordings:
             raise WattlineError("No recordings were given.")
 
     def __iter__(self) -> Iterator[Records]:
-        """Only files that share a vehicle are open together, so memory does not grow with the fleet."""
+        """Yield batches in which each vehicle's records are in time order.
+
+        Only files that share a vehicle are open together, so memory does not grow with the fleet.
+        """
         groups: list[tuple[set[str], list[Recording]]] = []
         for recording in self._by_start():
             own = set(recording.time_spans.newest)
@@ -54,15 +70,17 @@ class Recordings:
             yield from members[0].read() if len(members) == 1 else _merged(members)
 
     def side_by_side(self) -> Iterator[Records]:
-        """All files merged by time, as the fleet would have sent them."""
+        """Yield batches of all the files' records merged by time, as the fleet would have sent them."""
         return _merged(self._by_start())
 
     @property
     def title(self) -> str:
+        """The first recording's name and the number of others, for a report's heading."""
         others = len(self.members) - 1
         return Path(self.members[0].name).name + (f" and {others} more" if others else "")
 
     def share_read(self) -> float:
+        """Return the fraction of the recordings that has been read, from 0 to 1."""
         return sum(recording.share_read for recording in self.members) / len(self.members)
 
     def _by_start(self) -> list[Recording]:
@@ -98,7 +116,7 @@ class Recordings:
         self._add_each(folder, files, self._add_file)
 
     def _add_each(self, holder: Path, files: list[Path], add: Callable[[Path], None]) -> None:
-        """A folder may hold other tables too. They are passed over aloud, provided that one file is read."""
+        """Add the files of a folder or archive. Other tables are skipped with a warning, if any file is read."""
         before, problems = len(self.members), []
         for path in files:
             try:

@@ -1,4 +1,7 @@
-"""GB/T 32960.3, China's protocol for electric vehicles' telemetry, in its editions of 2016 and 2025."""
+"""GB/T 32960.3, China's protocol for electric vehicles' telemetry, in its editions of 2016 and 2025.
+
+Every code, block layout, scale and offset here is the protocol's.
+"""
 
 import re
 import struct
@@ -23,19 +26,29 @@ _CUSTOM_BLOCKS = range(0x80, 0xFF)
 
 
 class PacketError(ValueError):
-    pass
+    """A frame that cannot be used. The message says why."""
 
 
 class Packet(NamedTuple):
+    """One frame, without its length and checksum. `bytes(packet)` encodes it.
+
+    >>> heartbeat = Packet(b"##", HEARTBEAT, COMMAND, "LZYTAGBW0E1000007", 1, b"")
+    >>> Packet.parse(bytes(heartbeat)) == heartbeat
+    True
+    """
+
     marker: bytes
+    """`##` in the 2016 edition, and `$$` in that of 2025."""
     command: int
     flag: int
+    """`COMMAND` in a request, and the outcome in a reply."""
     vin: str
     encryption: int
     payload: bytes
 
     @classmethod
     def parse(cls, raw: bytes) -> "Packet":
+        """Return the frame in `raw`, or raise `PacketError` if its marker, length or checksum is wrong."""
         if len(raw) <= _HEADER.size or not _MARKERS.match(raw):
             raise PacketError("not a GB/T 32960 frame")
         marker, command, flag, vin, encryption, length = _HEADER.unpack_from(raw)
@@ -51,12 +64,23 @@ class Packet(NamedTuple):
         return raw + bytes([_checksum(raw[2:])])
 
     def reply(self, flag: int, now: float) -> bytes:
+        """Return the encoded reply to this frame, with the outcome `flag` and the time `now` in Unix seconds."""
         clock = datetime.fromtimestamp(now, CHINA).timetuple()
         stamp = b"" if self.command == HEARTBEAT else bytes([clock.tm_year - 2000, *clock[1:6]])
         return bytes(self._replace(flag=flag, encryption=_PLAIN, payload=stamp))
 
     def record(self, *, is_gcj02: bool = False) -> dict[str, Any] | None:
-        """None for a frame that carries no telemetry. In the 2025 edition a position names its own datum."""
+        """Decode the frame's telemetry.
+
+        Args:
+            is_gcj02: Whether positions are on China's shifted datum. A 2025 frame that names its datum overrides this.
+
+        Returns:
+            The vehicle id, the time and the valid signals, or None for a frame that carries no telemetry.
+
+        Raises:
+            PacketError: If the frame is encrypted or cut short, or has a bad VIN or time.
+        """
         if self.command not in (LIVE, RESENT) or self.flag != COMMAND:
             return None
         if self.encryption != _PLAIN:
@@ -80,13 +104,20 @@ def _checksum(data: bytes) -> int:
 
 
 class Splitter:
-    """Cuts a stream of bytes into frames, wherever its reads happen to end."""
+    """Cuts a stream of bytes into frames, wherever its reads happen to end.
+
+    Args:
+        max_frame_bytes: A header that declares a longer frame is taken for junk.
+    """
 
     def __init__(self, max_frame_bytes: int) -> None:
         self._max_frame_bytes, self._buffer = max_frame_bytes, b""
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """Every byte comes out once: within a frame, or as a run of junk for `Packet.parse` to refuse."""
+        """Add `data` to the stream, and yield each frame that is now complete.
+
+        Every byte comes out once: within a frame, or in a run of junk that `Packet.parse` will refuse.
+        """
         buffer, junk, start = self._buffer + data, 0, 0
         while True:
             found = _MARKERS.search(buffer, start)
@@ -107,23 +138,26 @@ class Splitter:
         yield from filter(None, [buffer[junk:start]])
 
     def rest(self) -> bytes:
+        """Return the bytes that have been fed and not yet yielded: the start of an unfinished frame."""
         return self._buffer
 
 
 def may_hold_password(raw: bytes) -> bool:
-    """A platform's login has one, and junk may be any part of a login."""
+    """Return whether `raw` is unsafe to quote: it holds a platform's login, or is junk that may be part of one."""
     logins = (marker + bytes([PLATFORM_LOGIN]) for marker in (b"##", b"$$"))
     return not _MARKERS.match(raw) or any(login in raw for login in logins)
 
 
 class _Blocks:
+    """Reads the information blocks in the payload of a live or re-sent frame."""
+
     def __init__(self, payload: bytes, is_2025: bool, is_gcj02: bool) -> None:
         self._payload, self._at = payload, 6
         self._is_2025, self._is_gcj02 = is_2025, is_gcj02
         self._signals: dict[str, float] = {}
 
     def read(self) -> dict[str, float]:
-        """Up to the first block whose length is not known. Those that matter here come before any such."""
+        """Return the signals up to the first block of unknown length. The blocks that are used come before it."""
         while self._at < len(self._payload):
             [kind] = self._take("B")
             if kind == _VEHICLE:

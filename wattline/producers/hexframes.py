@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from wattline.io import cells
-from wattline.io.tables import Table, text_lines
+from wattline.io.tables import Table
+from wattline.io.text_tables import text_lines
 from wattline.producers.gbt32960 import Packet
 from wattline.producers.spooling import DecodedRow, Spool
 from wattline.producers.writing import SCHEMA
@@ -13,10 +14,13 @@ SUFFIX = ".hex"
 
 
 def from_lines(path: Path, *, is_gcj02: bool) -> Table:
+    """Return a table of the frames in the file at `path`. `is_gcj02` says that positions are on that datum."""
     return Spool(SCHEMA, lambda: _rows(text_lines(path), is_gcj02)).table(str(path))
 
 
 def from_column(table: Table, *, is_gcj02: bool) -> Table:
+    """Return a table of the frames in the column `frame` of `table`. `is_gcj02` is as for `from_lines`."""
+
     def rows() -> Iterator[DecodedRow]:
         for chunk in table.chunks(["frame"]):
             yield from ((line, (fault, text)) for line, fault, text in chunk.broken)

@@ -18,6 +18,7 @@ ZTBUS = Layout(
         "route_id": Column(column="itcs_busRoute"),
     },
 )
+"""The columns and units of the ZTBus data set of Zurich trolley buses."""
 
 I3 = Layout(
     time="Time [s]",
@@ -37,6 +38,7 @@ I3 = Layout(
         "max_cell_temp_c": Column(column="max. Battery Temperature [°C]"),
     },
 )
+"""Those of the Technical University of Munich's trips of a BMW i3, doi:10.21227/6jr9-5235."""
 
 SCUT = Layout(
     year=2000,  # The files give none.
@@ -47,5 +49,6 @@ SCUT = Layout(
         "soc_pct": Column(column="bcell_soc"),
     },
 )
+"""Those of South China University of Technology's battery buses. Its other columns are known by their headings."""
 
 KNOWN = {"ZTBus": ZTBUS, "i3": I3, "SCUT": SCUT}

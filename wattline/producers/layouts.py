@@ -24,10 +24,12 @@ log = logging.getLogger(__name__)
 
 _GENERAL = {"decimal", "vehicle_from_name", "vehicle_id", "year", "datum"}
 """The settings that apply to a known layout too."""
-_KEY_COLUMNS = ("time", "date", "vehicle_id", "position")
+_NOT_SIGNALS = ("time", "date", "vehicle_id", "position")
 
 
 class UnknownLayoutError(WattlineError):
+    """A file whose columns cannot be mapped to signals. It keeps the `header`, to draft a mapping from."""
+
     def __init__(self, message: str, header: list[str]) -> None:
         super().__init__(message)
         self.header = header
@@ -35,13 +37,14 @@ class UnknownLayoutError(WattlineError):
 
 @dataclass(frozen=True)
 class SignalSource:
-    """A signal's column, and the line that takes its cells to the record's unit."""
+    """A signal's column, with the `scale` and `offset` that take its cells to the record's unit."""
 
     column: Column
     scale: float
     offset: float
 
     def converted(self, raw: Array, signal: str, labels: Labels) -> Array:
+        """Return the `raw` numbers as values of `signal`. Routes become keys, which are added to `labels`."""
         if signal == "route_id":
             return labels.keys_of([None if np.isnan(value) else f"{value:g}" for value in raw.tolist()])
         if signal == "charging":
@@ -57,18 +60,20 @@ class ColumnMapping:
     """A layout as it applies to one file."""
 
     title: str
+    """The name of a known layout, or `mapped`, `self-describing` or `native`."""
     layout: Layout
     sources: dict[str, SignalSource]
     vehicle: str | None
     """The id of every row, where the file has no column for it."""
     zone: str | None = None
-    """The one that such files keep, unless the settings give another."""
+    """The time zone that the headers imply. It applies if the settings give none."""
 
     def key_columns(self) -> list[str]:
-        """The columns that say when and whose."""
+        """Return the plain names of the time, date and vehicle columns."""
         return [plain_name(name) for name in (self.layout.time, self.layout.date, self.layout.vehicle_id) if name]
 
     def columns(self) -> list[str]:
+        """Return the plain names of every column to read."""
         names = [self.layout.position or "", *(source.column.column for source in self.sources.values())]
         return list(dict.fromkeys([*self.key_columns(), *filter(None, map(plain_name, names))]))
 
@@ -82,11 +87,24 @@ def _recognised(names: set[str]) -> str | None:
 
 
 def is_header(names: set[str], configured: Layout) -> bool:
+    """Return whether a line with these plain `names` is a header: it names a time, in `configured` or a usual way."""
     return plain_name(configured.time) in names or any(map(may_mean_time, names)) or _recognised(names) is not None
 
 
 def map_columns(table: Table, configured: Layout) -> ColumnMapping:
-    """What the settings say; then a known layout; then whatever the headers themselves say."""
+    """Decide which column of a table holds each signal: by the settings, else a known layout, else the headings.
+
+    Args:
+        table: The open table. Only its name and header are used.
+        configured: The layout in the settings.
+
+    Returns:
+        The mapping for this table.
+
+    Raises:
+        UnknownLayoutError: If the time, the vehicle or a mapped column is missing, or no signal is found.
+        WattlineError: If a heading is ambiguous, or a unit is unknown.
+    """
     names = set(map(plain_name, table.header))
     found = ", ".join(repr(name[:40]) for name in table.header[:12]) + (", ..." if len(table.header) > 12 else "")
 
@@ -143,7 +161,7 @@ def _with_headings(layout: Layout, table: Table) -> Layout:
         if not (heading := parse_heading(header)) or plain_name(header) in claimed:
             continue
         meaning, unit = heading
-        if meaning in _KEY_COLUMNS:
+        if meaning in _NOT_SIGNALS:
             if (
                 plain_name(getattr(layout, meaning) or "") not in names - {""}
                 and meaning not in layout.model_fields_set
@@ -169,16 +187,17 @@ def _with_headings(layout: Layout, table: Table) -> Layout:
 
 
 def fitting_unit(signal: str, unit: str | None) -> str | None:
+    """Return `unit` if `signal` can be converted from it, and otherwise None."""
     own = SIGNALS[COLUMN[signal]].unit if signal in COLUMN else None
     return unit if own and unit in (own, *CONVERSIONS.get(own, {})) else None
 
 
 def draft_mapping(header: list[str]) -> str:
-    """TOML to start from: what the headers give away is filled in, and the rest is left in comments."""
+    """Return a `[layout]` in TOML for this `header`, with the columns that are not recognised left in comments."""
     known = {heading.meaning: (name, heading.unit) for name in reversed(header) if (heading := parse_heading(name))}
     text = partial(json.dumps, ensure_ascii=False)
     lines = ["[layout]", f"time = {text(known.get('time', header)[0])}" + ("" if "time" in known else "  # a guess")]
-    lines += [f"{key} = {text(known[key][0])}" for key in _KEY_COLUMNS[1:] if key in known]
+    lines += [f"{key} = {text(known[key][0])}" for key in _NOT_SIGNALS[1:] if key in known]
     if "vehicle_id" not in known:
         lines.append("vehicle_from_name = '^[^.]+'  # the file's name; or vehicle_id = \"COLUMN\"")
     lines += ["", "[layout.signals]"]
@@ -206,6 +225,11 @@ def _vehicle_from_name(name: str, pattern: str) -> str:
 
 
 def source_of(name: str, column: Column) -> SignalSource:
+    """Return the conversion from `column` to the signal `name`. An unknown signal or unit is a `WattlineError`.
+
+    >>> source_of("power_kw", Column(column="P", unit="W", sign=-1)).scale
+    -0.001
+    """
     if name not in COLUMN:
         raise WattlineError(f"layout.signals: {name!r} is not a signal.{did_you_mean(name, NAMES)}")
     unit = SIGNALS[COLUMN[name]].unit

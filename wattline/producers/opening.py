@@ -15,12 +15,22 @@ SUFFIXES = (*TABLE_SUFFIXES, *canbus.SUFFIXES, hexframes.SUFFIX)
 
 
 def tables_in(path: Path, settings: Settings) -> Iterator[Table]:
+    """Yield the tables in the file at `path` that have a time or a `frame` column, by the layout in `settings`."""
     layout = settings.layout
     return open_tables(path, lambda names: is_header(names, layout) or "frame" in names, layout.encoding)
 
 
 def recordings_in(path: Path, settings: Settings, name: str | None = None) -> list[Recording]:
-    """`name` is what to call a file that was unpacked."""
+    """Open a table, a CAN log or a file of GB/T 32960 frames.
+
+    Args:
+        path: The file.
+        settings: The layout and the fleet's time zone are used.
+        name: What messages call the file, if it was unpacked from an archive.
+
+    Returns:
+        One recording, or one for each sheet of a workbook.
+    """
     layout, zone = settings.layout, settings.fleet.timezone
     if not path.is_file():
         raise WattlineError(f"{path}: no such file.")
@@ -45,7 +55,7 @@ def recordings_in(path: Path, settings: Settings, name: str | None = None) -> li
 
 
 def can_layout(settings: Settings) -> Layout:
-    """With the DBC's units where the settings give none."""
+    """Return the layout in `settings`, with the DBC's unit for each signal that has none."""
     layout, units = settings.layout, canbus.units_of(settings.layout)
     signals = {
         name: column.model_copy(update={"unit": column.unit or fitting_unit(name, units[name])})

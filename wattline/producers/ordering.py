@@ -14,16 +14,17 @@ from wattline.telemetry.signals import WIDTH
 
 @dataclass
 class TimeSpans:
-    """What one pass over a recording's times and vehicles shows."""
+    """When a recording starts, when each vehicle's records end, and whether its chunks are in order."""
 
     start: float = np.inf
     newest: dict[str, float] = field(default_factory=dict)
-    """By vehicle."""
+    """Each vehicle's last time, in Unix seconds."""
     in_order_by_vehicle: bool = True
     in_order: bool = True
-    """Both speak of whole chunks, since each is sorted on its own."""
+    """Both flags compare a chunk with earlier ones only, since each chunk is sorted when it is read."""
 
     def add(self, names: list[str], which: Array, time: Array) -> None:
+        """Take in the next chunk: its distinct vehicle `names`, `which` of them each row has, and each row's `time`."""
         oldest, newest = np.full(len(names), np.inf), np.full(len(names), -np.inf)
         np.fmin.at(oldest, which, time)
         np.fmax.at(newest, which, time)
@@ -35,7 +36,10 @@ class TimeSpans:
 
 
 def sorted_on_disk(chunks: Iterable[Records]) -> Iterator[Records]:
-    """Only times and vehicles stay in memory. Values wait in a temporary file."""
+    """Yield the rejections in `chunks`, and then their records in time order.
+
+    Only times and vehicles stay in memory. Values wait in a temporary file.
+    """
     times, vehicles, labels = [], [], Labels()
     with SpillFile() as spill:
         for records in chunks:

@@ -9,10 +9,23 @@ from wattline.arrays import Array
 _NUMBER = r"([+-]?\d+(?:[.,]\d+)?)"
 _PAIR = re.compile(rf"(point)?[\s(\[]*{_NUMBER}(?:\s*[,;/|]\s*|\s+){_NUMBER}[\s)\]]*", re.IGNORECASE)
 _AXIS_M, _ECCENTRICITY_SQUARED = 6_378_245.0, 0.00669342162296594323
+"""The Krasovsky 1940 ellipsoid, on which GCJ-02 is defined."""
 
 
 def split_positions(texts: list[str], *, longitude_first: bool, unreadable: float) -> Array:
-    """Rows of latitude and longitude. WKT puts longitude first, and so does a first number too large for a latitude."""
+    """Parse cells that hold both coordinates.
+
+    Args:
+        texts: The cells.
+        longitude_first: Whether longitude comes first. It also does in WKT, and where the first number is over 90.
+        unreadable: The value for a cell that is neither a position nor empty.
+
+    Returns:
+        A row of latitude and longitude for each cell, with NaN for an empty one.
+
+    >>> split_positions(["47.4, 8.5", "POINT(8.5 47.4)"], longitude_first=False, unreadable=np.nan).tolist()
+    [[47.4, 8.5], [47.4, 8.5]]
+    """
     pairs = np.full((len(texts), 2), np.nan)
     for row, text in enumerate(texts):
         if found := _PAIR.fullmatch(text):
@@ -25,7 +38,10 @@ def split_positions(texts: list[str], *, longitude_first: bool, unreadable: floa
 
 
 def from_gcj02(latitude: Array, longitude: Array) -> tuple[Array, Array]:
-    """To WGS-84. The shift changes so slowly from place to place that a few rounds undo it to a centimetre."""
+    """Return the WGS-84 position for a GCJ-02 `latitude` and `longitude`. Outside China it is the same.
+
+    The shift changes so slowly from place to place that three rounds of fixed-point iteration undo it to a centimetre.
+    """
     in_china = (longitude > 72) & (longitude < 138) & (latitude > 0.8) & (latitude < 56)
     true_latitude, true_longitude = latitude, longitude
     with np.errstate(invalid="ignore"):
@@ -36,6 +52,7 @@ def from_gcj02(latitude: Array, longitude: Array) -> tuple[Array, Array]:
 
 
 def _shift(latitude: Array, longitude: Array) -> tuple[Array, Array]:
+    """GCJ-02's shift north and east in degrees, by the reverse-engineered formula that open converters use."""
     x, y = longitude - 105, latitude - 35
 
     def waves(value: Array, *terms: tuple[float, float]) -> Array:

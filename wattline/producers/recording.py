@@ -24,12 +24,14 @@ from wattline.telemetry.records import MAX_NAME_LENGTH, Records, quoted
 from wattline.telemetry.signals import COLUMN, LATITUDE, LONGITUDE, WIDTH
 
 _JUMP_S = 300
+"""A step against the file's order counts as a clock jump past this. Chosen well above ordinary disorder."""
 
 
 def nominal_start(name: str) -> float:
-    """A date for a file that has none: a Monday, one week later for each step in names like A01, A02, B01.
+    """Return a start, in Unix seconds, for the file called `name` that has no dates.
 
-    It depends on the name alone, so that a file lands on the same date in every run.
+    It is a Monday, one week later for each step in names like A01, A02, B01. It depends on the name alone, so that a
+    file lands on the same date in every run.
     """
     serial = re.search(r"([A-Z]?)(\d+)\D*$", Path(name).name)
     week = 100 * max(ord(serial[1] or "A") - ord("A"), 0) + int(serial[2]) if serial else 0
@@ -37,6 +39,14 @@ def nominal_start(name: str) -> float:
 
 
 class Recording:
+    """Reads one table as records.
+
+    Args:
+        table: The open table.
+        mapping: Which of its columns holds each signal.
+        fleet_zone: The zone of times that carry no offset, unless the layout gives one.
+    """
+
     def __init__(self, table: Table, mapping: ColumnMapping, fleet_zone: str | None) -> None:
         self.name = table.name
         self.share_read = 0.0
@@ -49,6 +59,7 @@ class Recording:
 
     @cached_property
     def time_spans(self) -> TimeSpans:
+        """The recording's start, vehicles and order, from a first pass over its time and vehicle columns."""
         time_spans = TimeSpans()
         for chunk in self._table.chunks(self._mapping.key_columns()):
             seconds = self._seconds(chunk)
@@ -56,11 +67,12 @@ class Recording:
         return time_spans
 
     def read(self, *, across_vehicles: bool = False) -> Iterator[Records]:
-        """Chunks in which each vehicle's records are in time order, or all of them are."""
+        """Yield batches with each vehicle's records in time order or, if `across_vehicles`, all records."""
         is_ordered = self.time_spans.in_order if across_vehicles else self.time_spans.in_order_by_vehicle
         return self._chunks() if is_ordered else sorted_on_disk(self._chunks())
 
     def describe(self) -> dict[str, Any]:
+        """Return what `wattline inspect` shows: the layout, the zone, the columns used or not, and clock jumps."""
         names, used = set(map(plain_name, self._table.header)), self._mapping.columns()
         sources = {name: source.column for name, source in self._mapping.sources.items()}
         return {
@@ -127,7 +139,7 @@ class Recording:
         return refuse_future(records, time.time())
 
     def _scale_soc(self, soc: Array) -> None:
-        """A file whose first thousands of readings never pass 1 gives fractions, whatever its header says."""
+        """Turn fractions into percent, in place. A file has fractions if its first chunk of SOC never passes 1."""
         is_reading = (soc > 0) & (soc <= 100)
         if self._soc_scale is None and is_reading.any():
             self._soc_scale = 100 if soc[is_reading].max() <= 1 and self._mapping.sources["soc_pct"].scale == 1 else 1

@@ -20,13 +20,16 @@ from wattline.telemetry.resampling import Resampler, Seconds
 from wattline.telemetry.wire import CONTROL_HEADER, MAX_PACK, Control, as_objects, pack
 
 _SKIPPED_SILENCE_S = 60
+"""A paced replay does not wait out a longer silence. A judgement: twice the step of a slow, 30 s feed."""
 _LINGER_MS = 5
+"""Lets messages share a batch. Chosen too short to be noticed in a paced replay."""
 _SLICE_ROWS = 20_000
+"""Rows turned into Python objects at a time. Chosen to bound memory, and to keep the progress bar moving."""
 
 
 @dataclass
 class _Pace:
-    """Holds each record back until its moment. Stretches in which the whole fleet is silent are skipped."""
+    """Waits until each record is due. Periods in which the whole fleet is silent are skipped."""
 
     speed: float
     recorded: float = -np.inf
@@ -42,6 +45,17 @@ class _Pace:
 
 
 class Sender:
+    """Resamples recordings to 1 Hz and sends them to the telemetry topic. It serves for one call of `send`.
+
+    Args:
+        settings: The Kafka and alignment settings are used.
+        speed: A multiple of real time, or None for as fast as possible.
+        pack_size: The most seconds in a message. It defaults to 1 in a paced replay, and otherwise to `MAX_PACK`.
+
+    Raises:
+        WattlineError: If an argument is out of range, or Kafka cannot be reached.
+    """
+
     def __init__(self, settings: Settings, speed: float | None, pack_size: int | None = None) -> None:
         if speed is not None and not 0 < speed < np.inf:
             raise WattlineError("The speed must be a number above 0, or max.")
@@ -59,7 +73,15 @@ class Sender:
         self._producer = Producer(settings.kafka, linger_ms=_LINGER_MS)
 
     def send(self, batches: Iterable[Records], on_sent: Callable[[int], None] = lambda _: None) -> Quality:
-        """Return once Kafka has every record."""
+        """Send every record and then each vehicle's sign-off, and wait until Kafka has them.
+
+        Args:
+            batches: The records, in time order for each vehicle.
+            on_sent: Called now and then with the number of seconds sent since its last call.
+
+        Returns:
+            The counts of records that were used, duplicate and rejected.
+        """
         try:
             for seconds in self._resampled(batches):
                 self._send_seconds(seconds, on_sent)

@@ -3,6 +3,9 @@
 It is deliberately richer than Wattline's own physics: passengers change the mass, the motor has an
 efficiency map, regeneration fades at low speed and on a full battery, a heat pump warms a cabin that
 loses heat at every open door, a compressor cycles, and the pack sags under load.
+
+The terrain, the timetable and the figures for the vehicle, the driver and the sensors are chosen to be plausible for
+a 12 m city bus. They are not measurements of that route or of any bus.
 """
 
 import math
@@ -24,6 +27,7 @@ from wattline.telemetry.signals import COLUMN, METRES_PER_DEGREE, ROUTE
 ZONE = "Asia/Shanghai"
 HZ = 5
 MAX_BUSES = 30
+"""Chosen so that, at one departure in ten minutes, every bus has left by mid-morning."""
 LENGTH_M = 13_500.0
 STOPS = 29
 
@@ -33,11 +37,13 @@ FaultKind = Literal[
 
 _DT = 1 / HZ
 _ORIGIN = (36.66, 116.95)
+"""The western terminus: a point in Jinan."""
 _FIRST_DEPARTURE_S = 5 * 3600 + 25 * 60
 _HEADWAY_S = 600
 _LAYOVER_S = 480.0
 _CHARGE_S = 1200
 _RATIO, _WHEEL_M = 6.2, 0.48
+"""The final drive's ratio, and the wheels' radius."""
 CAPACITY_KWH = 300.0
 _STATE = ("place_m", "speed", "accel", "force", "power", "heating", "cabin", "soc", "passengers")
 _PLACE, _SPEED, _ACCEL, _FORCE, _POWER, _HEATING, _CABIN, _SOC, _PASSENGERS = range(len(_STATE))
@@ -45,6 +51,8 @@ _PLACE, _SPEED, _ACCEL, _FORCE, _POWER, _HEATING, _CABIN, _SOC, _PASSENGERS = ra
 
 @dataclass(frozen=True)
 class Fault:
+    """A fault to inject into a simulation: its kind, the bus and day that it affects, when, and how large it is."""
+
     kind: FaultKind
     bus: int = 1
     """Counted from 1, as the days are."""
@@ -56,14 +64,21 @@ class Fault:
     """1 is 1.5 kN of drag, a 12 kW heater, a current that reads 20% high, or 15 K of cold."""
 
     def applies_to(self, bus: int, day: int) -> bool:
-        """A cold snap takes every bus for whole days: its first, and as many more as it lasts."""
+        """Return whether the fault affects this `bus` on this `day`, both counted from 1.
+
+        A cold snap affects every bus for whole days: its first, and as many more as it lasts.
+        """
         if self.kind == "cold_snap":
             return 0 <= (day - self.day) * 86_400 < self.lasting_s
         return (self.bus, self.day) == (bus, day)
 
     @classmethod
     def parse(cls, text: str) -> "Fault":
-        """From the fields in order, joined by colons: `stuck_heater:2:1:600`."""
+        """Return the fault whose fields are in `text`, in order and joined by colons.
+
+        >>> Fault.parse("stuck_heater:2:1:600")
+        Fault(kind='stuck_heater', bus=2, day=1, after_s=600.0, lasting_s=inf, size=1)
+        """
         try:
             return msgspec.convert(
                 dict(zip(cls.__dataclass_fields__, text.split(":"), strict=False)), cls, strict=False
@@ -74,6 +89,17 @@ class Fault:
 
 @dataclass(frozen=True)
 class Simulation:
+    """A simulated fleet. Iterating over it yields the records of each bus on each day.
+
+    Args:
+        buses: How many, up to `MAX_BUSES`.
+        days: How many days in a row.
+        hours: The hours of service each day, up to 18, before a bus goes on charge.
+        seed: The same seed gives the same records.
+        first_day: The first day's local date.
+        faults: The faults to inject.
+    """
+
     buses: int = 3
     days: int = 1
     hours: float = 2
@@ -95,6 +121,7 @@ class Simulation:
                 yield self.bus_day(bus, day)
 
     def bus_day(self, bus: int, day: int, soc_pct: float = 92) -> Records:
+        """Return the records of one `bus` on one `day`, both counted from 1, starting with this `soc_pct`."""
         random = np.random.default_rng([self.seed, bus, day])
         build = np.random.default_rng([self.seed, bus])
         service = int(self.hours * 3600 * HZ)
@@ -134,6 +161,7 @@ class Simulation:
         return records[fault("outage") == 0]
 
     def mean_temp_c(self, day: int) -> float:
+        """Return the mean ambient temperature on `day`, counted from 1, with any cold snap."""
         snap_k = sum(15 * one.size for one in self.faults if one.kind == "cold_snap" and one.applies_to(0, day))
         return float(np.random.default_rng([self.seed, 0, day]).normal(2, 3)) - snap_k
 
@@ -145,6 +173,7 @@ def _stops_m() -> Array:
 
 
 def height_m(place_m: Array) -> Array:
+    """Return the road's true altitude at `place_m` along the line from its western terminus."""
     return 60 + 22 * np.sin(place_m / 1500) + 8 * np.sin(place_m / 370 + 1) + place_m / 600
 
 
@@ -248,7 +277,7 @@ def _drive(
 def _sense(
     truth: dict[str, Array], ambient_c: Array, odometer_km: float, random: np.random.Generator
 ) -> dict[str, Array]:
-    """What the sensors report of the truth: noisy, quantised, and now and then nonsense."""
+    """Turn the true state into sensor readings: noisy, quantised, and now and then invalid."""
     count, speed, power_kw = len(ambient_c), truth["speed"], truth["power"]
     moving = speed > 0
 

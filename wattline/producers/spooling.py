@@ -1,4 +1,4 @@
-"""Sources that are not tables, as tables. A recording is read twice, so they are decoded once and kept on disk."""
+"""Presenting decoded frames as a table. A recording is read twice, so they are decoded once and kept on disk."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -12,16 +12,29 @@ from wattline.io.spill import Extent, SpillFile
 from wattline.io.tables import Chunk, Table, plain_name
 
 DecodedRow = tuple[int, dict[str, Any] | tuple[str, str]]
-"""Its position, and either its cells or a fault with the text at fault."""
+"""A row's position in its source, and either its cells or an error with the text that caused it."""
 
 
 class Spool:
+    """Decodes a source when it is first read, and serves every read from a temporary file.
+
+    Args:
+        schema: The Arrow schema of the rows' cells.
+        rows: Starts decoding the source.
+
+    >>> spool = Spool(pa.schema({"soc": pa.float64()}), lambda: iter([(1, {"soc": 80}), (2, ("bad checksum", "ff"))]))
+    >>> [chunk] = spool.table("frames").chunks(["soc"])
+    >>> chunk.columns["soc"].to_pylist(), chunk.broken
+    ([80.0], [(2, 'bad checksum', 'ff')])
+    """
+
     def __init__(self, schema: Any, rows: Callable[[], Iterator[DecodedRow]]) -> None:
         self._schema, self._rows = schema, rows
         self._file: SpillFile | None = None
         self._parts: list[tuple[Extent, list[tuple[int, str, str]]]] = []
 
     def table(self, name: str) -> Table:
+        """Return the rows as a table called `name`."""
         return Table(name, self._schema.names, self._chunks)
 
     def _chunks(self, wanted: Sequence[str]) -> Iterator[Chunk]:

@@ -66,6 +66,8 @@ _CHINESE = re.compile(r"[\u4e00-\u9fff]|^sum(voltage|current|mileage)$|^vhc")
 
 
 class Heading(NamedTuple):
+    """What a column's heading says: what the column holds, and in which unit."""
+
     meaning: str
     """A signal, or `time`, `date`, `vehicle_id` or `position`."""
     unit: str | None = None
@@ -74,6 +76,11 @@ class Heading(NamedTuple):
 
 @lru_cache(4096)
 def parse_heading(header: str) -> Heading | None:
+    """Return what the column named `header` holds and its unit, or None if the name is not known.
+
+    >>> parse_heading("Speed [mph]")
+    Heading(meaning='speed_kmh', unit='mph')
+    """
     if meaning := _MEANING.get(plain_name(header)):
         return Heading(meaning)
     text = unicodedata.normalize("NFKC", header).strip()
@@ -86,14 +93,15 @@ def parse_heading(header: str) -> Heading | None:
 
 
 def known_unit(text: str) -> str | None:
+    """Return the unit in `text` as `CONVERSIONS` spells it, or None if it is not known."""
     return _UNITS.get(unicodedata.normalize("NFKC", text).lower().replace(" ", ""))
 
 
 def may_mean_time(plain: str) -> bool:
-    """For finding the header, whose units have lost their brackets by then."""
+    """Return whether the `plain` name could be a time or date column's, perhaps with a unit run on to it."""
     return _MEANING.get(plain) in ("time", "date") or plain.startswith(("timestamp", "timeutc", "datetime"))
 
 
 def is_chinese(headers: list[str]) -> bool:
-    """Such exports keep China's time, and do not say so."""
+    """Return whether `headers` are a GB/T 32960 platform's. Its exports are in China's time, and do not say so."""
     return any(_CHINESE.search(plain_name(header)) for header in headers if parse_heading(header))

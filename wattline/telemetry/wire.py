@@ -26,7 +26,7 @@ CONTROL_HEADER = "wattline"
 """Marks a message as a `Control`, so that other readers of the topic can skip it."""
 
 MAX_PACK = 50
-"""Records in one message. With every signal, that many stay within the default limit on its size."""
+"""The most records in a message. Chosen so that, with every signal, they fit the default limit on its size."""
 
 _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | int
 
@@ -54,6 +54,8 @@ _numbers = itemgetter(slice(2, 2 + ROUTE))
 
 
 class Control(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A message that is not telemetry: a tick of the clock, or a vehicle's sign-off."""
+
     tick: float | None = None
     """The wall clock, in Unix seconds. It reaches the engine in no other way."""
     sign_off: str | None = None
@@ -62,12 +64,34 @@ class Control(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 @dataclass
 class MessageDecoder:
+    """Decodes one partition's JSON messages into records.
+
+    Args:
+        source: What rejections call the partition.
+        zone: The zone of times that carry no offset.
+        max_bytes: A longer message is rejected.
+
+    >>> payloads = [b'{"vehicle_id": "bus", "time": 1700000040, "soc_pct": 80}', b"junk"]
+    >>> records = MessageDecoder("telemetry[0]", "UTC", 1000).decode(payloads, np.arange(2), np.zeros(2))
+    >>> records.time.tolist(), [rejection.reason for rejection in records.rejected]
+    ([1700000040.0], ['malformed'])
+    """
+
     source: str
     zone: str
     max_bytes: int
 
     def decode(self, payloads: Sequence[bytes], offsets: Array, sent_s: Array) -> Records:
-        """The records in these messages. Each one that cannot be read becomes a rejection."""
+        """Decode a batch of messages.
+
+        Args:
+            payloads: The messages' values.
+            offsets: Each one's offset in the partition.
+            sent_s: Each one's Kafka timestamp, in Unix seconds.
+
+        Returns:
+            Their records, with a rejection for each message or record that cannot be read.
+        """
         rejected: list[Rejection] = []
         rows = self._all_plain(payloads)
         if rows is None:
@@ -87,7 +111,7 @@ class MessageDecoder:
         return records
 
     def _all_plain(self, payloads: Sequence[bytes]) -> list[Any] | None:
-        """The usual case, with no Python between one message and the next."""
+        """The fast path, where every message is one valid record. The result is None if any is not."""
         try:
             fits = max(map(len, payloads), default=0) <= self.max_bytes
             return list(map(_decode, payloads)) if fits else None
@@ -142,7 +166,17 @@ class MessageDecoder:
 
 
 def as_objects(vehicle: Array, time: Array, values: Array, labels: Labels) -> Iterator[Any]:
-    """Rows as objects that msgspec writes as records, with absent signals left out."""
+    """Turn rows into objects that msgspec encodes as records, with absent signals left out.
+
+    Args:
+        vehicle: Each row's vehicle id.
+        time: Each row's Unix seconds.
+        values: A column for each signal, with NaN where it is absent.
+        labels: The names of the routes that `values` has keys for.
+
+    Returns:
+        An object for each row.
+    """
     columns = values.T.astype(object)
     columns[CHARGING] = (values[:, CHARGING] > 0).astype(object)
     columns[ROUTE] = list(map(labels.get, values[:, ROUTE].tolist()))

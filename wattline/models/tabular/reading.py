@@ -1,4 +1,4 @@
-"""Any table's columns, each read as what its cells look like."""
+"""Reading any table for the learners, with each column's kind inferred from its cells."""
 
 import re
 from collections import Counter
@@ -25,6 +25,7 @@ Source: TypeAlias = "Path | pd.DataFrame"
 Kind = Literal["number", "duration", "time", "category"]
 
 MAX_ROWS, MAX_COLUMNS = 1_000_000, 300
+"""Chosen to bound memory and training time, since the table is held whole."""
 
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _DURATION = re.compile(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))?")
@@ -35,24 +36,45 @@ _SHAPES: dict[Kind, re.Pattern[str]] = {
 }
 _WITH_UNIT = re.compile(r"([$€£¥])\s*-?\d[\d.,]*|-?\d[\d.,]*\s*([^\d\s.,]{1,6})")
 _FEW_WORDS = 12
+"""A mixed column with no more distinct values than this is a category. Chosen to admit the twelve months."""
 _MOST_OF_THE_CELLS = 0.9
+"""The share of sampled cells that must have one form. Chosen so that a few typing errors change nothing."""
 _TIME_WORDS = {"time", "timestamp", "date", "datetime", "start", "end", "departure", "arrival"}
 _DATE_DIGITS = (1971_01_01, 2199_12_31)
+"""Dates written as YYYYMMDD, over the years that `from_digits` reads."""
 _UNIX_RANGES = ((6e8, 4e9), (6e11, 4e12))
+"""Unix seconds, and milliseconds, from 1989 to 2096. Chosen to exclude most counts and meter readings."""
 
 
 def words_of(name: str) -> list[str]:
-    """`busNumber_ID` is bus, number and id."""
+    """Return the words in a column's `name`, in lower case.
+
+    >>> words_of("busNumber_ID")
+    ['bus', 'number', 'id']
+    """
     return [word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name)]
 
 
 def common_spelling(name: str) -> str:
-    """For tables that must agree on their names."""
+    """Return a column's `name` in lower case with underscores, so that several clients' tables agree on it."""
     return "_".join(re.findall(r"[^\W_]+", name)).casefold()
 
 
 class TypedTable(LoadedTable):
-    """A whole table, by its columns' own names. A file's empty rows are dropped, and broken ones counted."""
+    """A whole table whose columns' kinds are inferred. A file's empty rows are dropped, and broken lines listed.
+
+    Args:
+        source: A file or a DataFrame.
+        wanted: Columns that must be there. The header is the first line that has them.
+        layout: The encoding, the decimal mark, and the format and zone of times.
+        zone: The zone of times that carry no offset, unless `layout` gives one.
+        spell: Gives the name by which each column of the header is known here.
+
+    >>> import pandas as pd
+    >>> table = TypedTable(pd.DataFrame({"Took": ["1:30", "0:45"]}), ["took"], Layout(), "UTC")
+    >>> table.kind("took"), table.read("took", "duration").tolist()
+    ('duration', [1.5, 0.75])
+    """
 
     def __init__(
         self,
@@ -80,13 +102,15 @@ class TypedTable(LoadedTable):
 
     @property
     def names(self) -> list[str]:
+        """The columns' names, in the table's order."""
         return list(self._columns)
 
     def has(self, *names: str) -> bool:
+        """Return whether the table has all these `names`, ignoring case, spacing and punctuation."""
         return all(plain_name(name) in self._names for name in names)
 
     def spelling(self, name: str) -> str:
-        """The table's own name for a column."""
+        """Return the table's own spelling of the column `name`, or raise a `WattlineError` if it has none."""
         if not self.has(name):
             known = list(self._names.values())
             hint = did_you_mean(name, known) or f" It has {', '.join(known[:40])[:600]}."
@@ -94,6 +118,7 @@ class TypedTable(LoadedTable):
         return self._names[plain_name(name)]
 
     def kind(self, name: str) -> Kind:
+        """Infer from a sample of its cells whether the column `name` holds numbers, durations, times or categories."""
         column = self._columns[self.spelling(name)]
         if pa.types.is_duration(column.type):
             return "duration"
@@ -107,9 +132,10 @@ class TypedTable(LoadedTable):
         return "number" if len(set(sample)) > _FEW_WORDS and (len(others) <= 3 or _unit_of(column)) else "category"
 
     def read(self, name: str, kind: Kind) -> Array:
-        """Floats, with NaN for a blank and infinity for an unreadable cell; or words, with '' for a blank.
+        """Return the column `name`, read as this `kind`.
 
-        Durations are in hours, and times in Unix seconds.
+        Categories are strings, with '' for a blank. The rest are floats, with NaN for a blank and infinity for an
+        unreadable cell. Durations are in hours, and times in Unix seconds.
         """
         column, place = self._columns[self.spelling(name)], f"{self.title}, column {name!r}"
         if kind == "number":
@@ -135,7 +161,10 @@ class TypedTable(LoadedTable):
         return np.where(np.isnan(seconds) & (text != ""), np.inf, seconds)
 
     def _counts_time(self, name: str) -> bool:
-        """As Unix time, a spreadsheet's days or 20240131. An `odometer_start` could pass, but for its name."""
+        """Whether a numeric column holds Unix time, a spreadsheet's days or dates such as 20240131.
+
+        Its name must suggest a time too, or a column such as `odometer_start` could pass.
+        """
         words = set(words_of(name))
         ranges = [
             *_UNIX_RANGES * bool(words & _TIME_WORDS),
@@ -153,7 +182,7 @@ def _sample(column: Any) -> list[str]:
 
 
 def _unit_of(column: Any) -> str | None:
-    """One that nearly every cell has."""
+    """The unit or currency sign that nearly every cell has, if there is one."""
     sample = _sample(column)
     units = Counter(found[1] or found[2] for word in sample if (found := _WITH_UNIT.fullmatch(word)))
     return next((unit for unit, count in units.items() if count >= _MOST_OF_THE_CELLS * len(sample)), None)

@@ -23,11 +23,22 @@ from wattline.telemetry.wire import as_objects
 log = logging.getLogger(__name__)
 
 _BATCH_S = 0.5
+"""How long frames are collected before they are resampled. A judgement: half of one record's second."""
 _QUIET_S = 3.0
+"""After this long with no mapped frame, the last second is sent. A judgement: three periods of a 1 Hz message."""
 _RETRY_S = 2.0
+"""The wait before a lost interface is opened again. Chosen to lose little data without flooding the log."""
 
 
 class Gateway:
+    """The CAN bridge: reads one vehicle's CAN interface, and sends a record for each second.
+
+    Args:
+        settings: The layout names the DBC files and the signals to read.
+        vehicle: The id to give the records.
+        **bus: The arguments of `can.Bus`, such as `channel` and `interface`.
+    """
+
     def __init__(self, settings: Settings, vehicle: str, **bus: Any) -> None:
         """`bus` is for `can.Bus`."""
         require("can", "can")
@@ -44,6 +55,11 @@ class Gateway:
         self._resampler.flush(final=False)
 
     def run(self, send_queue: SendQueue, stop: threading.Event) -> None:
+        """Submit records to `send_queue` until `stop` is set, reopening the interface whenever it is lost.
+
+        Raises:
+            WattlineError: If the interface cannot be opened the first time.
+        """
         import can
 
         has_opened = False

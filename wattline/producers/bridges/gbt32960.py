@@ -25,12 +25,20 @@ from wattline.telemetry.records import quoted
 log = logging.getLogger(__name__)
 
 _READ_BYTES = 32 << 10
+"""The most that is read from a connection at once. A judgement: two frames of the default largest size."""
 _MAX_BAD_FRAMES = 20
-"""In a row, before a connection is closed."""
+"""In a row, before a connection is closed. Chosen to outlast a burst of noise, but not a wrong protocol."""
 
 
 class Platform:
-    """A connection is not read from again until Kafka has what it sent, which is what holds a terminal back."""
+    """The GB/T 32960 bridge: a TCP server that terminals report to.
+
+    For backpressure, a connection is not read from again until Kafka has what it sent.
+
+    Args:
+        settings: The `gbt32960` section and the layout's datum are used.
+        send_queue: Where records and rejections go.
+    """
 
     def __init__(self, settings: Settings, send_queue: SendQueue) -> None:
         self._settings, self._send_queue = settings.gbt32960, send_queue
@@ -39,6 +47,7 @@ class Platform:
         self._connections = 0
 
     async def serve(self, host: str, port: int) -> None:
+        """Accept connections on `host` and `port` until cancelled. With port 0, a free one is chosen and logged."""
         try:
             server = await asyncio.start_server(self._accept, host, port, limit=_READ_BYTES, backlog=1024)
         except OSError as error:

@@ -15,10 +15,18 @@ from wattline.telemetry.records import quoted
 log = logging.getLogger(__name__)
 
 _IN_FLIGHT = 10_000
+"""MQTT 5's Receive Maximum. A judgement: two of the send queue's batches, so that one fills while one is sent."""
 _SESSION_S = 7 * 86_400
+"""How long the broker keeps messages while the bridge is down. Chosen to outlast a long weekend's outage."""
 
 
 class Subscriber:
+    """The MQTT bridge: subscribes at QoS 1 with a persistent session, and sends each message's records.
+
+    Args:
+        settings: The `mqtt` section names the broker and the topics, and the layout maps the payloads' keys.
+    """
+
     def __init__(self, settings: Settings) -> None:
         require("paho", "mqtt")
         from paho.mqtt import client, enums
@@ -43,6 +51,11 @@ class Subscriber:
         self._client.reconnect_delay_set(1, 30)
 
     def run(self, send_queue: SendQueue) -> None:
+        """Submit records to `send_queue` until interrupted, reconnecting whenever the broker is lost.
+
+        Raises:
+            WattlineError: If the broker cannot be reached at first, or refuses the login or a topic.
+        """
         client, mqtt, self._send_queue = self._client, self._settings, send_queue
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_message, client.on_disconnect = self._on_message, self._on_disconnect

@@ -20,6 +20,7 @@ from wattline.telemetry.records import MAX_NAME_LENGTH
 from wattline.telemetry.signals import NAMES
 
 _MAX_NESTING = 8
+"""Bounds recursion. Chosen well above the two or three levels of an ordinary payload."""
 _VALUE_KEYS = ("value", "val", "v")
 _GROUPS = frozenset(
     {
@@ -27,12 +28,15 @@ _GROUPS = frozenset(
         *("bms", "battery", "pack", "gps", "gnss", "position", "location"),
     }
 )
+"""Keys under which a usual name, such as `voltage`, still means the vehicle's own signal."""
 _TEXTS = ("vehicle_id", "time", "date", "position", "route_id")
 _POSITION = ("latitude", "longitude")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 
 
 class PayloadError(ValueError):
+    """A message, or an element of one, that gives no record: the `reason`, the `detail`, and its `text`."""
+
     def __init__(self, reason: str, detail: str, text: bytes = b"") -> None:
         super().__init__(detail)
         self.reason, self.text = reason, text
@@ -45,6 +49,15 @@ class _Value(NamedTuple):
 
 
 class PayloadDecoder:
+    """Turns MQTT messages with JSON payloads into records.
+
+    Args:
+        settings: `mqtt.topics` gives the topics' patterns, and the layout maps the payloads' keys.
+
+    >>> list(PayloadDecoder(Settings()).records("fleet/bus-07/soc", b"87", arrival=1700000040))
+    [{'vehicle_id': 'bus-07', 'time': 1700000040, 'soc_pct': 87.0}]
+    """
+
     def __init__(self, settings: Settings) -> None:
         layout = self._layout = settings.layout
         self._max_bytes = settings.worker.max_message_bytes
@@ -55,7 +68,16 @@ class PayloadDecoder:
         self._meaning = lru_cache(10_000)(self._look_up)
 
     def records(self, topic: str, payload: bytes, arrival: float | None) -> Iterator[dict[str, Any] | PayloadError]:
-        """`arrival` stands in for a missing time. It is None for a message that may be old."""
+        """Decode one message.
+
+        Args:
+            topic: Its topic, which may name the vehicle and the signal.
+            payload: A JSON object, an array of them, or a bare value.
+            arrival: The Unix seconds to use if it has no time, or None for a message that may be old.
+
+        Yields:
+            A record for each element, or the error for which that element or the whole message is rejected.
+        """
         if len(payload) > self._max_bytes:
             yield PayloadError("oversized", f"{len(payload)} bytes, and the limit is {self._max_bytes}", payload)
             return
@@ -72,7 +94,7 @@ class PayloadDecoder:
                 yield PayloadError(error.reason, str(error), payload if one is parsed else json.dumps(one).encode())
 
     def _known(self, message: Any, signal: str | None) -> dict[str, _Value]:
-        """By meaning. Where two keys have one meaning, the less nested stands."""
+        """The message's recognised values, by meaning. Of two keys with one meaning, the less nested wins."""
         known: dict[str, _Value] = {}
         for key, value in _flattened(message if isinstance(message, dict) else {"value": message}):
             name, source = self._meaning(signal if signal and key in _VALUE_KEYS else key)
@@ -87,7 +109,7 @@ class PayloadDecoder:
 
     def _record(self, known: dict[str, _Value], vehicle: str | None, arrival: float | None) -> dict[str, Any]:
         texts = {name: str(known[name].value) for name in _TEXTS if name in known}
-        # The topic's word on the vehicle stands, since that is what a broker's access list controls.
+        # The topic's vehicle wins over the payload's, since that is what a broker's access list controls.
         vehicle = vehicle or texts.get("vehicle_id")
         if not vehicle or len(vehicle) > MAX_NAME_LENGTH or not vehicle.isprintable():
             raise PayloadError("no_vehicle", "neither the topic nor the message names a usable vehicle")

@@ -1,4 +1,4 @@
-"""The way into Kafka for live feeds: a bounded backlog that is sent, and sent again, until Kafka has it."""
+"""The bridges' way into Kafka: a bounded queue that a background thread sends, retrying until Kafka has it."""
 
 import logging
 import threading
@@ -20,14 +20,26 @@ from wattline.telemetry.wire import MAX_PACK, pack
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_RECORDS = 100_000
+"""Bounds memory while Kafka is down. A judgement: 100 s of a thousand buses at 1 Hz."""
 _BATCH_RECORDS = 5000
+"""Sent before waiting for Kafka. Chosen to share out a round trip, yet be cheap to send again."""
 _DELIVERY_TIMEOUT_MS = 15_000
+"""After this the producer is replaced. Chosen to outlast the election of a new partition leader."""
 _DRAIN_TIMEOUT_S = 10.0
+"""How long leaving waits for the queue to empty. A judgement: the time that `docker stop` allows."""
 
 Item = dict[str, Any] | Rejection
+"""A record, with at least `vehicle_id` and `time`, or a rejection."""
 
 
 class SendQueue:
+    """Sends records and rejections to Kafka at least once. Leaving its `with` block waits for the queue to empty.
+
+    Args:
+        kafka: The connection's settings. The telemetry and rejected topics are created if they are missing.
+        limit: The number of waiting items at which `submit` blocks.
+    """
+
     def __init__(self, kafka: Kafka, limit: int = MAX_QUEUED_RECORDS) -> None:
         ensure_topics(kafka, ["rejected"])
         self._kafka, self._limit = kafka, limit
@@ -47,7 +59,15 @@ class SendQueue:
                 )
 
     def submit(self, items: Sequence[Item], *, wait: bool = True) -> Future[None]:
-        """Done, in the order of submission, once Kafka has them. Unless told not to, it waits for room."""
+        """Queue records and rejections.
+
+        Args:
+            items: What to send. It may be empty.
+            wait: Whether to block while the queue is full. A caller that does not must limit itself.
+
+        Returns:
+            A future that is done once Kafka has the items. Futures finish in the order of submission.
+        """
         done: Future[None] = Future()
         done.set_running_or_notify_cancel()
         with self._changed:
