@@ -63,10 +63,7 @@ def train(
     """Fit a model bundle, and save it if `out` names a folder."""
     settings = _settings(config)
     options = Options(recipe, _names(without), _path(dem), _names(also), learner, tune)
-    bundle = training.train(Recordings(recordings, settings), settings, options)
-    if out is not None:
-        bundle.save(Path(out))
-    return bundle
+    return training.train(Recordings(recordings, settings), settings, options, out=_path(out))
 
 
 def replay(
@@ -80,7 +77,11 @@ def replay(
     settings = _settings(config)
     batches = Recordings(recordings, settings)
     bundle = Options() if model is None else _bundle(model)
-    folder = None if out is None else replaying.destination(Path(out), [*batches.paths, *settings.files()])
+    folder = (
+        None
+        if out is None
+        else replaying.destination(Path(out), [*batches.paths, *settings.files(), _config_file(config)])
+    )
     sink = FrameSink()
     _, summary = replaying.replay(batches, bundle, settings, folder, batches.title, sinks=[sink])
     return Replay(**sink.frames(), summary=summary)
@@ -139,7 +140,7 @@ def backtest(trips: PathLike, first: str, out: PathLike | None = None, *, config
     """Forecast each trip of a table from the day `first` on, a row for each. `attrs` holds the errors."""
     from wattline.jobs import planning
 
-    rows, summary = planning.backtest(Path(trips), first, _settings(config), _path(out))
+    rows, summary = planning.backtest(Path(trips), first, _settings(config), _path(out), [_config_file(config)])
     rows.attrs = summary
     return rows
 
@@ -157,7 +158,8 @@ def plan(
     from wattline.jobs import planning
 
     paths = list(map(Path, [trips] if isinstance(trips, str | os.PathLike) else trips))
-    return pd.DataFrame(planning.plan(paths, _settings(config), temp_c, health_pct, day, None, _path(consumption)))
+    settings, inputs = _settings(config), [_config_file(config)]
+    return pd.DataFrame(planning.plan(paths, settings, temp_c, health_pct, day, None, _path(consumption), inputs))
 
 
 def compare(
@@ -257,6 +259,10 @@ def _path(path: PathLike | None) -> Path | None:
 
 def _table(table: Source) -> Path | pd.DataFrame:
     return table if isinstance(table, pd.DataFrame) else Path(table)
+
+
+def _config_file(config: Config) -> Path | None:
+    return None if isinstance(config, Settings) else _path(config)
 
 
 def _settings(config: Config) -> Settings:

@@ -4,6 +4,8 @@ import atexit
 import gc
 import io
 import logging
+import os
+import signal
 import sys
 
 import typer
@@ -65,14 +67,25 @@ def main() -> None:
     # Imports and batches make objects by the million and few cycles. Collecting them took a fifth of the time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, _exit_cleanly)
     try:
         app()
     except WattlineError as error:
         _fail(str(error))
     except OSError as error:
-        if error.filename is None:
+        from wattline.io.writing import OUT_OF_SPACE
+
+        if error.strerror is None:
             raise
-        _fail(f"{error.filename}: {error.strerror}.")
+        if error.filename is None and error.errno in OUT_OF_SPACE:
+            _fail(f"A write failed ({os.strerror(error.errno)}). Make room in the temporary folder, or set TMPDIR.")
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+
+
+def _exit_cleanly(number: int, _: object) -> None:
+    """Unwind, as on Ctrl-C, so that half-written results are removed. A second signal ends the process at once."""
+    signal.signal(number, signal.SIG_DFL)
+    sys.exit(128 + number)
 
 
 def _fail(message: str) -> None:

@@ -25,7 +25,7 @@ def backtest(
     from wattline.config import load_settings
     from wattline.jobs import planning
 
-    _, summary = planning.backtest(trips, first, load_settings(config), out)
+    _, summary = planning.backtest(trips, first, load_settings(config), out, [config])
     terminal.show(summary, json, lambda: terminal.backtested(summary, out))
 
 
@@ -50,7 +50,7 @@ def plan(
     from wattline.jobs import planning
 
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
-    blocks = planning.plan(trips or [], settings, temp, health, date and date.date(), out, consumption)
+    blocks = planning.plan(trips or [], settings, temp, health, date and date.date(), out, consumption, [config])
     terminal.show({"blocks": blocks}, json, lambda: terminal.planned(blocks, temp, health, consumption))
 
 

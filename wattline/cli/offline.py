@@ -47,17 +47,14 @@ def train(
     from wattline.cli import terminal
     from wattline.config import load_settings
     from wattline.jobs import training
-    from wattline.models.bundle import check_replaceable
     from wattline.models.training import Options
     from wattline.producers.files import Recordings
 
     settings = load_settings(config)
     options = Options(recipe, listed(without), dem, listed(also), learner, tune)
     recordings = Recordings(files, settings)
-    check_replaceable(out)
     with terminal.Bars(recordings.share_read) as progress:
-        bundle = training.train(recordings, settings, options, progress)
-    bundle.save(out)
+        bundle = training.train(recordings, settings, options, progress, out)
     terminal.show(bundle.manifest, json, lambda: terminal.trained(bundle, out))
 
 
@@ -92,7 +89,7 @@ def replay(
         raise WattlineError("A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model.")
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     recordings = Recordings(files, settings)
-    folder = replaying.destination(out, [*recordings.paths, *settings.files()])
+    folder = replaying.destination(out, [*recordings.paths, *settings.files(), config, dem])
     with terminal.Bars(recordings.share_read) as progress:
         bundle = Bundle.load(model) if model else Options(dem=dem)
         digest, summary = replaying.replay(recordings, bundle, settings, folder, recordings.title, progress)
@@ -117,8 +114,8 @@ def simulate(
     from wattline.producers.simulator import Fault, Simulation
     from wattline.producers.writing import write_records
 
-    load_settings(config)
+    settings = load_settings(config)
     simulation = Simulation(buses, days, hours, seed, faults=[Fault.parse(text) for text in fault or ()])
     with terminal.Bars() as progress:
-        write_records(progress.follow("Simulating", simulation), out)
+        write_records(progress.follow("Simulating", simulation), out, [config, *settings.files()])
     print(f"Wrote {out}")

@@ -58,13 +58,9 @@ def predict(
     """Predict new rows with a saved learner."""
     from wattline.cli import table_results, terminal
     from wattline.config import load_settings
-    from wattline.io.csv_files import check_apart, write_csv
     from wattline.jobs import comparing
 
-    check_apart([table], out)
-    columns = comparing.predict(learner, table, load_settings(config), budget, threshold)
-    rows = list(zip(*(values.tolist() for values in columns.values()), strict=True))
-    if out:
-        write_csv(out, columns, rows)
+    columns = comparing.predict(learner, table, load_settings(config), budget, threshold, out, [config])
+    rows = zip(*(values.tolist() for values in columns.values()), strict=True)
     result = {"rows": [dict(zip(columns, row, strict=True)) for row in rows]} if json else None
     terminal.show(result, json, lambda: table_results.predicted(columns, out))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wattline.errors import WattlineError
+from wattline.io.writing import OUT_OF_SPACE
 
 MAX_UNPACKED_BYTES = 4 << 30
 """Stops a zip bomb from filling the disk. A judgement: the most that a zip file holds without ZIP64."""
@@ -29,6 +30,8 @@ def opened(path: Path, limit: int = MAX_UNPACKED_BYTES) -> Iterator[zipfile.ZipF
                 )
             yield archive
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        if isinstance(error, OSError) and error.errno in OUT_OF_SPACE:
+            raise  # The fault is not the archive's.
         raise WattlineError(f"{path}: cannot be read: {error}") from None
 
 

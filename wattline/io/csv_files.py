@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wattline.errors import WattlineError
-
 Rows = Iterable[Iterable[object]]
 
 
@@ -22,7 +20,6 @@ def csv_writer(path: Path, header: Iterable[str]) -> Iterator[Callable[[Rows], N
 
 def write_csv(path: Path, header: Iterable[str], rows: Rows) -> None:
     """Write a whole file at `path`, with this header and these rows."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     with csv_writer(path, header) as write_rows:
         write_rows(rows)
 
@@ -42,14 +39,3 @@ def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     return None if isinstance(value, float) and math.isnan(value) else value
-
-
-def check_folder(out: Path) -> None:
-    if out.exists() and not out.is_dir():
-        raise WattlineError(f"{out}: is a file, and --out needs a folder.")
-
-
-def check_apart(inputs: list[Path | None], *outputs: Path | None) -> None:
-    for output in outputs:
-        if output and output.resolve() in {path.resolve() for path in inputs if path}:
-            raise WattlineError(f"{output}: is one of the inputs, and would be overwritten. Choose another name.")

@@ -11,7 +11,8 @@ import numpy as np
 from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.io.csv_files import check_folder
+from wattline.io.csv_files import write_csv
+from wattline.io.writing import InputFiles, staged_file
 from wattline.jobs.progress import QUIET, Progress
 from wattline.models.learners import LEARNERS, check_usable, is_installed
 from wattline.models.tabular import trained
@@ -56,7 +57,9 @@ def compare(
 ) -> dict[str, Any]:
     """With `out`, the winner is also explained, and saved there."""
     if out:
-        check_folder(out)
+        from wattline.web import studies
+
+        report = studies.destination(out, "comparison", [source] if isinstance(source, Path) else [])
         trained.check_replaceable(out / "learner")
     progress.begin("Reading")
     dataset = protocol.inputs(read_dataset(source, choice, settings))
@@ -81,7 +84,6 @@ def compare(
         log.warning("No learner does better than the mean, so these inputs say nothing of %s.", dataset.target_name)
     if out:
         from wattline.study.tables.attribution import Attribution
-        from wattline.web import studies
 
         best = ranking.entries[0]
         progress.begin(f"Explaining {learners[0]['title']}")
@@ -89,15 +91,47 @@ def compare(
         progress.begin("Mapping the rows")
         maps = description.maps(ranking.train, ranking.preparation)
         progress.begin("Fitting the winner to every row")
-        ranking.winner().save(out / "learner")
-        studies.write_comparison(out, result, maps, ranking.actual, np.concatenate(best.predictions), dataset.title)
+        winner, predicted = ranking.winner(), np.concatenate(best.predictions)
+        with report.staged() as folder:
+            winner.save(out / "learner")
+            studies.write_comparison(folder, result, maps, ranking.actual, predicted, dataset.title)
     return result
 
 
 def predict(
-    folder: Path, source: Source, settings: Settings, budget: str | float | None = None, threshold: float = 0.05
+    folder: Path,
+    source: Source,
+    settings: Settings,
+    budget: str | float | None = None,
+    threshold: float = 0.05,
+    out: Path | None = None,
+    inputs: InputFiles = (),
 ) -> dict[str, Array]:
-    """Columns, with a row for each of the table's. `budget` is a number, or names a column."""
+    """Predict each row of a table with a saved learner.
+
+    Args:
+        folder: The learner's.
+        source: The table.
+        settings: Say how the table is written.
+        budget: A number, or the name of a column, to give the chance of exceeding.
+        threshold: A greater chance puts a row at risk.
+        out: A CSV file to write the result in.
+        inputs: Other files that the command reads, which `out` must not replace.
+
+    Returns:
+        The result's columns, by name.
+    """
+    if not out:
+        return _predictions(folder, source, settings, budget, threshold)
+    with staged_file(out, [source if isinstance(source, Path) else None, *settings.files(), *inputs]) as path:
+        columns = _predictions(folder, source, settings, budget, threshold)
+        write_csv(path, columns, zip(*(values.tolist() for values in columns.values()), strict=True))
+    return columns
+
+
+def _predictions(
+    folder: Path, source: Source, settings: Settings, budget: str | float | None, threshold: float
+) -> dict[str, Array]:
     if not 0 < threshold < 1:
         raise WattlineError("--threshold is a probability, such as 0.05.")
     learner = trained.TrainedLearner.load(folder)

@@ -11,12 +11,12 @@ from wattline.io.writing import Destination
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.replaying import destination, replay
 from wattline.jobs.training import train
-from wattline.models.bundle import check_replaceable
 from wattline.models.training import Options
 from wattline.producers.simulator import CAPACITY_KWH, ZONE, Fault, Simulation
 from wattline.sinks import Sink
 from wattline.sinks.replay_summary import ReplaySummary
 
+_ROSTER = "roster.csv"
 _FAULTS = (
     Fault("stuck_heater", bus=2, day=8, after_s=3600, lasting_s=3600),
     Fault("power_blank", bus=3, day=8, after_s=1500, lasting_s=300),
@@ -28,8 +28,8 @@ _TOMORROW = ((120, "12:30"), (160, "15:00"), (90, "11:00"), (250, "20:00"))
 def demo(
     out: Path, settings: Settings, progress: Progress = QUIET, sinks: Sequence[Sink] = ()
 ) -> tuple[ReplaySummary, dict[str, Any]]:
-    results = destination(out)
-    check_replaceable(out / "model")
+    results, roster = destination(out, [settings.fleet.weather]), Destination(out, "demo")
+    roster.check([_ROSTER])
     fleet = Simulation(buses=len(_TOMORROW), days=8, hours=2.75, faults=_FAULTS)
     buses = [f"bus-{number:02}" for number in range(1, fleet.buses + 1)]
     tomorrow = fleet.first_day + timedelta(fleet.days)
@@ -37,13 +37,11 @@ def demo(
         (bus, f"49-{number}", tomorrow, f"05:{15 + 10 * number}", arrival, km, "49")
         for number, (bus, (km, arrival)) in enumerate(zip(buses, _TOMORROW, strict=True), 1)
     ]
-    with Destination(out, "demo").staged() as new:
-        write_csv(new / "roster.csv", ["bus", "block", "date", "departure", "arrival", "distance_km", "route"], duties)
     own = {"timezone": ZONE, "vehicles": dict.fromkeys(buses, Vehicle(capacity_kwh=CAPACITY_KWH))}
     settings = settings.model_copy(update={"fleet": settings.fleet.model_copy(update=own)})
-    settings = settings.with_duties(out / "roster.csv", None, None)
-
-    bundle = train(Simulation(buses=2, days=7, hours=1.5), settings, Options(), progress)
-    bundle.save(out / "model")
     morning = (fleet.bus_day(bus, fleet.days) for bus in range(1, fleet.buses + 1))
-    return replay(morning, bundle, settings, results, "A simulated morning on Route 49", progress, sinks)
+    with roster.staged() as new:
+        write_csv(new / _ROSTER, ["bus", "block", "date", "departure", "arrival", "distance_km", "route"], duties)
+        settings = settings.with_duties(new / _ROSTER, None, None)
+        bundle = train(Simulation(buses=2, days=7, hours=1.5), settings, Options(), progress, out / "model")
+        return replay(morning, bundle, settings, results, "A simulated morning on Route 49", progress, sinks)

@@ -12,7 +12,6 @@ from pydantic import SecretStr
 from wattline.config import Federation, Settings
 from wattline.errors import WattlineError
 from wattline.features.frame import Frame
-from wattline.io.csv_files import check_folder
 from wattline.jobs.comparing import read_table
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.training import align_all
@@ -99,7 +98,7 @@ def _check(clients: int, most: int, out: Path | None) -> None:
     if not 2 <= clients <= most:
         raise WattlineError(f"This takes 2 to {most} clients, and not {clients}.")
     if out:
-        check_folder(out)
+        studies.destination(out, "federation")
         bundle.check_replaceable(out / "model")
         trained.check_replaceable(out / "learner")
 
@@ -113,8 +112,9 @@ def _only(sources: Sequence[Source]) -> Source:
 def _save(model: bundle.Bundle | trained.TrainedLearner, result: dict[str, Any], out: Path | None) -> dict[str, Any]:
     if out:
         result["saved"] = str(out / ("model" if result["task"] == power.TASK else "learner"))
-        model.save(Path(result["saved"]))
-        studies.write_federation(out, result)
+        with studies.destination(out, "federation").staged() as folder:
+            model.save(Path(result["saved"]))
+            studies.write_federation(folder, result)
     return result
 
 

@@ -1,6 +1,7 @@
 """Back-testing the energy forecast, and planning with it."""
 
 import logging
+from contextlib import ExitStack, nullcontext
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,25 @@ from wattline.charging.service import PlanningInputs
 from wattline.charging.what_if import FleetModel
 from wattline.config import Settings
 from wattline.errors import WattlineError
-from wattline.io.csv_files import check_apart, write_csv
+from wattline.io.csv_files import write_csv
 from wattline.io.times import TimeReader
+from wattline.io.writing import InputFiles, staged_file
 from wattline.study import backtest as walking
 
 log = logging.getLogger(__name__)
 
 
-def backtest(trips: Path, first: str, settings: Settings, out: Path | None) -> tuple[pd.DataFrame, dict[str, Any]]:
+def backtest(
+    trips: Path, first: str, settings: Settings, out: Path | None, inputs: InputFiles = ()
+) -> tuple[pd.DataFrame, dict[str, Any]]:
     zone = settings.fleet.zone
     start = TimeReader(zone, place="--from").read([first])[0]
     if np.isnan(start):
         raise WattlineError(f"--from: {first!r} is not a date; write it as 2024-01-31.")
-    check_apart([trips], out)
-    rows = walking.backtest(read_trips(trips, zone), start, settings)
-    if out:
-        write_csv(out, list(rows.columns), rows.itertuples(index=False))
+    with staged_file(out, [trips, *settings.files(), *inputs]) if out else nullcontext() as path:
+        rows = walking.backtest(read_trips(trips, zone), start, settings)
+        if path:
+            write_csv(path, list(rows.columns), rows.itertuples(index=False))
     return rows, walking.summarise(rows)
 
 
@@ -40,21 +44,27 @@ def plan(
     day: date | None = None,
     out: Path | None = None,
     consumption: Path | None = None,
+    inputs: InputFiles = (),
 ) -> list[dict[str, Any]]:
     zone, charging = settings.fleet.zone, settings.charging
     if not 1 <= health_pct <= 100:
         raise WattlineError("A battery's health is from 1 to 100 percent.")
-    check_apart([*trips, charging.roster, charging.assignments], out, consumption)
-    schedule = PlanningInputs.read(settings, zone).schedule
-    if not (schedule.duties or consumption):
-        raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
-    if not (trips or charging.trip_model):
-        log.warning("With no table of past trips, these are the figures of a typical 12 m bus.")
-    fleet_model = FleetModel(settings, (trip for path in trips for trip in read_trips(path, zone)))
-    blocks = fleet_model.check_blocks(schedule, (day - date(1970, 1, 1)).days if day else None, temp_c, health_pct)
-    if schedule.duties and not blocks:
-        raise WattlineError(f"No block runs on {day or 'any day'}.")
-    for path, rows in ((out, blocks), (consumption, list(fleet_model.consumption_table()) if consumption else [])):
-        if path and rows:
-            write_csv(path, list(rows[0]), (row.values() for row in rows))
+    if out and consumption and out.resolve() == consumption.resolve():
+        raise WattlineError(f"{out}: --out and --consumption need a file each.")
+    with ExitStack() as stack:
+        read = [*trips, *settings.files(), *inputs]
+        blocks_file, table_file = (path and stack.enter_context(staged_file(path, read)) for path in (out, consumption))
+        schedule = PlanningInputs.read(settings, zone).schedule
+        if not (schedule.duties or consumption):
+            raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
+        if not (trips or charging.trip_model):
+            log.warning("With no table of past trips, these are the figures of a typical 12 m bus.")
+        fleet_model = FleetModel(settings, (trip for path in trips for trip in read_trips(path, zone)))
+        blocks = fleet_model.check_blocks(schedule, (day - date(1970, 1, 1)).days if day else None, temp_c, health_pct)
+        if schedule.duties and not blocks:
+            raise WattlineError(f"No block runs on {day or 'any day'}.")
+        table = list(fleet_model.consumption_table()) if consumption else []
+        for path, rows in ((blocks_file, blocks), (table_file, table)):
+            if path and rows:
+                write_csv(path, list(rows[0]), (row.values() for row in rows))
     return blocks

@@ -1,7 +1,7 @@
 """Running recordings through the engine, with no broker."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from wattline.config import Settings
 from wattline.engine.fleet import FleetStage
 from wattline.engine.vehicles import Engine
 from wattline.features.audit import Audit
-from wattline.io.writing import Destination, as_json
+from wattline.io.writing import Destination, InputFiles, as_json
 from wattline.jobs.backlog import Backlog
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.read_ahead import read_ahead
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 _VDV463, _REPORT, _SUMMARY = "vdv463.json", "report.html", "summary.json"
 
 
-def destination(out: Path, inputs: Collection[Path | None] = ()) -> Destination:
+def destination(out: Path, inputs: InputFiles = ()) -> Destination:
     """The folder `out`, once it is known that a replay would replace none of `inputs` there, nor a user's file."""
     found = Destination(out, "replay", inputs)
     found.check([*(output.file for output in OUTPUTS.values()), _VDV463, _REPORT, _SUMMARY])

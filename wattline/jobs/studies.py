@@ -9,7 +9,6 @@ import pandas as pd
 
 from wattline.config import Settings
 from wattline.errors import WattlineError, did_you_mean
-from wattline.io.csv_files import check_folder
 from wattline.io.times import TimeReader
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.replaying import replay
@@ -33,11 +32,7 @@ class _Replayed:
     zone: str
 
 
-def _replay(
-    recordings: Recordings, bundle: Bundle, settings: Settings, out: Path | None, progress: Progress
-) -> _Replayed:
-    if out:
-        check_folder(out)
+def _replay(recordings: Recordings, bundle: Bundle, settings: Settings, progress: Progress) -> _Replayed:
     readings = Readings()
     digest, summary = replay(recordings, bundle, settings, None, recordings.title, progress, [readings])
     if not summary["accuracy"]["readings"]:
@@ -60,11 +55,13 @@ def evaluate(
     progress: Progress = QUIET,
 ) -> dict[str, Any]:
     """With entries, the paper's models are trained and judged too."""
-    replayed = _replay(recordings, bundle, settings, out, progress)
+    report = out and studies.destination(out, "evaluation", [*recordings.paths, *settings.files()])
+    replayed = _replay(recordings, bundle, settings, progress)
     findings, test = evaluation.evaluate(replayed.table, replayed.whole_trips, replayed.zone, entries, progress.begin)
     result = replayed.summary | {"study": findings}
-    if out:
-        studies.write_evaluation(out, result, test, recordings.title)
+    if report:
+        with report.staged() as folder:
+            studies.write_evaluation(folder, result, test, recordings.title)
     return result
 
 
@@ -79,7 +76,8 @@ def explain(
     out: Path | None = None,
     progress: Progress = QUIET,
 ) -> dict[str, Any]:
-    replayed = _replay(recordings, bundle, settings, out, progress)
+    report = out and studies.destination(out, "explanation", [*recordings.paths, *settings.files()])
+    replayed = _replay(recordings, bundle, settings, progress)
     table = replayed.table[replayed.table["model"] == bundle.id].reset_index(drop=True)
     if table.empty:
         raise WattlineError(f"{recordings.title}: the settings give all of these vehicles to other bundles.")
@@ -93,8 +91,9 @@ def explain(
     result = {"model": bundle.id, **explainer.seconds(chosen)}
     progress.begin("Explaining trips")
     result["trips"] = explainer.trips(replayed.whole_trips, set(trips), _TRIPS_EXPLAINED)
-    if out:
-        studies.write_explanation(out, result, recordings.title)
+    if report:
+        with report.staged() as folder:
+            studies.write_explanation(folder, result, recordings.title)
     return result
 
 

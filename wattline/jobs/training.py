@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from wattline.features.audit import Audit
 from wattline.features.frame import Frame
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.read_ahead import read_ahead
-from wattline.models.bundle import Bundle
+from wattline.models.bundle import Bundle, check_replaceable
 from wattline.models.training import Options, TooLittleDataError, fit_bundle
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
@@ -24,12 +25,23 @@ log = logging.getLogger(__name__)
 _EARLIEST_SHARE = 0.6
 
 
-def train(batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET) -> Bundle:
+def train(
+    batches: Iterable[Records],
+    settings: Settings,
+    options: Options,
+    progress: Progress = QUIET,
+    out: Path | None = None,
+) -> Bundle:
+    if out:
+        check_replaceable(out)
     frame, vehicles, quality = align_all(batches, settings, progress)
     if quality.rejected:
         reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
         log.warning("Left out of training: %s. `wattline replay` lists them.", reasons)
-    return fit_bundle(frame, vehicles, options, settings.fleet, progress.begin)
+    bundle = fit_bundle(frame, vehicles, options, settings.fleet, progress.begin)
+    if out:
+        bundle.save(out)
+    return bundle
 
 
 def train_on_earliest(

@@ -13,6 +13,7 @@ import numpy as np
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.io import archives
+from wattline.io.ownership import is_replays_power
 from wattline.io.tables import Table, format_of, frame_table
 from wattline.producers.layouts import map_columns
 from wattline.producers.opening import SUFFIXES, recordings_in
@@ -111,7 +112,7 @@ class Recordings:
         files = [
             path
             for path in sorted(folder.rglob("*"))
-            if path.is_file() and _is_recording(path.relative_to(folder), ".zip")
+            if path.is_file() and _is_recording(path.relative_to(folder), ".zip") and not is_replays_power(path)
         ]
         self._add_each(folder, files, self._add_file)
 

@@ -12,6 +12,7 @@ import pyarrow.parquet
 
 from wattline.errors import WattlineError
 from wattline.io.tables import format_of
+from wattline.io.writing import InputFiles, staged_file
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import NAMES, ROUTE
 from wattline.telemetry.wire import as_objects
@@ -28,12 +29,14 @@ def records_table(records: Records) -> Any:
     return pa.Table.from_arrays(arrays, schema=SCHEMA)
 
 
-def write_records(batches: Iterable[Records], path: Path) -> None:
+def write_records(batches: Iterable[Records], path: Path, inputs: InputFiles = ()) -> None:
     writers = {".csv": pyarrow.csv.CSVWriter, ".parquet": pyarrow.parquet.ParquetWriter, ".jsonl": None}
     if format_of(path) not in writers or path.name.endswith(".parquet.gz"):
         raise WattlineError(f"{path}: the name must end in .csv, .csv.gz, .parquet or .jsonl.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with gzip.open(path, "wb", compresslevel=3) if path.suffix == ".gz" else path.open("wb") as file:
+    with (
+        staged_file(path, inputs) as new,
+        gzip.open(new, "wb", compresslevel=3) if path.suffix == ".gz" else new.open("wb") as file,
+    ):
         if table_writer := writers[format_of(path)]:
             with table_writer(file, SCHEMA) as writer:
                 for records in batches:
