@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 Rows = Iterable[Iterable[object]]
 
 
@@ -38,4 +40,6 @@ def _cell(value: object) -> object:
         return "'" + value  # A spreadsheet would run it as a formula.
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list):
+        return msgspec.json.encode(value).decode()
     return None if isinstance(value, float) and math.isnan(value) else value

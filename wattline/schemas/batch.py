@@ -71,7 +71,11 @@ class Batch:
 
 
 def as_rows(row_type: Any, columns: Columns) -> list[Any]:
-    """Objects of a msgspec `row_type`, from the columns that bear its positional fields' names."""
+    """Objects of a msgspec `row_type`, from the columns that bear its fields' names."""
+    names = [name for name in row_type.__struct_fields__ if name in columns]
+    if len(names) > len(row_type.__match_args__):  # Some are keyword-only, which is the slower way.
+        rows = zip(*(_as_list(columns[name]) for name in names), strict=True)
+        return [row_type(**dict(zip(names, row, strict=True))) for row in rows]
     return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__match_args__)))
 
 

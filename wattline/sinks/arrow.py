@@ -4,8 +4,10 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec import inspect
 
 from wattline.arrays import Array
 from wattline.schemas.batch import Batch
@@ -14,13 +16,18 @@ from wattline.schemas.registry import OUTPUTS
 from wattline.state import migrations
 
 _TYPES = {Time: pa.timestamp("ms", "UTC"), str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
+_SCALARS: dict[type, type] = {
+    inspect.StrType: str,
+    inspect.FloatType: float,
+    inspect.IntType: int,
+    inspect.BoolType: bool,
+}
+_NUMPY_TYPES = {pa.float64(): np.float64, pa.int64(): np.int64, pa.int32(): np.int32, pa.uint8(): np.uint8}
 
 
-@cache
 def arrow_schema(name: str) -> Any:
     """The schema of the output with this name, which holds the format's version."""
-    fields = [(field, _TYPES[kind]) for field, kind in field_types(OUTPUTS[name].row_type).items()]
-    return pa.schema(fields, metadata={"wattline.format": str(migrations.OUTPUTS.version)})
+    return _schema(OUTPUTS[name].row_type)
 
 
 def arrow_table(batch: Batch, name: str) -> Any:
@@ -28,22 +35,50 @@ def arrow_table(batch: Batch, name: str) -> Any:
     schema = arrow_schema(name)
     if columns := batch.columns.get(name):
         return pa.Table.from_arrays([_array(columns[field.name], field.type) for field in schema], schema=schema)
-    cells = {field: [getattr(row, field) for row in batch.rows(name)] for field in schema.names}
-    for field in (field.name for field in schema if field.type == _TYPES[Time]):
-        cells[field] = [text and datetime.fromisoformat(text) for text in cells[field]]
-    return pa.table(cells, schema)
+    rows = batch.rows(name)
+    arrays = [_from_objects([getattr(row, field.name) for row in rows], field.type) for field in schema]
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+@cache
+def _schema(row_type: type) -> Any:
+    nested = _nested_type(inspect.type_info(row_type))
+    fields = [field.with_type(_TYPES.get(field_types(row_type)[field.name], field.type)) for field in nested]
+    return pa.schema(fields, metadata={"wattline.format": str(migrations.OUTPUTS.version)})
+
+
+def _nested_type(info: Any) -> Any:
+    """The Arrow type for one of msgspec's. To it a time is text, as one inside a list remains."""
+    match info:
+        case inspect.Metadata(type=inner) | inspect.UnionType(types=[inner, *_]):
+            return _nested_type(inner)
+        case inspect.ListType():
+            return pa.list_(_nested_type(info.item_type))
+        case inspect.StructType():
+            return pa.struct((field.name, _nested_type(field.type)) for field in info.fields)
+        case inspect.LiteralType():
+            return _TYPES[type(info.values[0])]
+    return _TYPES[_SCALARS[type(info)]]
+
+
+def _from_objects(cells: list[Any], kind: Any) -> Any:
+    if kind == _TYPES[Time]:
+        return pa.array([text and datetime.fromisoformat(text) for text in cells], kind)
+    return pa.array(msgspec.to_builtins(cells), kind, from_pandas=True)
 
 
 def _array(column: Array, kind: Any) -> Any:
     """From buffers, because `pa.array` imports pandas, which takes longer than a small replay."""
-    if column.dtype == object:
-        return _texts(column) if kind == pa.string() else pa.array(column, kind)
+    if kind == pa.string():
+        return _texts(column)
+    if column.dtype.kind in "OU":
+        return _from_objects(column.tolist(), kind)
     if column.dtype == bool:
         return _array(column.astype(np.uint8), pa.uint8()).cast(kind)
     if column.dtype.kind == "M":
         is_known, column = ~np.isnat(column), column.astype("M8[ms]").view(np.int64)
     else:
-        is_known = ~np.isnan(column)
+        is_known, column = ~np.isnan(column), column.astype(_NUMPY_TYPES[kind], copy=False)
     buffers = [np.packbits(is_known, bitorder="little"), np.ascontiguousarray(column)]
     return pa.Array.from_buffers(kind, len(column), list(map(pa.py_buffer, buffers)))
 
