@@ -2,6 +2,10 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
+# For test, lint and failures. EXTRAS=dev,neural adds torch, and so runs the FT-Transformer's tests.
+EXTRAS ?= dev
+# A variable, because `call` would split the list at its comma.
+BENCH_EXTRAS := dev,neural
 
 # $(call install,FOLDER,PIP ARGUMENTS). uv is for torch, whose gigabytes take pip many minutes.
 define install
@@ -17,16 +21,16 @@ endef
 demo: .venv/.installed
 	$(BIN)/wattline demo --out out/demo
 
-test: .venv/.installed-dev
+test: .venv/.installed-$(EXTRAS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/.installed-dev
+lint: .venv/.installed-$(EXTRAS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-failures: .venv/.installed-dev
+failures: .venv/.installed-$(EXTRAS)
 	$(BIN)/pytest tests/stream/test_failures.py --long
 
 bench: .venv-bench/.installed .venv-lleaves/.installed
@@ -38,12 +42,12 @@ schemas: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(call install,.venv,--constraint constraints.txt --editable .)
 
-.venv/.installed-dev: pyproject.toml constraints.txt
-	$(call install,.venv,--constraint constraints.txt --editable '.[dev]')
+.venv/.installed-$(EXTRAS): pyproject.toml constraints.txt
+	$(call install,.venv,--constraint constraints.txt --editable '.[$(EXTRAS)]')
 	@touch .venv/.installed
 
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
-	$(call install,.venv-bench,--editable '.[dev]' --requirement benchmarks/requirements.txt)
+	$(call install,.venv-bench,--editable '.[$(BENCH_EXTRAS)]' --requirement benchmarks/requirements.txt)
 
 # lleaves needs an older llvmlite than Numba does.
 .venv-lleaves/.installed:

@@ -9,6 +9,12 @@ from playwright.sync_api import sync_playwright
 
 import wattline
 
+# Numba reads these when it is first imported, here and in each process that a test starts. The cache has a folder of
+# its own because tests also run the released version, whose cache does not tell checked code from unchecked.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parent.parent / ".numba_cache")
+NEURAL_PACKAGES = ("torch", "rtdl_revisiting_models", "safetensors")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -23,6 +29,16 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the long form of the failure tests")
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except (ModuleNotFoundError, wattline.WattlineError) as error:
+        if getattr(error, "name", None) in NEURAL_PACKAGES or "wattline[neural]" in str(error):
+            pytest.skip("the neural extra is not installed; `make test EXTRAS=dev,neural` runs its tests")
+        raise
 
 
 @pytest.hookimpl(wrapper=True)

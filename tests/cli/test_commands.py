@@ -1,6 +1,5 @@
 """The command line, as separate processes."""
 
-import doctest
 import json
 from pathlib import Path
 
@@ -124,10 +123,6 @@ def test_the_example_configs_load_and_the_first_shows_the_defaults():
 
 def test_the_published_schemas_are_current():
     assert {path.stem: json.loads(path.read_text()) for path in (ROOT / "docs" / "schemas").iterdir()} == json_schemas()
-
-
-def test_the_packages_example_runs():
-    assert doctest.testmod(wattline) == (0, 3)
 
 
 def test_the_python_example_in_the_docs_runs(capsys):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from numba import njit
+from numba import config, njit
 
 Row = Any
 """One element of a structured array, as a kernel sees it."""
@@ -20,6 +20,8 @@ def kernel(function: Function) -> Function:
     """Compile a function that allocates nothing, and so needs no reference counting in its loops."""
     # Numba's cache watches only the function's own file, and not those of its helpers and constants.
     function.__qualname__ += f"_{_sources_digest(function.__module__):08x}"
+    # Nor does it tell code with NUMBA_BOUNDSCHECK's checks from code without.
+    function.__qualname__ += "_checked" if config.BOUNDSCHECK else ""
     return njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
 
 
