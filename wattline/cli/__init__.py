@@ -62,6 +62,7 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line. A mistake, or a file that cannot be read or written, gives one message and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     # Imports and batches make objects by the million and few cycles. Collecting them took a fifth of the time.

@@ -48,7 +48,7 @@ def server(
     from wattline.jobs import federating
     from wattline.study.federated.coordination import Plan
 
-    with terminal.Steps() as progress:
+    with terminal.ProgressSteps() as progress:
         result = federating.serve(listen, clients, Plan(rule, rounds, tolerance), load_settings(config), out, progress)
     terminal.show(result, json, lambda: table_results.federated(result, out))
 
@@ -69,7 +69,7 @@ def client(
     from wattline.jobs import federating
 
     choice = _choice(target, inputs, without, planning)
-    with terminal.Steps() as progress:
+    with terminal.ProgressSteps() as progress:
         sent = federating.take_part(files, choice, name, server, load_settings(config), progress)
     print(f"The server has its model. Sent {sent['answers']:,} answers of weights and sums, {sent['bytes']:,} bytes.")
 
@@ -99,7 +99,7 @@ def trial(
     from wattline.study.federated.coordination import Plan
 
     choice, plan = _choice(target, inputs, without, planning), Plan(rule, rounds, tolerance)
-    with terminal.Steps() as progress:
+    with terminal.ProgressSteps() as progress:
         result = federating.trial(files or [], choice, by, clients, plan, load_settings(config), out, progress)
     terminal.show(result, json, lambda: table_results.federated(result, out))
 

@@ -15,13 +15,13 @@ def inspect(files: Files, dbc: Dbc = None, config: Config = None, json: Json = F
     from wattline.config import load_settings
     from wattline.jobs import inspecting
 
-    with terminal.Bars() as progress:
+    with terminal.ProgressBars() as progress:
         found = inspecting.inspect(files, load_settings(config).overriding("layout", dbc=dbc), progress)
     terminal.show(found, json, lambda: _describe(found))
 
 
 def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
-    from wattline.cli.terminal import account, printable, table
+    from wattline.cli.terminal import printable, record_counts, table
     from wattline.web.wording import number
 
     if "mapping" in found:
@@ -32,7 +32,7 @@ def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
     rate = f"every {found['step_s']:g} s" if found["step_s"] >= 1 else f"{1 / found['step_s']:.3g} times a second"
     yield f"{len(found['files'])} file(s), {layouts} layout: {found['vehicle_count']} vehicle(s), reporting {rate}."
     yield f"From {found['start']} to {found['end']}, with {found['hours']:,.1f} hours of data."
-    yield account(found["records"] | {"signals": {}}).partition(";")[0] + ".\n"
+    yield record_counts(found["records"] | {"signals": {}}).partition(";")[0] + ".\n"
     masks = {"Sentinels": ["sentinel", "zero_position"], "Other bad": ["impossible", "unreadable"]}
     rows = (
         [

@@ -20,9 +20,9 @@ def demo(
     from wattline.jobs.demo import demo as run
 
     settings = load_settings(config)
-    with terminal.Bars() as progress:
-        digest, summary = run(out, settings, progress)
-    terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, "Simulated data"))
+    with terminal.ProgressBars() as progress:
+        overview, summary = run(out, settings, progress)
+    terminal.show(summary, json, lambda: terminal.replayed(overview, summary, out, "Simulated data"))
 
 
 def train(
@@ -53,7 +53,7 @@ def train(
     settings = load_settings(config)
     options = Options(recipe, listed(without), dem, listed(also), learner, tune)
     recordings = Recordings(files, settings)
-    with terminal.Bars(recordings.share_read) as progress:
+    with terminal.ProgressBars(recordings.share_read) as progress:
         bundle = training.train(recordings, settings, options, progress, out)
     terminal.show(bundle.manifest, json, lambda: terminal.trained(bundle, out))
 
@@ -90,10 +90,10 @@ def replay(
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     recordings = Recordings(files, settings)
     folder = replaying.destination(out, [*recordings.paths, *settings.files(), config, dem])
-    with terminal.Bars(recordings.share_read) as progress:
+    with terminal.ProgressBars(recordings.share_read) as progress:
         bundle = Bundle.load(model) if model else Options(dem=dem)
-        digest, summary = replaying.replay(recordings, bundle, settings, folder, recordings.title, progress)
-    terminal.show(summary, json, lambda: terminal.replayed(digest, summary, out, recordings.title))
+        overview, summary = replaying.replay(recordings, bundle, settings, folder, recordings.title, progress)
+    terminal.show(summary, json, lambda: terminal.replayed(overview, summary, out, recordings.title))
 
 
 def simulate(
@@ -116,6 +116,6 @@ def simulate(
 
     settings = load_settings(config)
     simulation = Simulation(buses, days, hours, seed, faults=[Fault.parse(text) for text in fault or ()])
-    with terminal.Bars() as progress:
+    with terminal.ProgressBars() as progress:
         write_records(progress.follow("Simulating", simulation), out, [config, *settings.files()])
     print(f"Wrote {out}")

@@ -28,5 +28,9 @@ Planning = Annotated[bool, typer.Option("--planning", help="Leave out what is kn
 
 
 def listed(options: list[str] | None) -> list[str]:
-    """From an option that may be repeated, or hold several names joined by commas."""
+    """The names in `options`, which may be repeated or hold several joined by commas.
+
+    >>> listed(["ridge, knn", "mlp"])
+    ['ridge', 'knn', 'mlp']
+    """
     return [name.strip() for names in options or () for name in names.split(",")]

@@ -7,13 +7,14 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 _REPEAT_AFTER_S = 30
+"""Chosen so that a lasting fault stays in sight without flooding the log."""
 
 
 def start_logging() -> None:
-    """Timestamped lines on stderr. A client that has lost its broker would repeat itself many times a second."""
+    """Log timestamped lines on stderr, and limit libraries' repeats, which come many times a second in an outage."""
     last_shown: dict[tuple[str, int], float] = {}
 
-    def is_news(record: logging.LogRecord) -> bool:
+    def is_due(record: logging.LogRecord) -> bool:
         place = record.pathname, record.lineno
         if not record.name.startswith("wattline") and record.created - last_shown.get(place, 0) < _REPEAT_AFTER_S:
             return False
@@ -21,18 +22,19 @@ def start_logging() -> None:
         return True
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", force=True)
-    logging.root.handlers[0].addFilter(is_news)
+    logging.root.handlers[0].addFilter(is_due)
 
 
 @contextmanager
 def until_stopped() -> Iterator[None]:
-    """Ctrl-C and SIGTERM are how a server is meant to end."""
+    """End the block quietly on Ctrl-C or SIGTERM, which are how a server is meant to end."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         yield
 
 
 def run_until_stopped(job: Coroutine[Any, Any, None]) -> None:
+    """Run the coroutine `job` until it ends, or until Ctrl-C or SIGTERM."""
     import asyncio
 
     with until_stopped():

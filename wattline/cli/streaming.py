@@ -58,7 +58,7 @@ def produce(
     settings = load_settings(config).with_broker(broker)
     recordings = Recordings(files, settings)
     sender = Sender(settings, multiple, pack)
-    with terminal.Bars(None if multiple else recordings.share_read) as progress:
+    with terminal.ProgressBars(None if multiple else recordings.share_read) as progress:
         progress.begin("Sending")
         quality = sender.send(recordings.side_by_side() if multiple else recordings, progress.advance)
     result = {"sent": sender.sent, "records": quality.as_dict()}
@@ -66,7 +66,7 @@ def produce(
     terminal.show(
         result,
         json,
-        lambda: [f"Sent {sender.sent:,} seconds to {topic}.", terminal.account(quality.as_dict())],
+        lambda: [f"Sent {sender.sent:,} seconds to {topic}.", terminal.record_counts(quality.as_dict())],
     )
 
 

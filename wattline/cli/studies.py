@@ -29,7 +29,7 @@ def evaluate(
 
     settings, entries = load_settings(config), studies.entries(study, listed(learners), tune)
     recordings = Recordings(files, settings)
-    with terminal.Bars(recordings.share_read) as progress:
+    with terminal.ProgressBars(recordings.share_read) as progress:
         result = studies.evaluate(recordings, Bundle.load(model), settings, entries, out, progress)
     terminal.show(result, json, lambda: terminal.evaluated(result, out))
 
@@ -57,7 +57,7 @@ def explain(
 
     settings = load_settings(config)
     recordings = Recordings(files, settings)
-    with terminal.Bars(recordings.share_read) as progress:
+    with terminal.ProgressBars(recordings.share_read) as progress:
         result = studies.explain(
             recordings,
             Bundle.load(model),

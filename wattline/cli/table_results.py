@@ -11,10 +11,12 @@ from wattline.cli.terminal import printable, table
 from wattline.web.wording import FEDERATED_TITLES, figures, left_out, number
 
 _ROWS_SHOWN = 12
+"""Chosen to fit one screen."""
 _HEADINGS = {"extrapolated": "beyond", "missing_inputs": "blanks", "p_over_budget": "p over"}
 
 
 def compared(result: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    """The lines and tables for a comparison's `result`, which was saved in `out` if that is given."""
     rows = (
         [
             one["name"],
@@ -34,6 +36,7 @@ def compared(result: dict[str, Any], out: Path | None) -> Iterator[RenderableTyp
 
 
 def predicted(columns: dict[str, Array], out: Path | None) -> Iterator[RenderableType]:
+    """The first rows of a prediction's `columns`, and counts of the doubtful ones. `out` is the file written."""
     count = len(columns["line"])
     cells = (
         [figures(one) if isinstance(one, float) else str(one).lower() for one in own[:_ROWS_SHOWN].tolist()]
@@ -50,6 +53,7 @@ def predicted(columns: dict[str, Array], out: Path | None) -> Iterator[Renderabl
 
 
 def federated(result: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    """The lines and tables for a federation's `result`, which was saved in `out` if that is given."""
     rows = (
         [FEDERATED_TITLES[name], figures(scores["rmse"]), figures(scores["mae"]), number(scores["r2"], 4)]
         for name, scores in result["models"].items()

@@ -39,7 +39,7 @@ def compare(
 
     choice = Choice(target, listed(inputs), listed(without), planning)
     rules = comparing.protocol_of(protocol, listed(learners), folds, select)
-    with terminal.Steps() as progress:
+    with terminal.ProgressSteps() as progress:
         result = comparing.compare(table, choice, rules, load_settings(config), out, progress)
     terminal.show(result, json, lambda: table_results.compared(result, out))
 

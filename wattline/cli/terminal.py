@@ -20,9 +20,12 @@ if TYPE_CHECKING:
     from wattline.sinks.replay_summary import ReplaySummary
 
 _TRIPS_SHOWN = 12
+"""Rows of any one table, chosen to fit a screen."""
 
 
-class Bars(Progress):
+class ProgressBars(Progress):
+    """A bar on stderr for each activity, if that is a terminal. `share_done` gives how far along it is, 0 to 1."""
+
     def __init__(self, share_done: Callable[[], float] | None = None) -> None:
         self._share_done = share_done
         console = Console(stderr=True)
@@ -47,11 +50,13 @@ class Bars(Progress):
             self._display.stop()
 
     def begin(self, activity: str) -> None:
+        """Complete the last bar, and start one for `activity`."""
         self._complete()
         self._records = 0
         self._display.add_task(activity, total=None, count="")
 
     def advance(self, records: int) -> None:
+        """Add this many records to the current bar."""
         self._records += records
         task = self._display.task_ids[-1]
         self._display.update(task, count=f"{self._records:,} records")
@@ -63,10 +68,11 @@ class Bars(Progress):
             self._display.update(task, total=1, completed=1)
 
 
-class Steps(Bars):
+class ProgressSteps(ProgressBars):
     """For a job of many short steps: one line on a terminal, and a line for each anywhere else."""
 
     def begin(self, activity: str) -> None:
+        """Show `activity` in place of the last one."""
         if self._display.disable:
             print(printable(activity), file=sys.stderr)
         for task in self._display.task_ids:
@@ -76,6 +82,7 @@ class Steps(Bars):
 
 
 def show(result: Any, as_json: bool, describe: Callable[[], Iterable[RenderableType]]) -> None:
+    """Print `result` as JSON if `as_json`, and otherwise the lines and tables that `describe` gives."""
     if as_json:
         print(json.dumps(msgspec.json.decode(msgspec.json.encode(result)), indent=2))
         return
@@ -86,6 +93,7 @@ def show(result: Any, as_json: bool, describe: Callable[[], Iterable[RenderableT
 
 
 def table(title: str, header: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> Table:
+    """A table of `rows` under `title` and `header`. The first `text_columns` align left, and the rest right."""
     drawn = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
     for index, name in enumerate(header):
         drawn.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
@@ -95,10 +103,12 @@ def table(title: str, header: list[str], rows: Iterable[list[str]], text_columns
 
 
 def printable(text: str) -> str:
+    """`text` without the control characters that a terminal would act on."""
     return "".join(filter(str.isprintable, text))
 
 
 def trained(bundle: Bundle, out: Path) -> Iterator[RenderableType]:
+    """The validation errors of `bundle`, and that it was saved in `out`."""
     manifest = bundle.manifest
     titles = {name: title for name, title in MODEL_TITLES.items() if name != "adapted"}
     rows = ([stage, *(number(scores[name], 2) for name in titles)] for stage, scores in manifest.validation.items())
@@ -107,6 +117,7 @@ def trained(bundle: Bundle, out: Path) -> Iterator[RenderableType]:
 
 
 def accuracy(summary: dict[str, Any]) -> Iterator[RenderableType]:
+    """Each model's error in a replay's `summary`, or nothing if no power was measured."""
     scores = summary["accuracy"]
     if not scores["models"]:
         return
@@ -123,6 +134,7 @@ def accuracy(summary: dict[str, Any]) -> Iterator[RenderableType]:
 
 
 def evaluated(result: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    """The lines and tables for an evaluation's `result`, which was saved in `out` if that is given."""
     study, digits = result["study"], {"rmse": 2, "mae": 2, "mape_pct": 0, "r2": 4}
     rows = (
         [
@@ -142,6 +154,7 @@ def evaluated(result: dict[str, Any], out: Path | None) -> Iterator[RenderableTy
 
 
 def explained(result: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    """The lines and tables for an explanation's `result`, which was saved in `out` if that is given."""
     second = result["second"]
     rows = (
         [INPUT_TITLES[name], number(kw, 2), number(second["shap_kw"][name], 2)]
@@ -157,7 +170,8 @@ def explained(result: dict[str, Any], out: Path | None) -> Iterator[RenderableTy
         yield f"Report: {out / 'explanation.html'}"
 
 
-def account(records: dict[str, Any]) -> str:
+def record_counts(records: dict[str, Any]) -> str:
+    """A sentence on how many records were used, duplicated and rejected, from a summary's `records`."""
     rejected = ", ".join(f"{count:,} {reason}" for reason, count in records["rejected"].items())
     masked = sum(sum(counts.values()) - counts["good"] for counts in records["signals"].values())
     return (
@@ -166,12 +180,12 @@ def account(records: dict[str, Any]) -> str:
     )
 
 
-def _requests(digest: "ReplaySummary") -> Table:
-    requests = sorted(digest.requests.values(), key=lambda request: -request.shortfall_kwh)
+def _requests(overview: "ReplaySummary") -> Table:
+    requests = sorted(overview.requests.values(), key=lambda request: -request.shortfall_kwh)
     rows = [
         [
             request.vehicle_id,
-            local_time(request.next_departure, digest.zone) if request.next_departure else "-",
+            local_time(request.next_departure, overview.zone) if request.next_departure else "-",
             *map(number, (request.soc_pct, request.min_target_soc_pct, request.battery_kwh)),
             number(request.shortfall_kwh or None),
         ]
@@ -182,6 +196,7 @@ def _requests(digest: "ReplaySummary") -> Table:
 
 
 def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    """The errors in a back-test's `summary`. `out` is the file written, if any."""
     titles = {
         "forecast": "Forecast, from each trip's actual duration and temperature",
         "day_ahead": "Forecast, from the route's usual speed and the day before",
@@ -199,6 +214,7 @@ def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[Renderable
 def planned(
     blocks: list[dict[str, Any]], temp_c: float, health_pct: float, written: Path | None
 ) -> Iterator[RenderableType]:
+    """The failing `blocks` at `temp_c` and `health_pct`, or else the worst. `written` is the consumption table."""
     failing = [block for block in blocks if not block["feasible"]]
     figures = {
         "distance_km": "km",
@@ -222,13 +238,14 @@ def planned(
         yield f"Wrote {written}"
 
 
-def replayed(digest: "ReplaySummary", summary: dict[str, Any], out: Path, subject: str) -> Iterator[RenderableType]:
+def replayed(overview: "ReplaySummary", summary: dict[str, Any], out: Path, subject: str) -> Iterator[RenderableType]:
+    """The trips, accuracy and requests of a replay of `subject`, whose files are in `out`."""
     columns = {"distance_km": 1, "measured_kwh": 2, "predicted_kwh": 2, "physics_kwh": 2}
-    trips = digest.segments("trip")
+    trips = overview.segments("trip")
     rows = [
         [
             trip.vehicle_id,
-            local_time(trip.start, digest.zone),
+            local_time(trip.start, overview.zone),
             *(number(getattr(trip, name), places) for name, places in columns.items()),
         ]
         for trip in trips[:_TRIPS_SHOWN]
@@ -239,9 +256,9 @@ def replayed(digest: "ReplaySummary", summary: dict[str, Any], out: Path, subjec
         if summary[name]["count"]:
             totals = [number(summary[name][column], places) for column, places in columns.items()]
             rows.append([f"All {name}", "", *(totals[:2] if name == "charging" else totals)])
-    header = ["Vehicle", f"Start, {digest.zone}", "km", "Measured", "Predicted", "Physics"]
+    header = ["Vehicle", f"Start, {overview.zone}", "km", "Measured", "Predicted", "Physics"]
     yield table(f"{subject}: energy in kWh", header, rows, text_columns=2)
     yield from accuracy(summary)
-    yield _requests(digest)
-    yield account(summary["records"])
+    yield _requests(overview)
+    yield record_counts(summary["records"])
     yield f"Drift alarms: {summary['drift_alarms']}. Report: {out / 'report.html'}"

@@ -27,6 +27,7 @@ InputFiles = Collection[Path | None]
 """The files that a command reads. None stands for an optional one that was not given."""
 
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""A full disk, a full quota, and a limit on the size of files."""
 _SCRATCH = ".wattline-scratch-"
 
 

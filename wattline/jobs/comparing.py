@@ -24,18 +24,21 @@ from wattline.study.tables.protocols import Protocol, protocol_named
 log = logging.getLogger(__name__)
 
 _MOST_FOLDS = 20
+"""A chosen limit on a run's length: each fold fits every learner again."""
 
 
 def read_table(source: Source, target: str, settings: Settings, spell: Callable[[str], str] = str.strip) -> TypedTable:
+    """The table in `source`, which must have the column `target`. `spell` normalises the words in its cells."""
     return TypedTable(source, [target], settings.layout, settings.fleet.zone, spell)
 
 
 def read_dataset(source: Source, choice: Choice, settings: Settings) -> Dataset:
+    """The inputs and the target that `choice` picks from the table in `source`."""
     return dataset_of(read_table(source, choice.target, settings), choice)
 
 
 def protocol_of(name: str, learners: Collection[str] = (), folds: int | None = None, select: bool = False) -> Protocol:
-    """A named one, with a user's changes."""
+    """The protocol called `name`, with the user's `learners`, `folds` and `select` where those are given."""
     protocol = protocol_named(name)
     if folds is not None and not 1 <= folds <= _MOST_FOLDS:
         raise WattlineError(f"--folds takes 1 to {_MOST_FOLDS}.")
@@ -55,7 +58,19 @@ def compare(
     out: Path | None = None,
     progress: Progress = QUIET,
 ) -> dict[str, Any]:
-    """With `out`, the winner is also explained, and saved there."""
+    """Rank learners on a table.
+
+    Args:
+        source: The table.
+        choice: Its target and inputs.
+        protocol: The learners, and how rows are prepared and split.
+        settings: Say how the table is written.
+        out: A folder for the report and the winner. Only with one is the winner explained.
+        progress: Told each step.
+
+    Returns:
+        The contents of `comparison.json`.
+    """
     if out:
         from wattline.web import studies
 

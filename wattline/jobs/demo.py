@@ -21,6 +21,7 @@ _FAULTS = (
     Fault("stuck_heater", bus=2, day=8, after_s=3600, lasting_s=3600),
     Fault("power_blank", bus=3, day=8, after_s=1500, lasting_s=300),
 )
+"""Chosen so that the report shows a drift alarm, and energy estimated while a meter is blank."""
 _TOMORROW = ((120, "12:30"), (160, "15:00"), (90, "11:00"), (250, "20:00"))
 """Each bus's kilometres and return. The last is more than a battery holds."""
 
@@ -28,6 +29,17 @@ _TOMORROW = ((120, "12:30"), (160, "15:00"), (90, "11:00"), (250, "20:00"))
 def demo(
     out: Path, settings: Settings, progress: Progress = QUIET, sinks: Sequence[Sink] = ()
 ) -> tuple[ReplaySummary, dict[str, Any]]:
+    """Train on a simulated week, and replay a later morning against the next day's roster.
+
+    Args:
+        out: The folder for the roster, the bundle and the replay's files, which take their places together.
+        settings: The simulated fleet's zone, vehicles and duties replace any in these.
+        progress: Told how far it has got.
+        sinks: Each is given the replay's rows.
+
+    Returns:
+        What the report shows, and the contents of `summary.json`.
+    """
     results, roster = destination(out, [settings.fleet.weather]), Destination(out, "demo")
     roster.check([_ROSTER])
     fleet = Simulation(buses=len(_TOMORROW), days=8, hours=2.75, faults=_FAULTS)

@@ -32,35 +32,61 @@ from wattline.web import studies
 log = logging.getLogger(__name__)
 
 _MOST_CLIENTS, _MOST_IN_A_TRIAL = 200, 16
+"""Chosen limits. A trial's is lower because each of its clients is a process on this machine."""
 _CLIMATES = (0, -0.8, -1.6)
-"""As cold snaps: about 2, 14 and 26 °C."""
+"""Sizes of cold snap that give the simulated depots unlike climates, of about 2, 14 and 26 °C."""
 
 
 def serve(
     address: str, clients: int, plan: Plan, settings: Settings, out: Path, progress: Progress = QUIET
 ) -> dict[str, Any]:
+    """Run a federation's server until it has a model.
+
+    Args:
+        address: The HOST:PORT to listen on.
+        clients: How many to wait for.
+        plan: Which model is kept, and when training stops.
+        settings: Give the token, the certificates and the timeout.
+        out: The folder for the model and the report.
+        progress: Told each step.
+
+    Returns:
+        The contents of `federation.json`.
+    """
     _check(clients, _MOST_CLIENTS, out)
     server = flower.Server(address, settings.federation)
     log.info("Waiting for %d clients at %s", clients, server.address)
-    with server.gathered(clients) as (circle, task):
-        return _save(*coordinate(circle, task, plan, progress.begin), out)
+    with server.gathered(clients) as (client_pool, task):
+        return _save(*coordinate(client_pool, task, plan, progress.begin), out)
 
 
 def take_part(
     sources: Sequence[Path], choice: Choice | None, name: str, address: str, settings: Settings, progress: Progress
 ) -> dict[str, int]:
-    """With a choice of columns, the source is a table; without, recordings."""
+    """Run one client of a federation until the server has its model.
+
+    Args:
+        sources: One table if there is a `choice`, and otherwise recordings.
+        choice: The table's target and inputs.
+        name: What the server's report calls this client.
+        address: The server's HOST:PORT.
+        settings: Say how the sources are written, and give the token and the certificates.
+        progress: Told each step.
+
+    Returns:
+        How many `answers` and `bytes` were sent.
+    """
     flower.is_exposed(address)
-    member: Client
+    client: Client
     if choice:
         dataset = dataset_of(read_table(_only(sources), choice.target, settings, common_spelling), choice)
         if worded := [column.name for column in dataset.columns if column.kind == "category"]:
             log.info("The server will see the common words of %s. --without keeps a column here.", ", ".join(worded))
-        member = TableClient.of(name, dataset)
+        client = TableClient.of(name, dataset)
     else:
-        member = DepotClient.of(name, align_all(Recordings(sources, settings), settings, progress)[0], settings.fleet)
+        client = DepotClient.of(name, align_all(Recordings(sources, settings), settings, progress)[0], settings.fleet)
     progress.begin(f"Taking part at {address}")
-    return flower.take_part(member, address, settings.federation)
+    return flower.take_part(client, address, settings.federation)
 
 
 def trial(
@@ -73,25 +99,44 @@ def trial(
     out: Path | None,
     progress: Progress = QUIET,
 ) -> dict[str, Any]:
-    """Share the data out between client processes. With no sources, the depots are simulated."""
+    """Run a server and its clients on this machine, and train on the pooled rows for comparison.
+
+    Args:
+        sources: One table if there is a `choice`, and otherwise recordings. With none, depots are simulated.
+        choice: The table's target and inputs.
+        by: A column of the table, each of whose values is a client.
+        clients: How many to share the data between, without `by`.
+        plan: Which model is kept, and when training stops.
+        settings: Say how the sources are written.
+        out: A folder for the model and the report.
+        progress: Told each step.
+
+    Returns:
+        The contents of `federation.json`.
+    """
     from joblib.externals.loky import ProcessPoolExecutor
 
     _check(clients, _MOST_IN_A_TRIAL, out)
     if by and not choice:
         raise WattlineError("--by names a column of a table, and so needs --target.")
-    members: Any = (
-        _holders(_only(sources), choice, by, clients, settings)
+    participants: Any = (
+        _table_clients(_only(sources), choice, by, clients, settings)
         if choice
-        else _depots(sources, clients, settings, progress)
+        else _depot_clients(sources, clients, settings, progress)
     )
     link = Federation(token=SecretStr(secrets.token_hex()), timeout_s=settings.federation.timeout_s)
     server = flower.Server("127.0.0.1:0", link)
-    progress.begin(f"Starting {len(members)} clients")
+    progress.begin(f"Starting {len(participants)} clients")
     # Unlike multiprocessing, loky does not run the caller's script again in each process.
-    with ProcessPoolExecutor(len(members), env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}) as pool:
-        running = [pool.submit(flower.take_part, member, server.address, link) for member in members]
-        with server.gathered(len(members), lambda: [one.result() for one in running if one.done()]) as (circle, task):
-            return _save(*coordinate(circle, task, plan, progress.begin, type(members[0]).pooled(members)), out)
+    with ProcessPoolExecutor(len(participants), env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}) as pool:
+        running = [pool.submit(flower.take_part, client, server.address, link) for client in participants]
+        with server.gathered(len(participants), lambda: [one.result() for one in running if one.done()]) as (
+            client_pool,
+            task,
+        ):
+            return _save(
+                *coordinate(client_pool, task, plan, progress.begin, type(participants[0]).pooled(participants)), out
+            )
 
 
 def _check(clients: int, most: int, out: Path | None) -> None:
@@ -118,7 +163,9 @@ def _save(model: bundle.Bundle | trained.TrainedLearner, result: dict[str, Any],
     return result
 
 
-def _holders(source: Source, choice: Choice, by: str | None, clients: int, settings: Settings) -> list[TableClient]:
+def _table_clients(
+    source: Source, choice: Choice, by: str | None, clients: int, settings: Settings
+) -> list[TableClient]:
     table = read_table(source, choice.target, settings)
     dataset = dataset_of(table, choice)
     if by:
@@ -134,7 +181,9 @@ def _holders(source: Source, choice: Choice, by: str | None, clients: int, setti
     return [TableClient.of(name or "(blank)", dataset.take(np.flatnonzero(owners == name))) for name in names]
 
 
-def _depots(sources: Sequence[Source], clients: int, settings: Settings, progress: Progress) -> list[DepotClient]:
+def _depot_clients(
+    sources: Sequence[Source], clients: int, settings: Settings, progress: Progress
+) -> list[DepotClient]:
     """Vehicles are shared out in the order of their names; one vehicle's readings, in that of time."""
 
     def aligned(batches: Iterable[Records]) -> Frame:
@@ -152,6 +201,6 @@ def _depots(sources: Sequence[Source], clients: int, settings: Settings, progres
 
 
 def _simulated_depot(number: int) -> Simulation:
-    """Each has its own buses, and its own climate."""
+    """A small fleet with its own random seed and climate."""
     climate = Fault("cold_snap", size=_CLIMATES[number % len(_CLIMATES)])
     return Simulation(buses=2, days=3, hours=1, seed=number, faults=[climate])

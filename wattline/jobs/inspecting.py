@@ -22,12 +22,22 @@ from wattline.telemetry.resampling import Resampler, Seconds
 from wattline.telemetry.signals import NAMES, WIDTH
 
 _LISTED_VEHICLES = 100
+"""Chosen to keep the answer readable. The totals cover every vehicle."""
 _PRESENT = 0.2
-"""A signal that covers less of the time than this is not one to build on."""
+"""The share of the time that a signal must cover to count as present. It is a judgement, and was not fitted."""
 
 
 def inspect(sources: Any, settings: Settings, progress: Progress = QUIET) -> dict[str, Any]:
-    """For a layout that is not known, only `problems` and a `mapping` to start from."""
+    """Audit recordings.
+
+    Args:
+        sources: Paths or DataFrames, or a list of them.
+        settings: Say how they are written.
+        progress: Told how far it has got.
+
+    Returns:
+        What `wattline inspect --json` prints. For a layout that is not known, only `problems` and a draft `mapping`.
+    """
     paths = [
         Path(one)
         for one in (sources if isinstance(sources, list | tuple) else [sources])
@@ -43,11 +53,11 @@ def inspect(sources: Any, settings: Settings, progress: Progress = QUIET) -> dic
         recordings = Recordings(sources, settings)
     except UnknownLayoutError as error:
         return {"problems": [str(error)], "mapping": draft_mapping(error.header)}
-    survey = _Survey(settings)
-    survey.read(progress.follow("Reading", recordings))
-    survey.resampler.quality.check_some_used(recordings.title, survey.first_rejections)
+    inspection = _Inspection(settings)
+    inspection.read(progress.follow("Reading", recordings))
+    inspection.resampler.quality.check_some_used(recordings.title, inspection.first_rejections)
     files = [one.describe() for one in recordings.members]
-    return {"files": files, **survey.findings(sum(one["clock_jumps"] for one in files))}
+    return {"files": files, **inspection.findings(sum(one["clock_jumps"] for one in files))}
 
 
 def _can_mapping(settings: Settings) -> str:
@@ -63,7 +73,9 @@ def _can_mapping(settings: Settings) -> str:
     return "\n".join(lines)
 
 
-class _Survey:
+class _Inspection:
+    """The ranges, coverage and gaps of recordings, gathered batch by batch."""
+
     def __init__(self, settings: Settings) -> None:
         self.resampler, self.first_rejections = Resampler(settings), list[Rejection]()
         self._aligner, self._audit = Aligner(settings.alignment.max_step_s), audit.Audit()

@@ -17,7 +17,7 @@ from wattline.errors import WattlineError
 from wattline.io.csv_files import write_csv
 from wattline.io.times import TimeReader
 from wattline.io.writing import InputFiles, staged_file
-from wattline.study import backtest as walking
+from wattline.study import backtest as backtesting
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,27 @@ log = logging.getLogger(__name__)
 def backtest(
     trips: Path, first: str, settings: Settings, out: Path | None, inputs: InputFiles = ()
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Forecast past trips, each from those that had ended before it began.
+
+    Args:
+        trips: A table of past trips.
+        first: The day to forecast from, as the user wrote it.
+        settings: Give the zone and the vehicles.
+        out: A CSV file to write the rows in.
+        inputs: Other files that the command reads, which `out` must not replace.
+
+    Returns:
+        A row for each forecast trip, and the mean errors.
+    """
     zone = settings.fleet.zone
     start = TimeReader(zone, place="--from").read([first])[0]
     if np.isnan(start):
         raise WattlineError(f"--from: {first!r} is not a date; write it as 2024-01-31.")
     with staged_file(out, [trips, *settings.files(), *inputs]) if out else nullcontext() as path:
-        rows = walking.backtest(read_trips(trips, zone), start, settings)
+        rows = backtesting.backtest(read_trips(trips, zone), start, settings)
         if path:
             write_csv(path, list(rows.columns), rows.itertuples(index=False))
-    return rows, walking.summarise(rows)
+    return rows, backtesting.summarise(rows)
 
 
 def plan(
@@ -46,6 +58,21 @@ def plan(
     consumption: Path | None = None,
     inputs: InputFiles = (),
 ) -> list[dict[str, Any]]:
+    """Check each block of the configured duties against the batteries.
+
+    Args:
+        trips: Tables of past trips to learn consumption from.
+        settings: Give the duties and the vehicles.
+        temp_c: The temperature outside.
+        health_pct: What is left of the batteries' capacity.
+        day: The day to plan, or None for each block's worst.
+        out: A CSV file to write the blocks in.
+        consumption: A CSV file for the table of kWh/km that depot planners take.
+        inputs: Other files that the command reads, which neither file may replace.
+
+    Returns:
+        A row for each block, the worst first.
+    """
     zone, charging = settings.fleet.zone, settings.charging
     if not 1 <= health_pct <= 100:
         raise WattlineError("A battery's health is from 1 to 100 percent.")

@@ -1,4 +1,4 @@
-"""What a job tells whoever is waiting for it."""
+"""How a job reports its progress."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,15 +6,16 @@ from wattline.telemetry.records import Records
 
 
 class Progress:
-    """Told what a job is doing. This one keeps quiet."""
+    """Receives a job's progress, and ignores it. Subclasses show it."""
 
     def begin(self, activity: str) -> None:
-        pass
+        """Note that the job has started on `activity`, such as `Reading`."""
 
     def advance(self, records: int) -> None:
-        pass
+        """Note that this many more records are done."""
 
     def follow(self, activity: str, batches: Iterable[Records]) -> Iterator[Records]:
+        """Begin `activity`, and yield `batches`, counting the records of each once it has been used."""
         self.begin(activity)
         for records in batches:
             yield records

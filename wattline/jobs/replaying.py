@@ -76,33 +76,33 @@ def replay(
     with ExitStack() as stack:
         folder = stack.enter_context(out.staged(last=_SUMMARY)) if out else None
         bundle = model if isinstance(model, Bundle) else train_on_earliest(batches, settings, model, progress)
-        audit, vehicles, digest = Audit(), list[str | None](), ReplaySummary(zone)
+        audit, vehicles, overview = Audit(), list[str | None](), ReplaySummary(zone)
         engine = Engine(ModelRouter.configured(bundle, settings.fleet), settings, audit.add)
-        sinks = [digest, *sinks, *([stack.enter_context(FolderSink(folder))] if folder else [])]
+        sinks = [overview, *sinks, *([stack.enter_context(FolderSink(folder))] if folder else [])]
         # Reading, the engine and writing each have a thread, and spend most of their time outside the interpreter.
         outputs = _both_stages(engine, stage, progress.follow("Replaying", read_ahead(batches)), vehicles)
         for batch in last_revisions(read_ahead(outputs)):
             for sink in sinks:
                 sink.write(batch)
-        engine.quality.check_some_used(subject, digest.first_rejections)
+        engine.quality.check_some_used(subject, overview.first_rejections)
         audit.check(engine.quality, subject)
         warn_of_suspects(audit, vehicles)
-        _warn_if_mostly_gaps(digest, settings)
-        _warn_of_absent_buses(digest, planning)
-        summary = digest.summary(bundle.id, engine.quality)
+        _warn_if_mostly_gaps(overview, settings)
+        _warn_of_absent_buses(overview, planning)
+        summary = overview.summary(bundle.id, engine.quality)
         if folder:
             progress.begin("Writing the report")
-            message = vdv463.whole_message(list(digest.requests.values()), settings.vdv463.presystem_id)
+            message = vdv463.whole_message(list(overview.requests.values()), settings.vdv463.presystem_id)
             (folder / _VDV463).write_bytes(as_json(message))
             (folder / _SUMMARY).write_bytes(as_json({"format": migrations.OUTPUTS.version} | summary))
-            write_page(folder / _REPORT, digest, summary, subject)
-    return digest, summary
+            write_page(folder / _REPORT, overview, summary, subject)
+    return overview, summary
 
 
 def _both_stages(
     engine: Engine, stage: FleetStage, batches: Iterable[Records], vehicles: list[str | None]
 ) -> Iterator[Batch]:
-    """It fills in `vehicles`, by slot, before the engine forgets them."""
+    """The engine's batches, and then the fleet stage's. It fills `vehicles` with the ids of the slots."""
 
     def by_vehicle() -> Iterator[Batch]:
         yield from map(engine.step, batches)
@@ -118,8 +118,8 @@ def _both_stages(
     yield stage.finish()
 
 
-def _warn_if_mostly_gaps(digest: ReplaySummary, settings: Settings) -> None:
-    coverage = [trip.coverage for trip in digest.segments("trip") if trip.coverage]
+def _warn_if_mostly_gaps(overview: ReplaySummary, settings: Settings) -> None:
+    coverage = [trip.coverage for trip in overview.segments("trip") if trip.coverage]
     if coverage and np.median(coverage) < 0.1:
         log.warning(
             "Most trips are nine tenths gaps, which add no energy. If this feed reports less often than every "
@@ -128,7 +128,7 @@ def _warn_if_mostly_gaps(digest: ReplaySummary, settings: Settings) -> None:
         )
 
 
-def _warn_of_absent_buses(digest: ReplaySummary, planning: PlanningInputs) -> None:
+def _warn_of_absent_buses(overview: ReplaySummary, planning: PlanningInputs) -> None:
     for bus, duties in planning.schedule.duties.items():
-        if bus and digest.requests[bus].telemetry_as_of is None:
+        if bus and overview.requests[bus].telemetry_as_of is None:
             log.warning("%s: these recordings hold nothing of bus %r.", duties[0].place, bus)

@@ -22,6 +22,7 @@ from wattline.study.readings import Readings
 from wattline.web import studies
 
 _TRIPS_EXPLAINED = 8
+"""When none is named. Chosen to fit one plot."""
 
 
 @dataclass
@@ -34,15 +35,15 @@ class _Replayed:
 
 def _replay(recordings: Recordings, bundle: Bundle, settings: Settings, progress: Progress) -> _Replayed:
     readings = Readings()
-    digest, summary = replay(recordings, bundle, settings, None, recordings.title, progress, [readings])
+    overview, summary = replay(recordings, bundle, settings, None, recordings.title, progress, [readings])
     if not summary["accuracy"]["readings"]:
         raise WattlineError(f"{recordings.title}: holds no measured power to judge the model by.")
-    whole_trips = {trip.trip_id for trip in digest.segments("trip") if is_scorable(trip)}
-    return _Replayed(summary, readings.table(), whole_trips, digest.zone)
+    whole_trips = {trip.trip_id for trip in overview.segments("trip") if is_scorable(trip)}
+    return _Replayed(summary, readings.table(), whole_trips, overview.zone)
 
 
 def entries(study: bool, learners: list[str], trials: int) -> ComparisonOptions | None:
-    """Naming learners, or asking to tune them, asks for the study."""
+    """The paper's models to train, or None if none of `study`, `learners` and tuning `trials` asks for any."""
     return ComparisonOptions(learners, trials) if study or learners or trials else None
 
 
@@ -54,7 +55,19 @@ def evaluate(
     out: Path | None = None,
     progress: Progress = QUIET,
 ) -> dict[str, Any]:
-    """With entries, the paper's models are trained and judged too."""
+    """Measure a bundle's accuracy.
+
+    Args:
+        recordings: They need measured power.
+        bundle: The one to judge.
+        settings: The engine's.
+        entries: The paper's models, to train and judge beside it.
+        out: A folder for the page and the JSON.
+        progress: Told how far it has got.
+
+    Returns:
+        A replay's summary, with the findings under `study`.
+    """
     report = out and studies.destination(out, "evaluation", [*recordings.paths, *settings.files()])
     replayed = _replay(recordings, bundle, settings, progress)
     findings, test = evaluation.evaluate(replayed.table, replayed.whole_trips, replayed.zone, entries, progress.begin)
@@ -76,6 +89,21 @@ def explain(
     out: Path | None = None,
     progress: Progress = QUIET,
 ) -> dict[str, Any]:
+    """Attribute a bundle's predictions to its inputs, and trips' excess energy to reasons.
+
+    Args:
+        recordings: They need measured power.
+        bundle: The one to explain.
+        settings: The engine's.
+        trips: The ids of the trips to explain. With none, the most unusual.
+        at: The time of one second to explain. With none, that of the most power.
+        vehicle: Whose second that is.
+        out: A folder for the page and the JSON.
+        progress: Told how far it has got.
+
+    Returns:
+        The contents of `explanation.json`.
+    """
     report = out and studies.destination(out, "explanation", [*recordings.paths, *settings.files()])
     replayed = _replay(recordings, bundle, settings, progress)
     table = replayed.table[replayed.table["model"] == bundle.id].reset_index(drop=True)

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 
 _EARLIEST_SHARE = 0.6
+"""Chosen to train on most of the recordings, and still leave a large part to judge the model by."""
 
 
 def train(
@@ -32,6 +33,18 @@ def train(
     progress: Progress = QUIET,
     out: Path | None = None,
 ) -> Bundle:
+    """Fit a bundle.
+
+    Args:
+        batches: The records, with each vehicle's in order.
+        settings: Say how they are aligned, and give the fleet's calendar and weather.
+        options: The recipe, the inputs and the learner.
+        progress: Told how far it has got.
+        out: A folder to save it in, which is checked before any work.
+
+    Returns:
+        The bundle.
+    """
     if out:
         check_replaceable(out)
     frame, vehicles, quality = align_all(batches, settings, progress)
@@ -47,7 +60,7 @@ def train(
 def train_on_earliest(
     batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
 ) -> Bundle:
-    """For a replay that was given no model. The later part is left unseen, to judge the model by."""
+    """A bundle fitted as `train` does, on the earliest part of `batches`. With too little, a typical bus's."""
     frame, vehicles, _ = align_all(batches, settings, progress)
     earliest = np.sort(np.argsort(frame.time, kind="stable")[: int(_EARLIEST_SHARE * len(frame))])
     try:
@@ -59,6 +72,7 @@ def train_on_earliest(
 
 
 def align_all(batches: Iterable[Records], settings: Settings, progress: Progress) -> tuple[Frame, Array, Quality]:
+    """All of `batches` as one frame of aligned seconds, with each slot's vehicle id and the counts of records."""
     resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
     frames = [
         aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", read_ahead(batches))
@@ -72,5 +86,6 @@ def align_all(batches: Iterable[Records], settings: Settings, progress: Progress
 
 
 def warn_of_suspects(audit: Audit, vehicles: list[str | None]) -> None:
+    """Log a warning for each vehicle whose signals `audit` finds at odds. `vehicles` gives each slot's id."""
     for vehicle, problems in audit.suspects(vehicles).items():
         log.warning("Results for %r will be wrong: %s", vehicle, " Also, ".join(problems))

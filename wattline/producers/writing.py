@@ -23,6 +23,7 @@ SCHEMA = pa.schema(
 
 
 def records_table(records: Records) -> Any:
+    """`records` as an Arrow table, with a column for each signal."""
     columns = [records.vehicle, records.time, *records.values.T]
     columns[2 + ROUTE] = list(map(records.labels.get, records.values[:, ROUTE].tolist()))
     arrays = [pa.array(column, field.type, from_pandas=True) for column, field in zip(columns, SCHEMA, strict=True)]
@@ -30,6 +31,7 @@ def records_table(records: Records) -> Any:
 
 
 def write_records(batches: Iterable[Records], path: Path, inputs: InputFiles = ()) -> None:
+    """Write `batches` at `path`, in the format that its name gives, unless that would replace one of `inputs`."""
     writers = {".csv": pyarrow.csv.CSVWriter, ".parquet": pyarrow.parquet.ParquetWriter, ".jsonl": None}
     if format_of(path) not in writers or path.name.endswith(".parquet.gz"):
         raise WattlineError(f"{path}: the name must end in .csv, .csv.gz, .parquet or .jsonl.")

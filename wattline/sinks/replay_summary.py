@@ -1,4 +1,4 @@
-"""A replay's outputs boiled down as they pass: latest totals, scores, and samples to plot."""
+"""What the report and the terminal show of a replay: its totals, its scores, and samples to plot."""
 
 import math
 from typing import Any
@@ -18,12 +18,19 @@ from wattline.telemetry.cleaning import Quality
 TRACE_COLUMNS = ("time", "measured_kw", "predicted_kw", "physics_kw", "lower_kw", "upper_kw")
 _SAMPLE_COLUMNS = ("latitude", "longitude", "grade", "measured_kw", "predicted_kw", "mode_code", "flag_bits")
 _SAMPLE_ROWS = 6000
+"""This and the limits below are chosen to keep the report small and quick to draw, however long the replay."""
 _TRACED_VEHICLES = 6
 _TRACE_ROWS = 3600
 _SHOWN_REJECTIONS = 20
 
 
 class ReplaySummary:
+    """A sink that keeps a replay's segments, requests and alarms, but only scores and samples of its power.
+
+    Args:
+        zone: The fleet's time zone.
+    """
+
     def __init__(self, zone: str) -> None:
         self.zone = zone
         """The fleet's, which people are shown times in."""
@@ -57,6 +64,8 @@ class ReplaySummary:
         return [segment for segment in self._segments if segment.kind == kind and not segment.superseded_by]
 
     def summary(self, model: str, quality: Quality) -> dict[str, Any]:
+        """The contents of `summary.json`, given the bundle's id as `model` and the counts of records in `quality`."""
+
         def totals(kind: str) -> dict[str, Any]:
             segments = self.segments(kind)
             measured = [one.measured_kwh for one in segments if not math.isnan(one.measured_kwh or 0)]
@@ -97,6 +106,7 @@ class ReplaySummary:
         }
 
     def _draw(self, power: Columns) -> None:
+        """Reservoir sampling: each row gets a random number, and those with the lowest are kept."""
         draw = self._random.random(len(power["time"]))
         is_full = len(self.sample["draw"]) == _SAMPLE_ROWS
         rows = np.flatnonzero(draw < (self.sample["draw"].max() if is_full else 1))

@@ -9,6 +9,7 @@ from wattline.web.plotting import GREY, INK, PALETTE, TEAL, Figure, figure, roun
 from wattline.web.wording import STUDY_TITLES
 
 _POINTS = 2500
+"""This and the length of the trace are chosen to be legible, and quick to draw."""
 _TRACE_ROWS = 400
 _AGAINST = {"speed_kmh": "Speed, km/h", "accel_ms2": "Acceleration, m/s²", "ambient_temp_c": "Ambient, °C"}
 _COLOURS = dict(zip(STUDY_TITLES, PALETTE, strict=True))
@@ -16,7 +17,7 @@ _BELOW = {"orientation": "h", "x": 0, "y": -0.22, "yanchor": "top"}
 
 
 def figures(study: dict[str, Any], test: pd.DataFrame) -> dict[str, Figure]:
-    """Those that there is data for."""
+    """The plots that there is data for, by name, from an evaluation's `study` and its `test` readings."""
     sample = test.sample(min(len(test), _POINTS), random_state=0)
     periods = [row | {"label": f"{row['period']}<br>{row['days']} days"} for row in study["by_period"]]
     drawn = {
@@ -86,7 +87,7 @@ def _residuals(bins: list[dict[str, Any]], title: str) -> Figure | None:
 
 
 def _errors(rows: list[dict[str, Any]], along: str, title: str) -> Figure | None:
-    """RMSE. A model far worse than the rest starts hidden, or it would flatten them."""
+    """Each model's RMSE against `along`. One far worse than the rest starts hidden, or it would flatten them."""
     if len(rows) < 2:
         return None
     errors = {name: [row["models"][name]["rmse"] for row in rows] for name in rows[0]["models"]}

@@ -10,6 +10,7 @@ from wattline.web.wording import INPUT_TITLES, REASON_TITLES
 
 
 def figures(result: dict[str, Any]) -> dict[str, Figure]:
+    """The plots of an explanation's `result`, by name."""
     sizes = {INPUT_TITLES[name]: kw for name, kw in result["importance_kw"].items()}
     swarms = {INPUT_TITLES[name]: (one["value"], one["shap_kw"]) for name, one in result["sample"].items()}
     drawn = {
@@ -22,13 +23,14 @@ def figures(result: dict[str, Any]) -> dict[str, Figure]:
 
 
 def importance(sizes: dict[str, float], measure: str) -> Figure:
+    """A bar for each input's size in `sizes`, on an axis titled `measure`."""
     bars: Figure = {"type": "bar", "orientation": "h", "marker": {"color": TEAL}, "texttemplate": "%{x:.3~r}"}
     bars |= {"x": list(sizes.values()), "y": list(sizes)}
     return figure([bars], measure, "", y={"autorange": "reversed", "type": "category"})
 
 
 def beeswarm(sample: dict[str, tuple[list[float], list[float]]], measure: str) -> Figure:
-    """From each input's values and their effects."""
+    """A row of dots for each input in `sample`, from its values and their effects, on an axis titled `measure`."""
     jitter, swarms = np.random.default_rng(0), []
     for row, (name, (values, effects)) in enumerate(sample.items()):
         count = len(values)

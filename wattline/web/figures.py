@@ -16,28 +16,29 @@ from wattline.web.plotting import AMBER, GREY, INK, RED, TEAL, VIOLET, Figure, f
 from wattline.web.wording import local_time
 
 _TRIPS_PLOTTED = 60
+"""This and the minutes in view are chosen to be legible at the page's width."""
 _MINUTES_IN_VIEW = 12
 
 
-def figures(digest: ReplaySummary, summary: dict[str, Any]) -> dict[str, Figure]:
-    """Those that there is data for."""
+def figures(overview: ReplaySummary, summary: dict[str, Any]) -> dict[str, Figure]:
+    """The plots that there is data for, by name, from a replay's `overview` and `summary`."""
     drawn = {
-        "trace": _trace(digest),
-        "trips": _trips(digest.segments("trip")[:_TRIPS_PLOTTED], digest.zone),
-        "map": _map(digest.sample),
-        "agreement": _agreement(digest.sample, summary["accuracy"]["data"] == "unseen"),
+        "trace": _trace(overview),
+        "trips": _trips(overview.segments("trip")[:_TRIPS_PLOTTED], overview.zone),
+        "map": _map(overview.sample),
+        "agreement": _agreement(overview.sample, summary["accuracy"]["data"] == "unseen"),
     }
     return {name: plot for name, plot in drawn.items() if plot}
 
 
-def _trace(digest: ReplaySummary) -> Figure | None:
+def _trace(overview: ReplaySummary) -> Figure | None:
     lines: list[Figure] = []
     buttons: list[Figure] = []
-    for number, (vehicle, trace) in enumerate(sorted(digest.traces.items())):
+    for number, (vehicle, trace) in enumerate(sorted(overview.traces.items())):
         order = np.argsort(trace["time"], kind="stable")
         # A blank after each gap keeps the lines from being drawn across it.
         gaps = np.flatnonzero(np.diff(trace["time"][order]) > np.timedelta64(60, "s")) + 1
-        time = as_times(to_local(trace["time"][order].astype(float), digest.zone))
+        time = as_times(to_local(trace["time"][order].astype(float), overview.zone))
         time = np.insert(time, gaps, time[gaps - 1])
         common = {"x": np.datetime_as_string(time).tolist(), "mode": "lines", "visible": number == 0}
         styles: dict[str, Figure] = {
@@ -48,7 +49,7 @@ def _trace(digest: ReplaySummary) -> Figure | None:
         for column, style in styles.items():
             lines.append(common | style | {"y": rounded(np.insert(trace[column][order], gaps, np.nan))})
         view = [str(time[0]), str(min(time[0] + np.timedelta64(_MINUTES_IN_VIEW, "m"), time[-1]))]
-        shown = [index // len(styles) == number for index in range(len(styles) * len(digest.traces))]
+        shown = [index // len(styles) == number for index in range(len(styles) * len(overview.traces))]
         buttons.append(
             {
                 "label": label(vehicle),

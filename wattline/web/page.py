@@ -15,9 +15,11 @@ from wattline.web.plotting import Figure
 from wattline.web.wording import MODEL_TITLES, left_out, local_time, number
 
 _TABLE_ROWS = 200
+"""Chosen to keep the page short. The files have every row."""
 
 
 def render(template: str, plots: dict[str, Figure], zone: str = "UTC", **values: Any) -> str:
+    """The HTML of `template` filled with `values`, with `plots` and Plotly inlined, and times shown in `zone`."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("wattline.web", "templates"),
         autoescape=True,
@@ -36,15 +38,16 @@ def render(template: str, plots: dict[str, Figure], zone: str = "UTC", **values:
     )
 
 
-def write_page(path: Path, digest: ReplaySummary, summary: dict[str, Any], subject: str) -> None:
+def write_page(path: Path, overview: ReplaySummary, summary: dict[str, Any], subject: str) -> None:
+    """Write at `path` the report on a replay of `subject`, from its `overview` and `summary`."""
     page = render(
         "report.html",
-        figures(digest, summary),
-        digest.zone,
+        figures(overview, summary),
+        overview.zone,
         subject=subject,
         summary=summary,
-        digest=digest,
-        trips=digest.segments("trip"),
+        overview=overview,
+        trips=overview.segments("trip"),
         titles=MODEL_TITLES,
         most_rows=_TABLE_ROWS,
     )

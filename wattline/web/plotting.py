@@ -19,6 +19,8 @@ def figure(
     y: Figure | None = None,
     **layout: Any,
 ) -> Figure:
+    """A plot of the traces in `data`. `x`, `y` and `layout` add to Plotly's settings for the axes and the whole."""
+
     def axis(title: str, extra: Figure | None) -> Figure:
         look = {"gridcolor": "#e9edf0", "zerolinecolor": "#c5ced5", "automargin": True}
         return look | {"title": {"text": title, "standoff": 8}} | (extra or {})
@@ -32,9 +34,10 @@ def figure(
 
 
 def label(text: str) -> str:
-    """Plotly reads tags in text, and knows no entity for a quotation mark."""
+    """`text` escaped for Plotly, which reads tags in it but knows no entity for a quotation mark."""
     return html.escape(text, quote=False)
 
 
 def rounded(values: Array, digits: int = 1) -> list[float]:
+    """`values` as a list, rounded to `digits` places to keep the page small."""
     return values.round(digits).tolist()

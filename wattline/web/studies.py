@@ -22,22 +22,26 @@ def destination(out: Path, study: str, inputs: InputFiles = ()) -> Destination:
 
 
 def write_evaluation(folder: Path, result: dict[str, Any], test: pd.DataFrame, subject: str) -> None:
+    """Write in `folder` the evaluation `result` of `subject`, with plots of its `test` readings."""
     _write(folder / "evaluation", result, evaluation_figures.figures(result["study"], test), subject, STUDY_TITLES)
 
 
 def write_explanation(folder: Path, result: dict[str, Any], subject: str) -> None:
+    """Write in `folder` the explanation `result` of `subject`."""
     _write(folder / "explanation", result, explanation_figures.figures(result), subject, INPUT_TITLES | REASON_TITLES)
 
 
 def write_comparison(
     folder: Path, result: dict[str, Any], maps: dict[str, Any], actual: Array, predicted: Array, subject: str
 ) -> None:
+    """Write in `folder` the comparison `result` of `subject`, with `maps` of its rows and the winner's errors."""
     _write(
         folder / "comparison", result, table_figures.comparison(result, maps, actual, predicted), Path(subject).name, {}
     )
 
 
 def write_federation(folder: Path, result: dict[str, Any]) -> None:
+    """Write in `folder` a federation's `result`."""
     _write(
         folder / "federation", result, table_figures.federation(result), f"Federated {result['task']}", FEDERATED_TITLES
     )

@@ -10,6 +10,7 @@ from wattline.web.plotting import AMBER, GREY, PALETTE, TEAL, Figure, figure, la
 from wattline.web.wording import FEDERATED_TITLES
 
 _POINTS = 2500
+"""This and the number of inputs are chosen to be legible, and quick to draw."""
 _MOST_INPUTS = 15
 _METHODS = {
     "shap": "Mean size of the SHAP value",
@@ -21,7 +22,7 @@ _TIGHT = {"l": 50, "r": 12, "t": 8, "b": 44}
 
 
 def comparison(result: dict[str, Any], maps: dict[str, Any], actual: Array, predicted: Array) -> dict[str, Figure]:
-    """Those that there is data for."""
+    """The plots that there is data for, by name. `actual` and `predicted` are of the winner's held-out rows."""
     shown, explanation = np.random.default_rng(0).permutation(len(actual))[:_POINTS], result["explanation"]
     drawn = {
         "ranking": _ranking(result["learners"]),
@@ -42,6 +43,7 @@ def comparison(result: dict[str, Any], maps: dict[str, Any], actual: Array, pred
 
 
 def federation(result: dict[str, Any]) -> dict[str, Figure]:
+    """The plots of a federation's `result`, by name."""
     bars = [
         {"type": "bar", "name": FEDERATED_TITLES[name], "marker": {"color": colour}}
         | {"x": list(map(label, scores["by_client"])), "y": [one["rmse"] for one in scores["by_client"].values()]}
@@ -64,7 +66,7 @@ def _importances(importance: dict[str, dict[str, float] | None]) -> dict[str, Fi
 
 
 def _ordinal(values: list[Any]) -> list[float]:
-    """Words have no low or high, and blanks take the middle."""
+    """Numbers to colour dots by: all alike for words, which have no order, and the median for a blank."""
     if isinstance(values[0], str) or np.isnan(values).all():
         return [0.0] * len(values)
     return np.nan_to_num(values, nan=np.nanmedian(values)).tolist()

@@ -51,7 +51,7 @@ FEDERATED_TITLES = {
 
 
 def left_out(result: Mapping[str, Any]) -> Iterator[str]:
-    """Of a table."""
+    """Sentences on the columns, rows and cells of a table that a comparison's `result` did not use."""
     reasons = result["columns_left_out"]
     for reason in dict.fromkeys(reasons.values()):
         yield f"Left out as {reason}: {', '.join(name for name in reasons if reasons[name] == reason)}."
@@ -62,13 +62,19 @@ def left_out(result: Mapping[str, Any]) -> Iterator[str]:
 
 
 def figures(value: float | None) -> str:
-    """Four significant ones, for a quantity of any size."""
+    """`value` to four significant figures, or as a whole number from 1,000 up.
+
+    >>> figures(0.012345678), figures(12345.678)
+    ('0.01235', '12,346')
+    """
     return number(value) if value is None or not abs(value) < 1000 else f"{value:z#.4g}"
 
 
 def number(value: float | None, digits: int = 0) -> str:
+    """`value` with thousands separated and `digits` decimal places, or a dash if it is unknown."""
     return "-" if value is None or math.isnan(value) else f"{value:z,.{digits}f}"
 
 
 def local_time(time: str, zone: str) -> str:
+    """The ISO `time` as a date and minute in `zone`."""
     return datetime.fromisoformat(time).astimezone(ZoneInfo(zone)).strftime("%Y-%m-%d %H:%M")

@@ -1,4 +1,4 @@
-"""Filling the board from a replay's folder."""
+"""The fleet page's data, read from a replay's folder."""
 
 import csv
 from pathlib import Path
@@ -17,7 +17,7 @@ from wattline.schemas.power import Power
 from wattline.schemas.requests import Request
 from wattline.schemas.segments import Segment
 from wattline.state import migrations
-from wattline.web.fleet.board import MOST_ROAD_POINTS, ROAD_STEPS_PER_DEGREE, TRACE_ROWS, Board
+from wattline.web.fleet.view import MOST_ROAD_POINTS, ROAD_STEPS_PER_DEGREE, TRACE_ROWS, FleetView
 
 
 class _Summary(msgspec.Struct):
@@ -25,36 +25,37 @@ class _Summary(msgspec.Struct):
     timezone: str
 
 
-def load(folder: Path, reserve_pct: float) -> Board:
+def load(folder: Path, reserve_pct: float) -> FleetView:
+    """The fleet as the replay in `folder` left it, with risk judged against `reserve_pct`."""
     try:
         summary = migrations.OUTPUTS.decode((folder / "summary.json").read_bytes(), _Summary, folder)
-        board = Board(folder.resolve().name, summary.timezone, reserve_pct)
+        view = FleetView(folder.resolve().name, summary.timezone, reserve_pct)
         for request in msgspec.json.Decoder(Request).decode_lines((folder / "charging.jsonl").read_bytes()):
-            board.add_request(request)
+            view.add_request(request)
         for alarm in msgspec.json.Decoder(Drift).decode_lines((folder / "drift.jsonl").read_bytes()):
-            board.add_alarm(alarm)
+            view.add_alarm(alarm)
         with (folder / "trips.csv").open(newline="", encoding="utf-8") as file:
             for row in csv.DictReader(file):
                 cells = {name: from_cell(text) for name, text in row.items()} | {"flags": row["flags"]}
-                board.add_trip(msgspec.convert(cells, Segment, strict=False))
-        _add_power(board, folder / "power.parquet")
+                view.add_trip(msgspec.convert(cells, Segment, strict=False))
+        _add_power(view, folder / "power.parquet")
     except (OSError, KeyError, msgspec.MsgspecError, pa.ArrowException) as error:
         raise WattlineError(f"{folder}: not a replay's folder ({error}). Make one with `wattline replay`.") from None
-    return board
+    return view
 
 
-def _add_power(board: Board, path: Path) -> None:
+def _add_power(view: FleetView, path: Path) -> None:
     latest = pd.DataFrame()
     for batch in pq.ParquetFile(path).iter_batches(500_000):
         frame = batch.to_pandas()
         steps = (
             (frame[["latitude", "longitude"]].dropna() * ROAD_STEPS_PER_DEGREE).round().astype(int).drop_duplicates()
         )
-        board.roads.update(map(tuple, steps[: MOST_ROAD_POINTS - len(board.roads)].to_numpy().tolist()))
+        view.roads.update(map(tuple, steps[: MOST_ROAD_POINTS - len(view.roads)].to_numpy().tolist()))
         on_the_road = frame[frame["mode"] != "charging"]
         latest = pd.concat([latest, on_the_road]).sort_values("time").groupby("vehicle_id").tail(TRACE_ROWS)
     if len(latest):
         columns = {name: latest[name].to_numpy(object, na_value=None) for name in Power.__struct_fields__}
         columns["time"] = np.asarray(latest["time"].dt.tz_localize(None), "M8[s]")
         for power in as_rows(Power, columns):
-            board.add_power(power)
+            view.add_power(power)

@@ -16,7 +16,7 @@ from wattline.schemas.drift import Drift
 from wattline.schemas.power import Power
 from wattline.schemas.requests import Request
 from wattline.schemas.segments import Segment
-from wattline.web.fleet.board import ROAD_STEPS_PER_DEGREE, Board
+from wattline.web.fleet.view import ROAD_STEPS_PER_DEGREE, FleetView
 
 log = logging.getLogger(__name__)
 
@@ -32,18 +32,19 @@ _HEADERS = {
 }
 _RECENT_POWER_S = 300
 _RECENT_TRIPS_S = 2 * 86_400
+"""How far back power and trips are read at the start. Chosen to fill the page without reading whole topics."""
 
 
 async def serve(folder: Path | None, settings: Settings, host: str, port: int) -> None:
-    """From a replay's folder or, with none, from the topics."""
+    """Serve the page at `host` and `port` until cancelled, from a replay's `folder` or else from the topics."""
     follow: Callable[[], Awaitable[Any]] = asyncio.Event().wait
     if folder:
         from wattline.web.fleet.saved import load
 
-        board = load(folder, settings.charging.reserve_pct)
+        view = load(folder, settings.charging.reserve_pct)
     else:
-        board, follow = _live(settings)
-    runner = web.AppRunner(_application(board, is_loopback(host)), access_log=None)
+        view, follow = _live(settings)
+    runner = web.AppRunner(_application(view, is_loopback(host)), access_log=None)
     await runner.setup()
     try:
         try:
@@ -56,26 +57,26 @@ async def serve(folder: Path | None, settings: Settings, host: str, port: int) -
         await runner.cleanup()
 
 
-def _live(settings: Settings) -> tuple[Board, Callable[[], Awaitable[None]]]:
+def _live(settings: Settings) -> tuple[FleetView, Callable[[], Awaitable[None]]]:
     from wattline.kafka.consumer import OutputConsumer, Subscription
 
     zone, reserve_pct = settings.fleet.zone, settings.charging.reserve_pct
-    board = Board(settings.kafka.prefix, zone, reserve_pct, lambda: follower.is_current.is_set())
-    readings = {
-        "charging": Subscription(Request, board.add_request),
-        "drift": Subscription(Drift, board.add_alarm),
-        "trips": Subscription(Segment, board.add_trip, _RECENT_TRIPS_S),
-        "power": Subscription(Power, board.add_power, _RECENT_POWER_S),
+    view = FleetView(settings.kafka.prefix, zone, reserve_pct, lambda: consumer.is_current.is_set())
+    subscriptions = {
+        "charging": Subscription(Request, view.add_request),
+        "drift": Subscription(Drift, view.add_alarm),
+        "trips": Subscription(Segment, view.add_trip, _RECENT_TRIPS_S),
+        "power": Subscription(Power, view.add_power, _RECENT_POWER_S),
     }
-    follower: OutputConsumer = OutputConsumer(settings.kafka, readings)
-    return board, follower.run
+    consumer: OutputConsumer = OutputConsumer(settings.kafka, subscriptions)
+    return view, consumer.run
 
 
-def _application(board: Board, is_local: bool) -> web.Application:
+def _application(view: FleetView, is_local: bool) -> web.Application:
     answers: dict[str, Callable[[web.Request], Any]] = {
-        "/api/fleet": lambda _: board.fleet(),
-        "/api/bus": lambda request: board.bus(request.query.get("id", "")),
-        "/api/roads": lambda _: [[step / ROAD_STEPS_PER_DEGREE for step in point] for point in board.roads],
+        "/api/fleet": lambda _: view.fleet(),
+        "/api/bus": lambda request: view.bus(request.query.get("id", "")),
+        "/api/roads": lambda _: [[step / ROAD_STEPS_PER_DEGREE for step in point] for point in view.roads],
     }
 
     async def respond(request: web.Request) -> web.Response:

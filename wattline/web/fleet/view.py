@@ -13,10 +13,15 @@ from wattline.schemas.requests import Request
 from wattline.schemas.segments import Segment
 
 TRACE_ROWS = 900
+"""A quarter of an hour at 1 Hz, chosen to be legible in one plot."""
 ROAD_STEPS_PER_DEGREE = 2000
+"""Positions are rounded to about 55 m of latitude, which is enough to draw the roads that buses use."""
+# Chosen to bound the server's memory and the size of its answers.
 MOST_ROAD_POINTS = 20_000
 _KEPT_TRIPS = 20
 _KEPT_ALARMS = 200
+_TIGHT_MARGIN_PCT = 10
+"""A bus in service that may come this near its reserve is shown as tight. It is a judgement, and was not fitted."""
 _LISTED = (
     *("state", "soc_pct", "arrival_soc_pct", "lowest_soc_pct", "min_target_soc_pct", "battery_kwh", "shortfall_kwh"),
     *("block_id", "next_block_id", "expected_arrival", "next_departure"),
@@ -25,36 +30,46 @@ _RISKS = ("short", "tight", "unknown", "fine")
 
 
 @dataclass
-class _Bus:
+class _BusView:
     request: Request | None = None
-    heard: str = ""
+    latest_time: str = ""
     received_at: float | None = None
     position: tuple[float, float] | None = None
     trace: deque[tuple[str, float | None, float]] = field(default_factory=lambda: deque(maxlen=TRACE_ROWS))
     trips: dict[str, Segment] = field(default_factory=dict)
 
 
-class Board:
+class FleetView:
+    """Each bus's latest request, position, power and trips, and the alarms in force.
+
+    Args:
+        title: The page's.
+        zone: The time zone that the page shows times in.
+        reserve_pct: The SOC that no bus should fall below.
+        is_live: Says whether the broker is being heard. It is None for a replay's folder.
+    """
+
     def __init__(self, title: str, zone: str, reserve_pct: float, is_live: Callable[[], bool] | None = None) -> None:
-        """`is_live` says whether the broker is being heard. A replay's board has none."""
         self._about = {"title": title, "zone": zone}
         self._reserve_pct = reserve_pct
         self._is_live = is_live
-        self._buses: dict[str, _Bus] = defaultdict(_Bus)
+        self._buses: dict[str, _BusView] = defaultdict(_BusView)
         self._alarms: deque[Drift] = deque(maxlen=_KEPT_ALARMS)
         self._in_force: dict[tuple[str | None, str], Drift] = {}
         self.roads: set[tuple[int, int]] = set()
 
     def add_request(self, request: Request) -> None:
+        """Make `request` its bus's current one."""
         bus = self._buses[request.vehicle_id]
-        bus.request, bus.heard = request, max(bus.heard, request.telemetry_as_of or "")
+        bus.request, bus.latest_time = request, max(bus.latest_time, request.telemetry_as_of or "")
 
     def add_power(self, power: Power) -> None:
+        """Add `power` to its bus's trace and move the bus there, unless a later row has been added."""
         bus = self._buses[power.vehicle_id]
         if bus.trace and power.time <= bus.trace[-1][0]:
             return
         bus.trace.append((power.time, power.measured_kw, power.predicted_kw))
-        bus.heard, bus.received_at = max(bus.heard, power.time), time.monotonic()
+        bus.latest_time, bus.received_at = max(bus.latest_time, power.time), time.monotonic()
         if power.latitude is not None and power.longitude is not None:
             bus.position = power.latitude, power.longitude
             if len(self.roads) < MOST_ROAD_POINTS:
@@ -63,6 +78,7 @@ class Board:
                 )
 
     def add_trip(self, trip: Segment) -> None:
+        """Keep `trip` among its bus's latest, in place of an earlier revision, or drop it if it is superseded."""
         trips = self._buses[trip.vehicle_id].trips
         trips[trip.trip_id] = trip
         if trip.superseded_by:
@@ -71,14 +87,15 @@ class Board:
             del trips[min(trips, key=lambda name: trips[name].start)]
 
     def add_alarm(self, alarm: Drift) -> None:
+        """Note that `alarm` was raised or cleared."""
         self._alarms.append(alarm)
         self._in_force.pop((alarm.vehicle_id, alarm.kind), None)
         if alarm.event == "raised":
             self._in_force[alarm.vehicle_id, alarm.kind] = alarm
 
     def fleet(self) -> dict[str, Any]:
-        """With the buses most at risk first."""
-        latest = max((bus.heard for bus in self._buses.values()), default="")
+        """The answer to `/api/fleet`: a row for each bus, those most at risk first, and the alarms in force."""
+        latest = max((bus.latest_time for bus in self._buses.values()), default="")
         received_at = max((bus.received_at or 0 for bus in self._buses.values()), default=0)
         now = None
         if latest:
@@ -90,7 +107,7 @@ class Board:
         rows: list[dict[str, Any]] = [
             {
                 "vehicle_id": vehicle,
-                "age_s": max(round(now - _seconds(bus.heard)), 0) if now and bus.heard else None,
+                "age_s": max(round(now - _seconds(bus.latest_time)), 0) if now and bus.latest_time else None,
                 "position": bus.position,
                 "alarm": vehicle in alarmed,
                 "risk": _risk(bus.request, self._reserve_pct),
@@ -103,6 +120,7 @@ class Board:
         return self._about | {"link": link, "now": now, "buses": rows, "alarms": list(self._in_force.values())[::-1]}
 
     def bus(self, vehicle: str) -> dict[str, Any] | None:
+        """The request, trace, trips and alarms of `vehicle`, or None if it is not known."""
         if (bus := self._buses.get(vehicle)) is None:
             return None
         return {
@@ -126,5 +144,5 @@ def _risk(request: Request | None, reserve_pct: float) -> str:
         return "short"
     if request is None or request.lowest_soc_pct is None:
         return "unknown"
-    is_low = request.state == "in_service" and request.lowest_soc_pct < reserve_pct + 10
+    is_low = request.state == "in_service" and request.lowest_soc_pct < reserve_pct + _TIGHT_MARGIN_PCT
     return "tight" if is_low or request.failing_blocks else "fine"
