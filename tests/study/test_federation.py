@@ -86,14 +86,14 @@ def test_a_trial_of_depots_makes_a_bundle_near_the_pooled_one_that_the_worker_se
     assert [row["predicted_kw"] for row in site.values("power")] == list(expected.power.predicted_kw)
 
 
-def test_physics_from_condensed_rows_is_that_of_all_the_rows():
+def test_physics_from_sums_of_products_is_that_of_all_the_rows():
     random = np.random.default_rng(0)
     names = "speed_ms ambient_temp_c cabin_temp_c pull pull_change shaft_speed running_s heating_kw"
     rows = {name: random.uniform(0, 30, 900) for name in names.split()}
     truth = {"wheels": 0.9, "windings": 0.02, "base": 4, "heating": 0.6}
     measured = physics.power_kw("drivetrain", truth, rows)
     parts = [({name: rows[name][at::3] for name in rows}, measured[at::3]) for at in range(3)]
-    found = physics.fit_condensed(lambda so_far: sum(physics.condensed(*part, so_far) for part in parts), ())
+    found = physics.fit_from_sums(lambda so_far: sum(physics.sums_of_products(*part, so_far) for part in parts), ())
     assert physics.power_kw("drivetrain", found, rows) == approx(measured)
 
 
@@ -122,7 +122,7 @@ def test_no_cell_or_rare_word_leaves_a_table_and_flower_reports_nothing(sent, mo
 
 
 def test_a_client_answers_nothing_but_its_listed_questions():
-    for name in ("_errors", "pooled", "__getattribute__", "condense"):
+    for name in ("_errors", "pooled", "__getattribute__", "sum_products"):
         with pytest.raises(WattlineError, match="does not give"):
             answer(table_client(0), msgspec.json.encode([name, "_train"]))
 

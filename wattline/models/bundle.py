@@ -27,18 +27,24 @@ _GRID = "slope.npz"
 
 
 class Manifest(msgspec.Struct, kw_only=True):
+    """The content of a bundle's `manifest.json`: all of the model but its trees and its slope grid."""
+
     format: int = migrations.BUNDLE.version
     id: str = ""
+    """A digest of the model, which every output row names."""
     recipe: str
     without: list[str] = []
+    """Signals that are left out of the model."""
     timezone: str = "UTC"
     holidays: list[date] = []
     inputs: Inputs
     stages: list[Stage]
     blend: dict[str, float]
+    """Each learner's share of `predicted_kw`."""
     trained_on: dict[str, list[tuple[float, float]]] = {}
-    """For each vehicle, the first and last second of each stretch of training data."""
+    """For each vehicle, the first and last second of each interval of training data."""
     rows: int = 0
+    """How many readings it was trained on."""
     validation: dict[str, dict[str, float]] = {}
     """RMSE in kW by stage and model, on data that was held out of a trial fit."""
     files: dict[str, str] = {}
@@ -47,8 +53,18 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 @dataclass
 class Bundle:
+    """A model of pack power, with all that is needed to score telemetry.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Bundle.untrained().save(folder)
+    ...     Bundle.load(folder).id
+    'untrained'
+    """
+
     manifest: Manifest
     forests: dict[str, dict[str, Forest]] = field(default_factory=dict)
+    """By stage, then by learner."""
     grid: SlopeGrid | None = None
     native_models: dict[str, bytes] = field(default_factory=dict)
     """Each library's own model file, by file name."""
@@ -60,6 +76,7 @@ class Bundle:
 
     @property
     def id(self) -> str:
+        """The short digest that names this model in every output."""
         return self.manifest.id
 
     @classmethod
@@ -69,7 +86,7 @@ class Bundle:
         return cls(Manifest(id=UNTRAINED, recipe="default", inputs=Inputs(), stages=stages, blend={"physics": 1}))
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the bundle into a folder, in place of any that is there. Other files stay."""
+        """Write the bundle into `folder`, in place of any bundle that is there. Other files stay."""
         with Destination(Path(folder), "bundle").staged(last=MANIFEST) as new:
             for name, content in self.native_models.items():
                 (new / name).write_bytes(content)
@@ -83,6 +100,11 @@ class Bundle:
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
+        """The bundle in `folder`, of this format or an earlier one.
+
+        Raises:
+            WattlineError: There is none, it is damaged, or a later Wattline wrote it.
+        """
         folder = Path(folder)
         manifest = _read_manifest(folder)
         try:
@@ -106,7 +128,7 @@ class Bundle:
 
 
 def check_replaceable(folder: Path) -> None:
-    """Raise `WattlineError` now if a bundle could not be saved in this folder later."""
+    """Raise `WattlineError` now if a bundle could not be saved in `folder` later."""
     Destination(folder, "bundle").check([MANIFEST, _GRID])
 
 

@@ -13,7 +13,7 @@ SCORED = (*MODELS, "adapted")
 
 
 class Scorecard:
-    """Errors in power over the measured readings off the charger."""
+    """Running errors in power, by model and operating mode, over the measured readings off the charger."""
 
     def __init__(self) -> None:
         # By mode: the count, the sums of power and of its square, and how many lay within their interval.
@@ -23,9 +23,17 @@ class Scorecard:
 
     @property
     def readings(self) -> int:
+        """How many readings have been scored."""
         return int(self._measured[0].sum())
 
     def add(self, power: Mapping[str, Array], mode: Array, chosen: Array) -> None:
+        """Score a batch.
+
+        Args:
+            power: Columns of the `power` output.
+            mode: Each row's operating mode, as an index into `MODES`.
+            chosen: A mask of the rows to count.
+        """
         rows = np.flatnonzero(chosen & (mode != CHARGING) & np.isfinite(power["measured_kw"]))
         measured, mode = power["measured_kw"][rows], mode[rows]
 
@@ -39,6 +47,7 @@ class Scorecard:
             self._errors[index] += sums(error, np.abs(error), error**2)
 
     def as_dict(self) -> dict[str, Any]:
+        """Each model's RMSE, MAE, bias and R², and the interval's coverage: overall, and under `by_mode`."""
         by_mode = {MODES[mode]: self._scores([mode]) for mode in range(CHARGING) if self._measured[0, mode]}
         return self._scores(list(range(CHARGING))) | {"by_mode": by_mode}
 
@@ -62,12 +71,12 @@ class Scorecard:
 
 
 def is_scorable(trip: Any) -> bool:
-    """Measured throughout, and at least a kilometre long."""
+    """Whether `trip` was measured throughout and is at least a kilometre long, so that a percentage error is fair."""
     return trip.coverage >= 0.99 and trip.distance_km >= 1 and abs(trip.measured_kwh) > 0.01
 
 
 def trip_errors(trips: Iterable[Any]) -> dict[str, Any]:
-    """Mean absolute error in trip energy."""
+    """How many of `trips` are scorable, and the mean absolute percentage error in their energy, by model."""
     scored = list(filter(is_scorable, trips))
     errors = {
         f"{model}_error_pct": float(

@@ -17,15 +17,23 @@ from wattline.models.predictor import MODELS, Calibration, Inputs, Stage, forces
 from wattline.models.recipes import EFFORT, Recipe
 
 BLOCKS = 5
+"""Blocks of time for validation. The power paper also holds out a fifth of its training data."""
 _MANY_ROWS = 60_000
+"""Chosen: above this, the last block alone is over three hours at 1 Hz, which is enough to validate on."""
 _PHYSICS_ROWS = 400_000
-_WILD_SHARE = 0.005
+"""Chosen to bound time and memory. Fifteen coefficients need far fewer."""
+_OUTLIER_SHARE = 0.005
+"""Of the trees' target, clipped at each end. Chosen to catch sensor glitches and little else."""
 _MIN_MODE_ROWS = 40
-_MIN_STRETCHES = 5
+"""The fewest of which 2.5% is one row."""
+_MIN_WINDOWS = 5
+"""Chosen: with fewer residual windows, a symptom keeps its default noise."""
 
 
 @dataclass
 class Fitted:
+    """A fitted stage, with its trees by learner and its errors."""
+
     stage: Stage
     boosters: dict[str, TreeModel]
     rmse_kw: dict[str, float]
@@ -33,6 +41,7 @@ class Fitted:
 
 
 def subset(rows: Array, limit: int | None) -> Array:
+    """A repeatable random sample of at most `limit` of the indices `rows`, in order. With no limit, all of them."""
     if limit is None or len(rows) <= limit:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
@@ -40,18 +49,22 @@ def subset(rows: Array, limit: int | None) -> Array:
 
 @dataclass
 class StageFitter:
+    """Fits the stage that one effort signal drives."""
+
     recipe: Recipe
     effort: physics.Effort
     inputs: Inputs
     frame: Frame
     """In time order."""
     rows: Features
+    """The features of `frame`, as `Inputs.filled` gives them."""
     trial_rows: Features
-    """The same, but with a grade that owes nothing to the last block."""
+    """The same, but with a grade that was fitted without the last block."""
     trials: int = 0
     """Of random search, for the learners in the blend."""
 
     def fit(self) -> Fitted:
+        """Validate on held-out blocks, to choose the number of trees and calibrate, and then fit on every row."""
         count = len(self.frame)
         blocks = [np.arange(*ends) for ends in pairwise(np.linspace(0, count, BLOCKS + 1).astype(int))]
         # The last block of a short recording is too little to go by, so there each block takes a turn.
@@ -96,14 +109,14 @@ class StageFitter:
         )
         if not recipe.on_physics:
             return stage, measured_kw
-        return stage, left_by_physics(stage, rows, measured_kw, fitting)
+        return stage, physics_residual_kw(stage, rows, measured_kw, fitting)
 
     def _samples(self, rows: Features, stage: Stage, target: Array, chosen: Array, learner: str) -> Samples:
         chosen = subset(subset(chosen, self.recipe.max_rows), BOOSTERS[learner].max_rows)
         return Samples(np.column_stack([rows[name][chosen] for name in stage.features]), target[chosen], stage.features)
 
     def _fit_on(
-        self, rows: Features, fitting: Array, settings: dict[str, Boosting], watching: Array | None
+        self, rows: Features, fitting: Array, settings: dict[str, Boosting], validating: Array | None
     ) -> tuple[Stage, dict[str, TreeModel]]:
         stage, target = self._physics_on(rows, fitting)
         if not stage.features:
@@ -111,7 +124,7 @@ class StageFitter:
         return stage, {
             name: BOOSTERS[name].fit(
                 self._samples(rows, stage, target, fitting, name),
-                None if watching is None else self._samples(rows, stage, target, subset(watching, 100_000), name),
+                None if validating is None else self._samples(rows, stage, target, subset(validating, 100_000), name),
                 one,
             )
             for name, one in settings.items()
@@ -127,12 +140,17 @@ class StageFitter:
         return tuned
 
 
-def left_by_physics(stage: Stage, rows: Features, measured_kw: Array, fitting: Array) -> Array:
-    left_kw = measured_kw - physics.power_kw(stage.form, stage.coefficients, rows)
-    return np.clip(left_kw, *np.quantile(left_kw[fitting], [_WILD_SHARE, 1 - _WILD_SHARE]))
+def physics_residual_kw(stage: Stage, rows: Features, measured_kw: Array, fitting: Array) -> Array:
+    """`measured_kw` less the `stage`'s physics on `rows`, winsorised at quantiles of the indices `fitting`."""
+    residual_kw = measured_kw - physics.power_kw(stage.form, stage.coefficients, rows)
+    return np.clip(residual_kw, *np.quantile(residual_kw[fitting], [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]))
 
 
 def gearing_of(inputs: Inputs, effort: physics.Effort, rows: Features) -> float | None:
+    """Road load in kN for each thousand of the `effort` signal, by least squares on the filled `rows`.
+
+    None where there is no such signal, or it hardly follows the road load that `inputs` gives.
+    """
     road_kn = inputs.road_kn(rows)
     road_kn, pull = road_kn[np.isfinite(road_kn)], rows["pull"][np.isfinite(road_kn)]
     if not effort or len(pull) < _MIN_MODE_ROWS or not pull.std() * road_kn.std() > 0:
@@ -141,6 +159,16 @@ def gearing_of(inputs: Inputs, effort: physics.Effort, rows: Features) -> float 
 
 
 def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibration:
+    """Measure a stage's errors on held-out rows.
+
+    Args:
+        frame: Those rows, with their measured power.
+        mode: Each one's operating mode.
+        scored: The columns of `score_stage` and of `forces` for them.
+
+    Returns:
+        The interval's margins, and the noise that drift is judged against.
+    """
     measured_kw = frame["power_kw"]
     error = measured_kw - scored["predicted"]
     calibration = Calibration()
@@ -162,7 +190,7 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
     observed = scored | {"measured_kw": measured_kw, "predicted_kw": scored["predicted"], "speed_ms": frame["speed_ms"]}
     sizes = as_shares(ResidualWindows().update(frame, observed), calibration.usual_kw)
     for symptom, column in zip(SYMPTOMS, sizes.T, strict=True):
-        if len(known := column[np.isfinite(column)]) >= _MIN_STRETCHES:
+        if len(known := column[np.isfinite(column)]) >= _MIN_WINDOWS:
             calibration.symptom_noise[symptom] = _spread(known)
     return calibration
 
@@ -172,5 +200,5 @@ def _rms(values: Array) -> float:
 
 
 def _spread(values: Array) -> float:
-    """About zero. It is the standard deviation of normal errors, and a few wild ones do not move it."""
+    """A robust standard deviation about zero. Nine in ten normal errors lie within 1.645 of one."""
     return float(np.quantile(np.abs(values), 0.9)) / 1.645

@@ -13,12 +13,18 @@ from wattline.state.kernels import kernel
 
 
 class Network(msgspec.Struct, dict=True):
+    """A multilayer perceptron with one output.
+
+    >>> Network(sizes=[2, 1], weights=[3, 4, 0.5]).predict(np.array([[1.0, 10.0]])).tolist()
+    [43.5]
+    """
+
     sizes: list[int]
     """Of each layer, from the inputs to the one output. Hidden layers are ReLU."""
     weights: list[float]
     """For each layer, a row for each of its inputs and then one of biases."""
     bounds: list[tuple[float, float]] = []
-    """If there are any, each input is held within its own."""
+    """If there are any, each input is clipped to its own."""
 
     def __post_init__(self) -> None:
         count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
@@ -28,13 +34,17 @@ class Network(msgspec.Struct, dict=True):
 
     @classmethod
     def of(cls, layers: Iterable[Array]) -> Self:
+        """The network with these `layers`, each a matrix with a row for each input and then one of biases."""
         layers = list(layers)
         sizes = [len(layers[0]) - 1, *(layer.shape[1] for layer in layers)]
         return cls(sizes, np.concatenate([layer.ravel() for layer in layers]).tolist())
 
     @classmethod
     def random(cls, inputs: int, hidden: Iterable[int]) -> Self:
-        """It starts by predicting next to nothing."""
+        """An untrained network with this many `inputs`, and `hidden` layers of these widths.
+
+        Hidden layers have He initialisation, and the output starts near zero.
+        """
         draw, layers = np.random.default_rng(0).normal, []
         for rows, columns in pairwise([inputs, *hidden, 1]):
             spread = (2 / rows) ** 0.5 if columns > 1 else 0.01
@@ -42,12 +52,16 @@ class Network(msgspec.Struct, dict=True):
         return cls.of(layers)
 
     def layers(self) -> list[Array]:
+        """A copy of its weights, as the matrices that `of` takes."""
         shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.sizes)]
         parts = np.split(np.array(self.weights), np.cumsum([rows * columns for rows, columns in shapes])[:-1])
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def unscaled(self, centres: Array, scales: Array) -> Self:
-        """For raw values, from one that was fitted to standardised ones. The target's are last."""
+        """The same function of raw values, for a network that was fitted to standardised ones.
+
+        `centres` and `scales` are those of each input, and then of the target.
+        """
         layers = self.layers()
         layers[0][:-1] /= scales[:-1, None]
         layers[0][-1] -= centres[:-1] @ layers[0][:-1]
@@ -56,6 +70,7 @@ class Network(msgspec.Struct, dict=True):
         return self.of(layers)
 
     def predict(self, inputs: Array) -> Array:
+        """A prediction for each row of `inputs`."""
         if inputs.shape[1] != self.sizes[0]:
             raise ValueError(f"the network takes {self.sizes[0]} inputs, and got {inputs.shape[1]}")
         if self.bounds:

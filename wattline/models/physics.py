@@ -20,16 +20,19 @@ EFFORTS: tuple[Effort, ...] = ("traction_force_n", "motor_torque_nm")
 Form = Literal["drivetrain", "paper"]
 
 _HEATING_BELOW_C, _COOLING_ABOVE_C, _CABIN_COLD_C, _CABIN_HOT_C = 16.0, 22.0, 21.0, 24.0
+"""Outside and cabin temperatures at which heating and cooling start. Chosen as usual thermostat settings."""
 _COLD_START_S, _WARM_UP_S = 100.0, 300.0
+"""Time constants of the extra load after switching on. Chosen; only the loads' sizes are fitted."""
 _FULL_HEAT_K = 6.0
-"""This much too cold, and a heater runs flat out."""
+"""Chosen: this far below its setting, a heater runs at full power."""
 
 TYPICAL_BUS = {"wheels": 0.9, "driving_loss": 1 / 0.9 - 0.9, "base": 4.0, "heating": 0.5, "cooling": 0.5}
-"""Coefficients for a fleet that has not been measured yet."""
+"""Round figures for a 12 m bus that has not been measured: 90% efficient either way, with 4 kW of auxiliaries."""
 
-# A few hours see few temperatures, so these start from a guess and need evidence to leave it. Each has the
+# A few hours see few temperatures, so these start from a prior and need evidence to leave it. Each has the
 # signal that it needs, and kW per kelvin for each kW of spread in power, which stands for the vehicle's size.
-_GUESSES = {
+# The values are guesses at the order of size: 0.01 gives a 12 m bus about 0.5 kW per kelvin.
+_PRIORS = {
     "heating": ("ambient_temp_c", 0.01),
     "cooling": ("ambient_temp_c", 0.01),
     "cold_cabin": ("cabin_temp_c", 0.01),
@@ -38,15 +41,23 @@ _GUESSES = {
     "warming_up": ("cabin_temp_c", 0.01),
     "cooling_down": ("ambient_temp_c", 0.0),
 }
-_GUESS_WORTH_K = 0.7
-"""A guess weighs as much as data that spreads over this many kelvin."""
-_WILD_SHARE = 0.01
+_PRIOR_WEIGHT_K = 0.7
+"""Chosen: a prior weighs as much as data whose temperature has this standard deviation."""
+_OUTLIER_SHARE = 0.01
+"""Of the rows: those with the largest errors, which are weighted down. Chosen to catch glitches alone."""
 BRAKING_LIMIT = "braking_limit"
 """Among the coefficients: the most wheel power that the battery takes. Resistors burn the rest."""
 
 
 def add_drive(rows: Features, effort: Effort, road: RoadLoad, by_rpm: bool) -> None:
-    """Add `pull`, its change, and the speed that it acts at."""
+    """Add to `rows` the motor's effort (`pull`, in kN or kNm), its change, and the `shaft_speed` that it acts at.
+
+    Args:
+        rows: Features with no blanks.
+        effort: The signal to take the effort from.
+        road: Gives the effort where `effort` is None.
+        by_rpm: Torque acts at the motor's speed, and not at the road speed.
+    """
     speed = rows["speed_ms"]
     if effort == "traction_force_n":
         pull, change = rows[effort] / 1000, rows["force_change_n"] / 1000
@@ -96,10 +107,17 @@ def _paper(rows: Features) -> Features:
 
 
 TERMS = tuple(_drivetrain(defaultdict(lambda: np.zeros(1))))
+"""The names of the drivetrain form's terms."""
 _FORMS: dict[Form, Callable[[Features], Features]] = {"drivetrain": _drivetrain, "paper": _paper}
 
 
 def power_kw(form: Form, coefficients: dict[str, float], rows: Features) -> Array:
+    """Pack power for `rows`, which `add_drive` has completed, by a `form` and its `coefficients` by name.
+
+    >>> rows = defaultdict(lambda: np.zeros(1), pull=np.array([5.0]), shaft_speed=np.array([10.0]))
+    >>> power_kw("drivetrain", {"wheels": 1.1, "base": 4}, rows).round(1).tolist()
+    [59.0]
+    """
     coefficients = dict(coefficients)
     if limit := coefficients.pop(BRAKING_LIMIT, None):
         rows = rows | {"pull": np.maximum(rows["pull"], -limit / np.maximum(rows["shaft_speed"], 1e-9))}
@@ -113,46 +131,60 @@ def power_kw(form: Form, coefficients: dict[str, float], rows: Features) -> Arra
 
 
 def fit(form: Form, rows: Features, measured_kw: Array, signals: Collection[str]) -> dict[str, float]:
-    """Least squares. `signals` are the inputs that the fleet has."""
+    """The coefficients of a `form` by name, by least squares of `measured_kw` on `rows`.
+
+    `signals` are the inputs that the fleet has, which decide the terms that get a prior.
+    """
     if form == "paper":
         terms = {name: term for name, term in _paper(rows).items() if name == "base" or np.ptp(term) > 0}
         return dict(
             zip(terms, np.linalg.lstsq(np.column_stack(list(terms.values())), measured_kw)[0].tolist(), strict=True)
         )
-    coefficients = fit_condensed(lambda so_far: condensed(rows, measured_kw, so_far), signals)
+    coefficients = fit_from_sums(lambda so_far: sums_of_products(rows, measured_kw, so_far), signals)
     return coefficients | braking_limit(coefficients, rows, measured_kw)
 
 
-def condensed(rows: Features, measured_kw: Array, so_far: dict[str, float]) -> Array:
-    """The sums of products of `TERMS` and then power, which are all that least squares needs."""
+def sums_of_products(rows: Features, measured_kw: Array, so_far: dict[str, float]) -> Array:
+    """The Gram matrix of `TERMS` on `rows` and then `measured_kw`, which is all that least squares needs.
+
+    If there are coefficients `so_far`, the rows that they fit worst are weighted down.
+    """
     terms = _drivetrain(rows)
     matrix = np.column_stack([*(terms[name] for name in TERMS), measured_kw])
     if so_far:
         # A glitch in a sensor, or one strange morning, must not set a coefficient.
         error = np.abs(matrix @ [*(so_far.get(name, 0) for name in TERMS), -1]) + 1e-9
-        matrix *= np.minimum(np.quantile(error, 1 - _WILD_SHARE) / error, 1)[:, None]
+        matrix *= np.minimum(np.quantile(error, 1 - _OUTLIER_SHARE) / error, 1)[:, None]
     return matrix.T @ matrix
 
 
-def fit_condensed(condense: Callable[[dict[str, float]], Array], signals: Collection[str]) -> dict[str, float]:
-    """The drivetrain's coefficients. `condense` may add up the sums of several depots."""
+def fit_from_sums(sum_products: Callable[[dict[str, float]], Array], signals: Collection[str]) -> dict[str, float]:
+    """Fit the drivetrain form by iteratively reweighted least squares, with each coefficient's physical sign.
+
+    Args:
+        sum_products: Gives `sums_of_products` for the coefficients so far. It may add up those of several depots.
+        signals: The inputs that the fleet has.
+
+    Returns:
+        The coefficients, by name.
+    """
     from scipy.optimize import lsq_linear
 
-    products, base = condense({}), TERMS.index("base")
+    products, base = sum_products({}), TERMS.index("base")
     count, squares = products[base, base], np.diag(products) / products[base, base]
     variances = squares - (products[base] / count) ** 2
-    guesses = {
-        name: share * max(variances[-1], 0) ** 0.5 for name, (signal, share) in _GUESSES.items() if signal in signals
+    priors = {
+        name: share * max(variances[-1], 0) ** 0.5 for name, (signal, share) in _PRIORS.items() if signal in signals
     }
-    used = [at for at, name in enumerate(TERMS) if name in ("base", *guesses) or variances[at] > 1e-10 * squares[at]]
+    used = [at for at, name in enumerate(TERMS) if name in ("base", *priors) or variances[at] > 1e-10 * squares[at]]
     names = [TERMS[at] for at in used]
 
-    belief = np.diag([_GUESS_WORTH_K * count**0.5 * (name in guesses) for name in names])
-    believed = np.column_stack([belief, belief @ [guesses.get(name, 0) for name in names]])
+    prior_weights = np.diag([_PRIOR_WEIGHT_K * count**0.5 * (name in priors) for name in names])
+    prior_rows = np.column_stack([prior_weights, prior_weights @ [priors.get(name, 0) for name in names]])
     lowest, coefficients = [-np.inf if name == "lag" else 0 for name in names], dict[str, float]()
     for _ in range(3):
-        products = condense(coefficients) if coefficients else products
-        system = np.vstack([_rows_with(products)[:, [*used, -1]], believed])
+        products = sum_products(coefficients) if coefficients else products
+        system = np.vstack([_rows_with(products)[:, [*used, -1]], prior_rows])
         scale = np.linalg.norm(system[:, :-1], axis=0)
         solution = lsq_linear(system[:, :-1] / scale, system[:, -1], (lowest, np.inf), method="bvls").x / scale
         coefficients = dict(zip(names, solution.tolist(), strict=True))
@@ -167,7 +199,10 @@ def _rows_with(products: Array) -> Array:
 
 
 def braking_limit(coefficients: dict[str, float], rows: Features, measured_kw: Array) -> dict[str, float]:
-    """The limit that best explains the hardest braking, if any explains it much better than none."""
+    """A `BRAKING_LIMIT` to add to `coefficients`, fitted to `measured_kw` in the 2% of `rows` that brake hardest.
+
+    The result is empty unless a limit takes a fifth off their squared error.
+    """
     wheel_kw = rows["pull"] * rows["shaft_speed"]
     hardest = np.flatnonzero(wheel_kw < min(np.quantile(wheel_kw, 0.02), 0))
     if len(hardest) < 50:

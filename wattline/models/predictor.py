@@ -18,10 +18,12 @@ from wattline.models.roadload import RoadLoad
 from wattline.schemas.flags import Flag
 
 _ROWS_WORTH_A_THREAD = 12_000
+"""Chosen so that a thread's work takes milliseconds, which far outweighs starting it."""
 MODELS = ("predicted", "physics", *PUBLISHED)
 
 # What a missing input is taken to be in a fleet that never had it.
 NEUTRAL = {"speed_ms": 5.0, "cabin_temp_c": 21.0, "ambient_temp_c": 19.0}
+"""Stand-ins for inputs that a fleet never had: a town speed, and temperatures that need no heating or cooling."""
 FLAG_FOR_MISSING = {
     "speed_ms": Flag.no_speed,
     "motor_speed_rpm": Flag.no_motor_speed,
@@ -32,29 +34,35 @@ FLAG_FOR_MISSING = {
     "grade": Flag.no_grade,
 }
 _ELECTRIC_BRAKING_MS2 = 0.4
+"""Chosen low, so that gentler braking than this is surely the motor's alone."""
 _ROLLING_MS = 2.0
+"""Chosen: below this speed, the friction brakes may be stopping or holding the bus."""
 _UNFITTED_MARGINS_KW = {"driving": (-60, 60), "regenerating": (-60, 60), "standing": (-15, 15)}
+"""Wide guesses for a 12 m bus. The online correction narrows them."""
 _UNFITTED_NOISE = {"load": 0.3, "gain": 0.2, "drag": 0.3}
+"""Wide guesses, so that a model that was never validated raises few alarms."""
 
 
 class Inputs(msgspec.Struct):
-    """What the fleet's inputs were like in training, for standing in for one that goes missing."""
+    """What the fleet's inputs were like in training, from which missing ones are imputed."""
 
     typical: dict[str, float] = {}
-    """For each input that the fleet has."""
+    """A stand-in value for each input that the fleet has."""
     rpm_per_ms: float | None = None
+    """Motor speed for each m/s of road speed."""
     by_rpm: bool = True
     """Torque acts at the motor's own speed. A fleet that lacks it has its gearing in the coefficients."""
     road: RoadLoad = RoadLoad()
 
     def suffice(self, rows: Features, effort: physics.Effort) -> Array:
-        """Which rows the stage that is driven by this effort can score."""
+        """A mask of the `rows` that have what the stage driven by `effort` needs."""
         if effort is None:
             return np.ones(len(rows["speed_ms"]), bool)
         needs_rpm = effort == "motor_torque_nm" and self.by_rpm and not self.rpm_per_ms
         return np.isfinite(rows[effort] + rows["motor_speed_rpm"] if needs_rpm else rows[effort])
 
     def filled(self, rows: Features, effort: physics.Effort) -> Features:
+        """A copy of `rows` with every blank imputed, and with `mode` and the drive's columns for this `effort`."""
         rows = dict(rows)
         if self.rpm_per_ms:
             rows["speed_ms"] = otherwise(rows["speed_ms"], np.abs(rows["motor_speed_rpm"]) / self.rpm_per_ms)
@@ -67,7 +75,7 @@ class Inputs(msgspec.Struct):
         return rows
 
     def road_kn(self, filled: Features) -> Array:
-        """The force that the motion calls for, where the motor alone must supply it; elsewhere NaN."""
+        """The force that the motion in `filled` rows calls for, where the motor alone supplies it; elsewhere NaN."""
         needed_ms2 = self.road.needed_ms2(filled)
         by_motor = (needed_ms2 > -_ELECTRIC_BRAKING_MS2) & (filled["speed_ms"] > _ROLLING_MS)
         return np.where(by_motor, self.road.loaded_tonnes(filled) * needed_ms2, np.nan)
@@ -100,8 +108,11 @@ class Stage(msgspec.Struct):
     effort: physics.Effort
     form: physics.Form
     coefficients: dict[str, float]
+    """Of the physics, by the name of the term."""
     features: list[str] = []
+    """The names of the inputs of its trees or network, in the order in which those take them."""
     on_physics: bool = True
+    """The trees predict the residual of the physics, and not power itself."""
     gearing: float | None = None
     """Road load in kN for each thousand of the effort signal."""
     calibration: Calibration = msgspec.field(default_factory=Calibration)
@@ -110,12 +121,13 @@ class Stage(msgspec.Struct):
 
     @property
     def name(self) -> str:
+        """Its effort signal, or `road_load`."""
         return self.effort or "road_load"
 
 
 @dataclass
 class Prediction:
-    """`prediction["physics_kw"]` is a column."""
+    """Columns with a row for each second, by name: `prediction["physics_kw"]`."""
 
     columns: dict[str, Array]
 
@@ -124,7 +136,7 @@ class Prediction:
 
     @classmethod
     def merged(cls, parts: list[tuple[Array, Self]]) -> Self:
-        """From predictions that share the rows out between them, each with the rows that it is for."""
+        """One prediction in row order, from `parts` that each hold some rows' indices and their prediction."""
         if len(parts) == 1:
             return parts[0][1]
         order = np.argsort(np.concatenate([rows for rows, _ in parts]))
@@ -132,7 +144,17 @@ class Prediction:
 
 
 def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float], rows: Features) -> dict[str, Array]:
-    """Each of `MODELS` in kW, for rows that `Inputs.filled` has prepared for this stage."""
+    """Predict power with one stage.
+
+    Args:
+        stage: The physics, and the names of the features.
+        forests: Its trees, by learner.
+        blend: Each learner's share of `predicted`.
+        rows: Features that `Inputs.filled` has prepared for this stage.
+
+    Returns:
+        kW by each of `MODELS`. A learner that has no trees repeats the physics.
+    """
     physics_kw = physics.power_kw(stage.form, stage.coefficients, rows)
     columns = np.array([rows[name] for name in stage.features])
     kw = dict.fromkeys((*MODELS, *blend), physics_kw)
@@ -144,7 +166,7 @@ def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float
 
 
 def _on_every_core(forest: Forest, columns: Array) -> Array:
-    """A live batch is too small to be worth a second thread."""
+    """Score with a thread for each core, unless the batch is too small to be worth a second one."""
     if (count := min(columns.shape[1] // _ROWS_WORTH_A_THREAD, os.cpu_count() or 1)) < 2:
         return forest.predict(columns)
     with ThreadPoolExecutor(count) as pool:
@@ -152,7 +174,11 @@ def _on_every_core(forest: Forest, columns: Array) -> Array:
 
 
 def forces(inputs: Inputs, stage: Stage, filled: Features) -> dict[str, Array]:
-    """The columns that a vehicle's symptoms need besides power and speed."""
+    """What drift detection needs of `filled` rows, besides power and speed.
+
+    That is `pull`, the force `motor_kn` that the `stage`'s gearing makes of it, and `excess_kn` over the road load in
+    `inputs`. Each is NaN where it is unknown.
+    """
     if stage.gearing is None:
         unknown = np.full(len(filled["pull"]), np.nan)
         return {"pull": filled["pull"] if stage.effort else unknown, "motor_kn": unknown, "excess_kn": unknown}
@@ -162,6 +188,8 @@ def forces(inputs: Inputs, stage: Stage, filled: Features) -> dict[str, Array]:
 
 @dataclass
 class Predictor:
+    """Scores each second with the best stage whose signals it has."""
+
     inputs: Inputs
     stages: list[Stage]
     """Best first. The last needs no effort signal."""
@@ -178,10 +206,11 @@ class Predictor:
             network.predict(np.zeros((1, network.sizes[0])))
 
     def score(self, stage: Stage, filled: Features) -> dict[str, Array]:
+        """kW by each of `MODELS`, from one `stage`, for rows that were `filled` for it."""
         return score_stage(stage, self.forests.get(stage.name, {}), self.blend, filled)
 
     def predict(self, rows: Features) -> Prediction:
-        """Power by each model, `mode`, `flags`, `stage` (an index), and the columns of `forces`."""
+        """For feature `rows`: power by each model, `mode`, `flags`, `stage` (an index), and the columns of `forces`."""
         parts, waiting = [], np.ones(len(rows["speed_ms"]), bool)
         for index, stage in enumerate(self.stages):
             mine = waiting & self.inputs.suffice(rows, stage.effort)

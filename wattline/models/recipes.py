@@ -1,4 +1,4 @@
-"""The two ways to build a model: the default, and the paper's own as a yardstick."""
+"""The two ways to build a model: the default, and the power paper's own as a baseline."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,13 @@ EFFORT = "effort"
 
 @dataclass(frozen=True)
 class Recipe:
+    """The choices that training makes."""
+
     physics: Form
     features: tuple[str, ...]
     """For the trees. Those that a fleet lacks are left out."""
     on_physics: bool
-    """The trees learn what physics leaves over, and not power itself."""
+    """The trees learn the residual of the physics, and not power itself."""
     boosting: Boosting | None
     """Validation decides how many of these trees are kept. None is the paper's settings, with every tree."""
     blend: dict[str, float]
@@ -26,6 +28,7 @@ class Recipe:
     """For the trees. Neighbouring seconds are so alike that more rows add only time."""
 
     def settings(self, learner: str) -> Boosting:
+        """The settings of the booster named `learner`."""
         return self.boosting or BOOSTERS[learner].paper
 
 
@@ -41,6 +44,7 @@ RECIPES = {
             *CALENDAR_FEATURES,
         ),
         on_physics=True,
+        # Chosen to be small and well regularised, since what physics leaves is mostly noise.
         boosting=Boosting(
             trees=400, learning_rate=0.08, depth=8, subsample=0.8, l2=10, leaves=15, min_leaf_rows=100, column_share=0.5
         ),

@@ -26,6 +26,15 @@ _CALIBRATION = np.dtype(
 
 
 class ModelRouter:
+    """Scores each vehicle with the bundle for its type.
+
+    Args:
+        default: The bundle for vehicles whose type has none of its own.
+        fleet: Gives each vehicle's type, and the calendar.
+        by_type: Further bundles, by vehicle type.
+        weather: Daily weather, if there is any.
+    """
+
     def __init__(
         self,
         default: Bundle,
@@ -56,15 +65,16 @@ class ModelRouter:
 
     @classmethod
     def configured(cls, default: Bundle, fleet: Fleet) -> Self:
-        """With the further bundles and the weather file that the settings name."""
+        """A router with the `default` bundle, and the further bundles and weather file that `fleet` names."""
         by_type = {name: Bundle.load(path) for name, path in fleet.models.items()}
         return cls(default, fleet, by_type, read_weather(fleet.weather))
 
     def model_ids(self, vehicles: Array) -> Array:
+        """For each vehicle id in `vehicles`, the id of its bundle."""
         return self._ids[self._indices(vehicles)]
 
     def predict(self, frame: Frame, vehicles: Array) -> Prediction:
-        """With each row's features and its interval's margins. `vehicles` holds each row's id."""
+        """The prediction for `frame`, with its features and its interval's margins. `vehicles` holds each row's id."""
         if not self._index_of:
             return self._predict(0, frame, vehicles)
         indices = self._indices(vehicles)
@@ -99,19 +109,20 @@ def _as_row(calibration: Calibration) -> tuple[object, ...]:
 
 
 class _TrainingSet:
-    """Every vehicle's stretches of training data on one line, each vehicle far beyond the one before."""
+    """Every vehicle's intervals of training data on one time axis, each vehicle far beyond the one before."""
 
     _APART_S = 1e10
 
-    def __init__(self, stretches: dict[str, list[tuple[float, float]]]) -> None:
-        self._shift_s = {vehicle: index * self._APART_S for index, vehicle in enumerate(stretches, 1)}
+    def __init__(self, intervals: dict[str, list[tuple[float, float]]]) -> None:
+        self._shift_s = {vehicle: index * self._APART_S for index, vehicle in enumerate(intervals, 1)}
         shifted = [
-            np.add(spans, self._shift_s[vehicle]) + np.array([-0.5, 0.5]) for vehicle, spans in stretches.items()
+            np.add(spans, self._shift_s[vehicle]) + np.array([-0.5, 0.5]) for vehicle, spans in intervals.items()
         ]
         self._bounds = np.concatenate([np.empty((0, 2)), *shifted]).ravel()
-        self._end = max((spans[-1][1] for spans in stretches.values()), default=-np.inf)
+        self._end = max((spans[-1][1] for spans in intervals.values()), default=-np.inf)
 
     def holds(self, vehicles: Array, time: Array) -> Array:
+        """A mask of the rows, given by their `vehicles` and `time`, that were trained on."""
         if time.min() > self._end:
             return np.zeros(len(time), bool)
         shift_s = np.fromiter(map(self._shift_s.get, vehicles, repeat(0.0)), float, len(vehicles))

@@ -24,8 +24,11 @@ from wattline.models.recipes import RECIPES
 from wattline.telemetry.signals import NAMES
 
 MIN_ROWS = 120
+"""Chosen: two minutes at 1 Hz leave each block of validation a couple of dozen readings."""
 _MIN_DAYS_FOR_CALENDAR = 7
+"""A week, so that working days and rest days have both been seen."""
 _FALLBACK_ROWS = 100_000
+"""Chosen as a quarter of the default recipe's limit."""
 _ZERO_WHEN_MISSING = frozenset(
     {"accel_ms2", "grade", "speed_change_ms2", "jerk_ms3", "torque_change_nm", "force_change_n", "rpm_change"}
 )
@@ -37,9 +40,17 @@ class TooLittleDataError(WattlineError):
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `wattline train`. A bad one raises `WattlineError`.
+
+    >>> Options(without=["passengers"]).left_out
+    ['heating_kw', 'passengers']
+    """
+
     recipe: str = "default"
     without: Collection[str] = ()
+    """Signals to leave out."""
     dem: Path | None = None
+    """An elevation file."""
     also: Collection[str] = ()
     """Optional inputs to use."""
     learner: str | None = None
@@ -49,6 +60,7 @@ class Options:
 
     @property
     def left_out(self) -> list[str]:
+        """The signals that the model must not use: those named, and the optional ones that were not asked for."""
         return sorted({*self.without, *(set(OPTIONAL_SIGNALS) - set(self.also))})
 
     def __post_init__(self) -> None:
@@ -72,7 +84,21 @@ class Options:
 def fit_bundle(
     frame: Frame, vehicles: Array, options: Options, fleet: Fleet, announce: Callable[[str], None]
 ) -> Bundle:
-    """`vehicles` holds the id of each slot in the frame."""
+    """Train a model.
+
+    Args:
+        frame: Aligned seconds, with measured power.
+        vehicles: The id of each slot in the frame.
+        options: How to train.
+        fleet: Gives the calendar and the weather.
+        announce: Is told the name of each step as it begins.
+
+    Returns:
+        The bundle, not yet saved.
+
+    Raises:
+        TooLittleDataError: There are fewer than `MIN_ROWS` usable readings.
+    """
     usable = usable_rows(frame)
     from wattline.features.slope_fitting import survey  # SciPy is slow to import, and replays do without it.
 
@@ -103,7 +129,7 @@ def fit_bundle(
         inputs=inputs,
         stages=[],
         blend=recipe.blend,
-        trained_on=_stretches(frame, vehicles),
+        trained_on=_training_intervals(frame, vehicles),
         rows=len(frame),
     )
     forests, native_models = {}, {}
@@ -131,7 +157,10 @@ def fit_bundle(
 
 
 def usable_rows(frame: Frame) -> Array:
-    """Those with measured power off the charger, in time order."""
+    """The indices of the rows of `frame` with measured power off the charger, in time order.
+
+    Too few raise `TooLittleDataError`.
+    """
     usable = np.flatnonzero(np.isfinite(frame["power_kw"]) & (frame["on_charge"] == 0))
     if len(usable) < MIN_ROWS:
         raise TooLittleDataError(
@@ -142,12 +171,12 @@ def usable_rows(frame: Frame) -> Array:
 
 
 def efforts(inputs: Inputs) -> list[physics.Effort]:
-    """The effort signals that a fleet has, best first."""
+    """The effort signals among a fleet's `inputs`, best first."""
     return [effort for effort in physics.EFFORTS if effort in inputs.typical]
 
 
 def _correct_grid(grid: SlopeGrid | None, rows: Features, frame: Frame) -> tuple[SlopeGrid | None, Array]:
-    """Take the grade that power implies, if a grid mended without the last block then explains that better.
+    """Take the grade that power implies, if a grid corrected without the last block then explains that better.
 
     Also returns each row's grade by that trial grid, for validation.
     """
@@ -167,6 +196,7 @@ def _correct_grid(grid: SlopeGrid | None, rows: Features, frame: Frame) -> tuple
 
 
 def describe(rows: Features) -> Inputs:
+    """Which inputs the feature `rows` have, with a typical value for each, and the ratio of motor speed to speed."""
     typical = {
         name: 0.0 if name in _ZERO_WHEN_MISSING else float(np.nanmedian(values))
         for name, values in rows.items()
@@ -183,11 +213,11 @@ def describe(rows: Features) -> Inputs:
     return Inputs(typical, float(np.median(ratios)) if len(ratios) else None, by_rpm="motor_speed_rpm" in typical)
 
 
-def _stretches(frame: Frame, vehicles: Array) -> dict[str, list[tuple[float, float]]]:
+def _training_intervals(frame: Frame, vehicles: Array) -> dict[str, list[tuple[float, float]]]:
     order = np.argsort(frame.slot, kind="stable")
     slot, time = frame.slot[order], frame.time[order]
     starts = np.flatnonzero(np.append(True, (np.diff(slot) != 0) | (np.diff(time) > 3600)))
-    stretches: dict[str, list[tuple[float, float]]] = {}
+    intervals: dict[str, list[tuple[float, float]]] = {}
     for first, last in zip(starts, np.append(starts[1:], len(time)) - 1, strict=True):
-        stretches.setdefault(vehicles[slot[first]], []).append((float(time[first]), float(time[last])))
-    return stretches
+        intervals.setdefault(vehicles[slot[first]], []).append((float(time[first]), float(time[last])))
+    return intervals

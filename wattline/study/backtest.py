@@ -15,8 +15,8 @@ from wattline.errors import WattlineError
 from wattline.io.times import DAY_S, as_stamp
 
 
-class _Hindsight:
-    """What stands in for a timetable and a weather forecast when a trip's own are withheld."""
+class _DayAheadInputs:
+    """Estimates of a trip's duration and temperature from earlier trips, in place of a timetable and a forecast."""
 
     def __init__(self) -> None:
         self._km: dict[str | None, float] = defaultdict(float)
@@ -39,14 +39,17 @@ class _Hindsight:
 
 
 def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.DataFrame:
-    """A row for each trip that starts at `first` or later."""
+    """Forecast the `trips` that start at the Unix time `first` or later, under these `settings`.
+
+    The trips are in order of start. The result has a row for each, with its actual and forecast energy.
+    """
     earlier = [trip for trip in trips if trip.end <= first]
     if not earlier or trips[-1].start < first:
         span = f"The trips run from {as_stamp(trips[0].start)[:10]} to {as_stamp(trips[-1].start)[:10]}."
         raise WattlineError(f"--from must leave some trips before it and some after. {span}")
     fixed_kwh_per_km = sum(trip.kwh for trip in earlier) / sum(trip.drive.km for trip in earlier)
 
-    fleet_model, hindsight, rows = FleetModel(settings), _Hindsight(), []
+    fleet_model, day_ahead, rows = FleetModel(settings), _DayAheadInputs(), []
     if (learner := fleet_model.saved_models.trips) and (until := learner.metadata.trained_until or 0) >= first:
         raise WattlineError(f"charging.trip_model learnt from trips up to {as_stamp(until)}. --from must be later.")
     running: list[tuple[float, int]] = []
@@ -54,7 +57,7 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
         while running and running[0][0] <= trip.start:
             ended = trips[heapq.heappop(running)[1]]
             fleet_model.learn(ended)
-            hindsight.learn(ended.drive)
+            day_ahead.learn(ended.drive)
         heapq.heappush(running, (trip.end, index))
         if trip.start < first:
             continue
@@ -70,7 +73,7 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
                 "forecast_kwh": forecast_kwh,
                 "upper_kwh": upper_kwh,
                 "baseline_kwh": fixed_kwh_per_km * drive.km,
-                "day_ahead_kwh": forecaster.energy_kwh(hindsight.guess(drive)),
+                "day_ahead_kwh": forecaster.energy_kwh(day_ahead.guess(drive)),
                 "actual_soc_pct": trip.soc_end_pct,
                 "forecast_soc_pct": trip.soc_start_pct
                 - 100 * forecast_kwh / fleet_model.capacity_kwh(drive.vehicle)[0],
@@ -80,6 +83,7 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
 
 
 def summarise(rows: pd.DataFrame) -> dict[str, Any]:
+    """The mean percentage errors in the `rows` of `backtest`, and how often the upper bound held."""
     soc_error = (rows["forecast_soc_pct"] - rows["actual_soc_pct"]).abs().dropna()
     return {
         "trips": len(rows),

@@ -14,14 +14,21 @@ from wattline.study.scores import paired_test, scores
 Rows = list[dict[str, Any]]
 
 BLOCK_S = 600
+"""The blocks of the t-test. Chosen to span several stops, so that neighbouring blocks are nearly independent."""
 _Z_95 = 1.96
+"""The normal quantile in the power paper's Eq. 16."""
 _BINS = 16
+"""Of a plot of residuals. Chosen to be legible."""
 _AGAINST = {"speed_kmh": ("speed_ms", 3.6), "accel_ms2": ("accel_ms2", 1), "ambient_temp_c": ("ambient_temp_c", 1)}
+"""What residuals are plotted against: the column, and the factor to the unit shown."""
 _DAY_COUNTS = (1, 2, 5, 10, 15, 20, 25, 30)
+"""Round numbers of days to report accuracy at."""
 _FLEET_SIZES = (1, 2, 3, 4, 5, 10, 20)
+"""Round numbers of vehicles to report accuracy at."""
 
 
 def scored(table: pd.DataFrame, models: Iterable[str]) -> dict[str, Any]:
+    """The count of readings in `table`, and the `scores` of each of `models` on them."""
     measured_kw = table["measured_kw"].to_numpy()
     return {
         "readings": len(table),
@@ -30,20 +37,33 @@ def scored(table: pd.DataFrame, models: Iterable[str]) -> dict[str, Any]:
 
 
 def steps(usual: Sequence[int], most: int) -> list[int]:
+    """The `usual` counts that are below `most`, and then `most`."""
     return [*(count for count in usual if count < most), most]
 
 
 def day_numbers(table: pd.DataFrame, zone: str) -> Any:
-    """For each reading, how many of the table's local days come before its own."""
+    """For each reading in `table`, how many of the table's days in the time `zone` come before its own."""
     return np.unique(to_local(table["time"].to_numpy(), zone) // DAY_S, return_inverse=True)[1]
 
 
 def day_counts(days: Any) -> list[int]:
+    """The numbers of days to report accuracy at, for readings with these `days` from `day_numbers`."""
     return steps(_DAY_COUNTS, int(days.max()) + 1)
 
 
 def diagnose(test: pd.DataFrame, models: list[str], peers: list[str], trips: set[str], zone: str) -> dict[str, Any]:
-    """`peers` are the models whose disagreement is Eq. 16's model variance, and `trips` those that count."""
+    """Break accuracy down by mode, period, days of data, trip and input.
+
+    Args:
+        test: The readings.
+        models: Those to score.
+        peers: The models whose disagreement is Eq. 16's model variance.
+        trips: The ids of the trips whose energy is scored.
+        zone: The fleet's time zone.
+
+    Returns:
+        Those sections of `evaluation.json`.
+    """
     days = day_numbers(test, zone)
     return {
         "test": scored(test, models),
@@ -60,7 +80,7 @@ def diagnose(test: pd.DataFrame, models: list[str], peers: list[str], trips: set
 
 
 def by_fleet_size(test: pd.DataFrame, models: list[str], first: str) -> Rows:
-    """On one vehicle, and then on more and more of the others."""
+    """The scores of `models` on the `test` readings of the vehicle `first`, and then of more and more others."""
     vehicles = sorted(test["vehicle_id"].unique(), key=lambda vehicle: (vehicle != first, vehicle))
     return [
         {"vehicles": count, **scored(test[test["vehicle_id"].isin(vehicles[:count])], models)}
@@ -68,8 +88,11 @@ def by_fleet_size(test: pd.DataFrame, models: list[str], first: str) -> Rows:
     ]
 
 
-def compare(test: pd.DataFrame, champion: str, rivals: Iterable[str]) -> Rows:
-    """On squared errors. Neighbouring seconds are alike, so the test on seconds finds everything significant."""
+def compare(test: pd.DataFrame, model: str, others: Iterable[str]) -> Rows:
+    """Paired t-tests of `model` against each of `others`, on their squared errors in `test`.
+
+    Each is by seconds, blocks and trips. Neighbouring seconds are alike, so by seconds everything is significant.
+    """
     vehicle = pd.factorize(test["vehicle_id"])[0]
     groups = {
         "seconds": None,
@@ -81,10 +104,10 @@ def compare(test: pd.DataFrame, champion: str, rivals: Iterable[str]) -> Rows:
         return (test[f"{name}_kw"] - test["measured_kw"]).to_numpy() ** 2
 
     return [
-        {"model": champion, "against": rival}
-        | {unit: paired_test(loss(champion), loss(rival), within) for unit, within in groups.items()}
-        for rival in rivals
-        if rival != champion
+        {"model": model, "against": other}
+        | {unit: paired_test(loss(model), loss(other), within) for unit, within in groups.items()}
+        for other in others
+        if other != model
     ]
 
 

@@ -13,12 +13,24 @@ from wattline.study.paper_comparison import PREFIX, ComparisonOptions, PaperComp
 _TRAINING_SHARE = 2 / 3
 """The paper trains on two weeks and tests on the third."""
 _MIN_TRIP_M = 1000
+"""The same kilometre below which a replay does not score a trip."""
 
 
 def evaluate(
     table: pd.DataFrame, trips: set[str], zone: str, options: ComparisonOptions | None, announce: Callable[[str], None]
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    """The findings, and the test readings. `trips` are those that were measured throughout."""
+    """Score a bundle on a replay's readings.
+
+    Args:
+        table: The readings, from `Readings.table`.
+        trips: The ids of the trips that were measured throughout.
+        zone: The fleet's time zone.
+        options: If given, the paper's models are fitted and scored too.
+        announce: Is told the name of each step as it begins.
+
+    Returns:
+        The findings, and the test readings.
+    """
     is_mixed = table["seen"].any() and not table["seen"].all()
     is_training = table["seen"] & is_mixed
     if options and not is_mixed:

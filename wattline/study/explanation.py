@@ -37,7 +37,7 @@ _INPUTS: Players = {
     )
 }
 # Torque would explain every trip and say nothing, so trips are explained by what calls for torque.
-_CIRCUMSTANCES: Players = {
+_TRIP_FACTORS: Players = {
     "driving": ("speed_ms", "standing_s", "motor_speed_rpm", *_ACCELERATION),
     "hills": ("grade",),
     "passengers": ("passengers",),
@@ -45,11 +45,15 @@ _CIRCUMSTANCES: Players = {
     "calendar": _CALENDAR,
 }
 _EXPLAINED, _BACKGROUND = 300, 20
-_MOST_TRIP_ROWS = 20_000
+"""Readings to explain, and to take the baseline from. Chosen to keep exact SHAP values to seconds."""
+_MAX_TRIP_ROWS = 20_000
+"""Chosen to bound the time that a long trip takes."""
 
 
 @dataclass
 class Explainer:
+    """Explains a `predictor` on a `table` of readings from `Readings.table`."""
+
     predictor: Predictor
     table: pd.DataFrame
 
@@ -58,7 +62,7 @@ class Explainer:
         self._random = np.random.default_rng(0)
 
     def seconds(self, chosen: int | None) -> dict[str, Any]:
-        """A sample of readings, and one in particular: the row `chosen`, or else that of the most power."""
+        """SHAP values in kW for a sample of readings, and for the row `chosen`, or else that of the most power."""
         inputs = self.predictor.inputs
         for stage in self.predictor.stages:
             can_score = inputs.suffice(self._rows, stage.effort)
@@ -70,7 +74,7 @@ class Explainer:
         explained = np.append(self._random.permutation(usable)[:_EXPLAINED], chosen)
         by_power = usable[np.argsort(self.table["predicted_kw"].to_numpy()[usable])]
         background = by_power[((np.arange(_BACKGROUND) + 0.5) / _BACKGROUND * len(usable)).astype(int)]
-        players = self._that_matter(stage, _INPUTS, explained)
+        players = self._influential(stage, _INPUTS, explained)
         baseline_kw, values = shapley(lambda rows: self._power_kw(stage, players, rows), players, background, explained)
 
         shown = inputs.filled(take(self._rows, explained), stage.effort)
@@ -94,7 +98,16 @@ class Explainer:
         }
 
     def trips(self, usual: set[str], wanted: set[str] | None, most: int) -> list[dict[str, Any]]:
-        """Why each used more or less than the kWh/km of the `usual` trips. With none wanted, the most unusual."""
+        """Explain why trips used more or less energy than usual.
+
+        Args:
+            usual: The ids of the trips whose kWh/km is the baseline.
+            wanted: The ids of those to explain. With none, the most unusual are.
+            most: How many to explain when none is wanted.
+
+        Returns:
+            For each trip, its distance, its measured and usual energy, and `reasons_kwh` that add up to the difference.
+        """
         table, road_stage = self.table, self.predictor.stages[-1]
         road_kw = self._power_kw(road_stage, {}, np.arange(len(table))[:, None])
         hours = table["dt_s"] / 3600
@@ -116,7 +129,7 @@ class Explainer:
         explained = []
         for trip_id in excess_kwh.abs().sort_values(ascending=False).index[: len(wanted) if wanted else most]:
             trip = totals.loc[trip_id]
-            reasons = {name: kw * trip["hours"] for name, kw in self._circumstances(rows_of[trip_id], ordinary).items()}
+            reasons = {name: kw * trip["hours"] for name, kw in self._trip_factors(rows_of[trip_id], ordinary).items()}
             for name in ("extra_force", "unexplained"):
                 reasons[name] = trip[name] - fleet[name] * trip["hours"] / fleet["hours"]
             # Driving also takes the effect of pace: a slow trip runs its heater for longer over the same road.
@@ -125,26 +138,26 @@ class Explainer:
             explained.append({"trip_id": trip_id, **_plain(figures), "reasons_kwh": _plain(reasons)})
         return explained
 
-    def _circumstances(self, own: Array, ordinary: Array) -> dict[str, float]:
-        """Each one's share of the trip's mean power, against ordinary seconds."""
-        own = np.resize(self._random.permutation(own), min(len(own) * 4, _MOST_TRIP_ROWS))
+    def _trip_factors(self, own: Array, ordinary: Array) -> dict[str, float]:
+        """Each factor's share of the mean power in the rows `own`, against the rows `ordinary`."""
+        own = np.resize(self._random.permutation(own), min(len(own) * 4, _MAX_TRIP_ROWS))
         pairs = np.array([self._random.choice(ordinary, len(own)), own])
         stage = self.predictor.stages[-1]
 
         def mean_kw(sides: Array) -> Array:
-            return np.array([self._power_kw(stage, _CIRCUMSTANCES, pairs[side.astype(int)].T).mean() for side in sides])
+            return np.array([self._power_kw(stage, _TRIP_FACTORS, pairs[side.astype(int)].T).mean() for side in sides])
 
-        _, values = shapley(mean_kw, _CIRCUMSTANCES, np.zeros(1), np.ones(1))
+        _, values = shapley(mean_kw, _TRIP_FACTORS, np.zeros(1), np.ones(1))
         return {name: float(value[0]) for name, value in values.items()}
 
     def _power_kw(self, stage: Stage, players: Players, numbers: Array) -> Array:
-        """`numbers` has a row for each prediction, and a column for each player."""
+        """Predict from row `numbers`, which has a row for each prediction and a column for each player."""
         numbers = numbers.astype(np.int64)
         source = {column: index for index, columns in enumerate(players.values()) for column in columns}
         rows: Features = {name: values[numbers[:, source.get(name, 0)]] for name, values in self._rows.items()}
         return self.predictor.score(stage, self.predictor.inputs.filled(rows, stage.effort))["predicted"]
 
-    def _that_matter(self, stage: Stage, players: Players, rows: Array) -> Players:
+    def _influential(self, stage: Stage, players: Players, rows: Array) -> Players:
         unchanged = np.repeat(rows[:, None], len(players), axis=1)
         usual_kw, kept = self._power_kw(stage, players, unchanged), {}
         for index, (name, columns) in enumerate(players.items()):

@@ -1,4 +1,4 @@
-"""The paper's comparison: its Eq. 14 and its five boosters, fitted to its inputs."""
+"""The power paper's comparison of models: its Eq. 14 and its five boosters, fitted to its inputs."""
 
 import time
 from collections.abc import Callable, Collection
@@ -27,6 +27,8 @@ PREFIX = "paper_"
 
 @dataclass(frozen=True)
 class ComparisonOptions:
+    """Which boosters to compare, and how to set them. A bad option raises `WattlineError`."""
+
     learners: Collection[str] = ()
     """None named means all that are installed."""
     trials: int = 0
@@ -39,12 +41,13 @@ class ComparisonOptions:
 
     @property
     def names(self) -> list[str]:
+        """The boosters to fit, in the order of `BOOSTERS`."""
         return [name for name in BOOSTERS if (name in self.learners if self.learners else is_installed(name))]
 
 
 @dataclass
 class PaperComparison:
-    """Running it adds a column for each contender to both tables."""
+    """Fits the paper's models to the `train` readings, and scores them on `test`."""
 
     options: ComparisonOptions
     train: pd.DataFrame
@@ -68,9 +71,14 @@ class PaperComparison:
 
     @property
     def models(self) -> list[str]:
+        """The names of its models, each of which gets a column `NAME_kw`."""
         return [EQ14, *(PREFIX + name for name in self.options.names)]
 
     def run(self) -> dict[str, Any]:
+        """Fit each model, and add its column to both tables.
+
+        Returns the inputs, each fit's settings, and the accuracy with less data and with one vehicle's.
+        """
         everything, fits = np.arange(len(self.train)), {}
         coefficients = physics.fit("paper", self._train_rows, self.train["measured_kw"].to_numpy(), ())
         for table, rows in ((self.train, self._train_rows), (self.test, self._test_rows)):

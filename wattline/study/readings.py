@@ -12,10 +12,13 @@ _KEPT = ("vehicle_id", "trip_id", "model", "dt_s", "mode_code", "measured_kw", *
 
 
 class Readings:
+    """A sink that collects the measured readings off the charger."""
+
     def __init__(self) -> None:
         self._parts: list[pd.DataFrame] = []
 
     def write(self, output: Batch) -> None:
+        """Keep the readings of one batch of `output`."""
         if not (power := output.columns.get("power")):
             return
         columns = {name: power[name] for name in _KEPT} | {name: output.features[name] for name in FEATURES}
@@ -24,10 +27,11 @@ class Readings:
         self._parts.append(pd.DataFrame({name: values[usable] for name, values in columns.items()}))
 
     def table(self) -> pd.DataFrame:
-        """In time order."""
+        """All that were kept, in time order. It can be called only once."""
         parts, self._parts = self._parts, []
         return pd.concat(parts).sort_values(["time", "vehicle_id"], ignore_index=True)
 
 
 def features_of(table: pd.DataFrame) -> Features:
+    """The feature columns of a `table` of readings."""
     return {name: table[name].to_numpy() for name in FEATURES}

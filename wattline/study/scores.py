@@ -9,10 +9,16 @@ from scipy import stats
 from wattline.arrays import Array
 
 _NEARLY_ZERO = 0.01
-"""Of the target's mean size. Smaller targets are left out of the percentage error, which they would swamp."""
+"""Of the target's mean size. Chosen: smaller targets would swamp the percentage error, and are left out of it."""
 
 
 def scores(actual: Array, predicted: Array) -> dict[str, float | None]:
+    """The error metrics of `predicted` against `actual`, by name. One that is undefined is None.
+
+    >>> found = scores(np.array([10.0, 20.0]), np.array([12.0, 18.0]))
+    >>> found["rmse"], found["r2"]
+    (2.0, 0.84)
+    """
     error, size = predicted - actual, np.abs(actual)
     sizeable = size > _NEARLY_ZERO * size.mean()
     relative = error[sizeable] / size[sizeable]
@@ -33,7 +39,10 @@ def scores(actual: Array, predicted: Array) -> dict[str, float | None]:
 
 
 def paired_test(one: Array, other: Array, groups: Array | None = None) -> dict[str, Any]:
-    """A paired t-test on two models' losses, or on their means within groups. Negative `t` favours the first."""
+    """A paired t-test on two models' losses, `one` and `other`, or on their means within `groups`.
+
+    Returns the `count` of pairs, `t` and `p`. A negative `t` favours the first, and too few pairs give None.
+    """
     gaps = one - other if groups is None else pd.Series(one - other).groupby(groups).mean().to_numpy()
     if len(gaps) < 3 or not gaps.std() > 0:
         return {"count": len(gaps), "t": None, "p": None}

@@ -19,7 +19,18 @@ def shapley(
     explained: Array,
     coalitions: int | None = None,
 ) -> tuple[float, dict[str, Array]]:
-    """The baseline, and each player's values. They are exact unless `coalitions` limits how many are tried."""
+    """Compute SHAP values with the kernel method.
+
+    Args:
+        model: Predicts from a matrix of row numbers, with a column for each player.
+        players: The names of the inputs, or groups of inputs, that share the credit.
+        background: The numbers of the rows that give the baseline.
+        explained: The numbers of the rows to explain.
+        coalitions: How many to try. With None, all are, and the values are exact.
+
+    Returns:
+        The baseline, and each player's value for each explained row.
+    """
     import shap
 
     def spread(numbers: Array) -> Array:

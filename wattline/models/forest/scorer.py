@@ -15,7 +15,7 @@ from wattline.models.forest.simd import PLANES, ROWS, WORDS, allocate, load, no_
 from wattline.state.kernels import helper, kernel
 
 _TOGETHER = 4
-"""Pieces whose leaves are added up in one pass over the rows."""
+"""Pieces whose leaves are added up in one pass over the rows. The kernel's last loop is written for four."""
 _EVERY_ROW, _DISCARDED = 0, 1
 """Places in the kernel's scratch for the rows at a root, and for those at a leaf."""
 

@@ -16,13 +16,16 @@ from numba.extending import intrinsic, models, overload, register_model
 from wattline.arrays import Array
 
 ROWS = 512
+"""In a set. They fill a 64-byte cache line, and the widest x86 vector register."""
 WORDS = ROWS // 64
+"""Of 64 bits, in a set."""
 PLANES = 8
 """Sets that `spread` turns into one byte for each row."""
 
 _VECTOR = ir.VectorType(ir.IntType(64), WORDS)
 _INDEX = ir.IntType(64)
 _ROWS_AT_ONCE = 32
+"""In `spread`: a byte for each fills a 256-bit register."""
 
 
 class _RowSet(types.Type):
@@ -39,7 +42,7 @@ class _RowSetModel(models.PrimitiveModel):
 
 
 def allocate(count: int) -> Array:
-    """Room for sets, starting on a cache line so that no load straddles two."""
+    """An array with room for `count` sets, starting on a cache line so that no load straddles two."""
     spare = np.empty((count + 1) * WORDS, np.uint64)
     skip = -spare.ctypes.data % 64 // 8
     return spare[skip : skip + count * WORDS].reshape(count, WORDS)

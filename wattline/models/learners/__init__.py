@@ -1,4 +1,4 @@
-"""Every learner, behind one contract. A new one is a row in `LEARNERS`."""
+"""Every learner, behind one interface. A new one is a row in `LEARNERS`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,9 +9,12 @@ from wattline.models.learners import catboost, dense, lightgbm, neighbours, scik
 from wattline.models.learners.contract import Boosting, BoostingLearner, Learner, Model, TreeModel
 
 _TABLE_3 = Boosting(trees=646, learning_rate=0.122, depth=8, subsample=0.885, l1=4.722, l2=1.196)
+"""The power paper's settings for LightGBM and XGBoost."""
 _GRADIENT = {"trees": (100, 1000), "learning_rate": (0.01, 0.2), "depth": (3, 10), "subsample": (0.6, 1.0)}
+"""The ranges of that paper's random search, as are `_REGULARISED` and the others below."""
 _REGULARISED = _GRADIENT | {"l1": (0.0, 10.0), "l2": (0.0, 10.0)}
 _TABLE_SETTINGS = Boosting(trees=1000, learning_rate=0.06, depth=6, subsample=0.8, l2=1, leaves=16, min_leaf_rows=5)
+"""Chosen for tables of unknown size: small trees and a slow rate, with early stopping to set their number."""
 
 BOOSTERS = {
     "lightgbm": BoostingLearner(
@@ -47,8 +50,9 @@ BOOSTERS = {
         ranges={"trees": (50, 500), "learning_rate": (0.01, 1.0)},
     ),
 }
+"""The learners that a bundle can hold. Each `max_rows`, here and below, is chosen to keep a fit to minutes."""
 PUBLISHED = ("lightgbm", "xgboost")
-"""Every second carries their predictions."""
+"""The boosters whose predictions are in every row of the `power` output."""
 
 LEARNERS: dict[str, Learner[Model]] = {
     "linear": Learner("Linear regression", dense.fit_linear, "LinearRegression"),
@@ -80,14 +84,17 @@ LEARNERS: dict[str, Learner[Model]] = {
 MODEL_TYPES: dict[str, type[Model]] = {
     model.kind: model for model in (TreeModel, dense.Dense, neighbours.Neighbours, stack.Stack, transformer.Transformer)
 }
+"""By the `kind` that a saved learner names."""
 
 
 def is_installed(name: str) -> bool:
+    """Whether the library of the learner with this `name` is installed."""
     needs = LEARNERS[name].needs
     return needs is None or find_spec(needs[0]) is not None
 
 
 def check_usable(name: str, among: Mapping[str, Learner[Model]] = BOOSTERS) -> None:
+    """Raise `WattlineError` unless `name` is `among` these learners, and its library is installed."""
     if name not in among:
         raise WattlineError(f"Unknown learner {name!r}.{did_you_mean(name, among)} There are {', '.join(among)}.")
     if needs := among[name].needs:

@@ -12,7 +12,8 @@ from wattline.models.forest import NODE, Forest
 from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Boosting, Samples, TreeModel
 
 
-def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
+def fit(train: Samples, validation: Samples | None, settings: Boosting) -> TreeModel:
+    """CatBoost fitted to `train` with these `settings`. It stops early on `validation`, if there is any."""
     from catboost import CatBoostRegressor
 
     model = CatBoostRegressor(
@@ -23,10 +24,12 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
         verbose=False,
         allow_writing_files=False,
     )
-    watching = (
-        {"eval_set": (watch.inputs, watch.target), "early_stopping_rounds": EARLY_STOPPING_ROUNDS} if watch else {}
+    validating = (
+        {"eval_set": (validation.inputs, validation.target), "early_stopping_rounds": EARLY_STOPPING_ROUNDS}
+        if validation
+        else {}
     )
-    model.fit(train.inputs, train.target, **watching)
+    model.fit(train.inputs, train.target, **validating)
     with tempfile.TemporaryDirectory() as scratch:
         native, readable = Path(scratch, "model.cbm"), Path(scratch, "model.json")
         model.save_model(native)
@@ -35,7 +38,10 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
 
 
 def as_forest(saved: Mapping[str, Any]) -> Forest:
-    """Each level of a CatBoost tree asks one question, and the answers, first split lowest, number the leaf."""
+    """The trees in `saved`, which is CatBoost's JSON model.
+
+    Each level of such a tree has one split, and the outcomes, first split lowest, number the leaf.
+    """
     scale, (base,) = saved["scale_and_bias"]
     parts, roots, root = [], [], 0
     for tree in saved["oblivious_trees"]:

@@ -1,4 +1,4 @@
-"""What every learner takes and gives."""
+"""The interface of every learner and of every fitted model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -13,12 +13,12 @@ from wattline.models.forest import Forest
 from wattline.state.migrations.learners import arrays_from_skops
 
 EARLY_STOPPING_ROUNDS = 30
-"""Trees that may fail to help before a learner stops early."""
+"""Trees that may fail to help before a booster stops. Chosen: at the rates used here, a real gain shows in fewer."""
 
 
 @dataclass(frozen=True)
 class Boosting:
-    """A learner ignores those that it has no use for."""
+    """Hyperparameters of boosted trees. A learner ignores those that it has no use for."""
 
     trees: int
     learning_rate: float
@@ -34,6 +34,8 @@ class Boosting:
 
 @dataclass(frozen=True)
 class Samples:
+    """Rows to learn from: a matrix of inputs, its columns' names, and the target."""
+
     inputs: Array
     """A row for each sample."""
     target: Array
@@ -42,6 +44,7 @@ class Samples:
     """The last columns are one-hot, in groups of these widths."""
 
     def take(self, rows: Array | slice) -> "Samples":
+        """The samples at these `rows`."""
         return Samples(self.inputs[rows], self.target[rows], self.names, self.categories)
 
 
@@ -57,14 +60,17 @@ class Model(ABC):
     """What fitting found, such as `settings` and `losses`. It is not saved."""
 
     @abstractmethod
-    def predict(self, inputs: Array) -> Array: ...
+    def predict(self, inputs: Array) -> Array:
+        """A prediction for each row of the matrix `inputs`."""
 
     @abstractmethod
-    def save(self, path: Path) -> None: ...
+    def save(self, path: Path) -> None:
+        """Write it to the file at `path`."""
 
     @classmethod
     @abstractmethod
-    def load(cls, path: Path) -> Self: ...
+    def load(cls, path: Path) -> Self:
+        """The model in the file at `path`."""
 
 
 @dataclass(frozen=True)
@@ -123,13 +129,15 @@ Fitted = TypeVar("Fitted", bound=Model, covariant=True)
 
 @dataclass(frozen=True)
 class Learner(Generic[Fitted]):
+    """A learning algorithm: its title, how it is fitted, and its limits."""
+
     title: str
     fit: Callable[[Samples, Samples | None, Any], Fitted]
-    """Takes samples to fit, samples to watch, and settings."""
+    """Takes training samples, validation samples for early stopping (or None), and settings."""
     settings: Any = None
-    """For tables."""
+    """Those that `fit` is given for a table."""
     stops_early: bool = False
-    """It has a use for samples to watch."""
+    """It uses validation samples."""
     max_rows: int | None = None
     """For a library that would take hours on a million."""
     needs: tuple[str, str] | None = None
@@ -138,7 +146,7 @@ class Learner(Generic[Fitted]):
 
 @dataclass(frozen=True, kw_only=True)
 class BoostingLearner(Learner[TreeModel]):
-    """One that a bundle can hold."""
+    """A learner of boosted trees, which a bundle can hold."""
 
     paper: Boosting
     """The settings in the power paper's Table 3."""

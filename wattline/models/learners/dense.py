@@ -15,27 +15,35 @@ from wattline.models.network import Network
 from wattline.models.stopping import Stopping
 
 HIDDEN = (64, 64)
+"""The widths of the MLP's hidden layers. Chosen small enough to send as JSON in each round of a federation."""
 _OPTIONS = {"RidgeCV": {"alphas": np.logspace(-3, 4, 29)}}
+"""Ridge's penalties are chosen to run from next to none to overwhelming, at four to a decade."""
 
 
 @dataclass(frozen=True)
 class Dense(Model):
+    """A linear model or an MLP."""
+
     kind = "network"
     suffix = ".json"
     network: Network
 
     def predict(self, inputs: Array) -> Array:
+        """A prediction for each row of `inputs`."""
         return self.network.predict(inputs)
 
     def save(self, path: Path) -> None:
+        """Write its weights to the JSON file at `path`."""
         path.write_bytes(msgspec.json.encode(self.network))
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """The model in the JSON file at `path`."""
         return cls(msgspec.json.decode(path.read_bytes(), type=Network))
 
 
 def fit_linear(train: Samples, _: Samples | None, kind: str) -> Dense:
+    """The model of this `kind`, which names a class in `sklearn.linear_model`, fitted to `train`."""
     from sklearn import linear_model
 
     # Pursuit has nothing to choose from with one input, and refuses it.
@@ -48,7 +56,8 @@ def fit_linear(train: Samples, _: Samples | None, kind: str) -> Dense:
     return Dense(Network.of([np.append(model.coef_, model.intercept_)[:, None]]), details={"settings": chosen})
 
 
-def fit_mlp(train: Samples, watch: Samples | None, _: None) -> Dense:
+def fit_mlp(train: Samples, validation: Samples | None, _: None) -> Dense:
+    """An MLP fitted to `train`, as it was in the round that did best on `validation`."""
     matrix, count = np.column_stack([train.inputs, train.target]), train.inputs.shape[1]
     centres, scales = matrix.mean(axis=0), np.where(np.ptp(matrix, axis=0) > 0, matrix.std(axis=0), 1)
     scales[count - sum(train.categories) : count] = 1  # Scaled, a rare word would outweigh every number.
@@ -57,6 +66,6 @@ def fit_mlp(train: Samples, watch: Samples | None, _: None) -> Dense:
         inputs = (samples.inputs - centres[:-1]) / scales[:-1]
         return replace(samples, inputs=inputs, target=(samples.target - centres[-1]) / scales[-1])
 
-    trainer = Trainer(standardised(train), standardised(watch or train))
+    trainer = Trainer(standardised(train), standardised(validation or train))
     network, losses = descend(Network.random(count, HIDDEN), trainer.take_round, Stopping())
     return Dense(network.unscaled(centres, scales), details={"losses": (scales[-1] * np.array(losses)).tolist()})

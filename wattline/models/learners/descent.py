@@ -15,11 +15,16 @@ from wattline.models.network import Network
 from wattline.models.stopping import PLATEAU_ROUNDS, Stopping
 
 _STEPS, _BATCH_ROWS, _STEP_RATE, _WEIGHT_DECAY = 8, 128, 0.001, 0.02
-_FIRST_ROUND_RATE, _MOVE_MEMORY, _SIZE_MEMORY = 0.02, 0.9, 0.99
-_WATCHED_ROWS = 2000
+"""A client's plain gradient descent. The values were chosen on simulated depots and validation rows."""
+_FIRST_ROUND_RATE, _BETA_1, _BETA_2 = 0.02, 0.9, 0.99
+"""The server's Adam, chosen in the same way. Its rate falls in a straight line to zero."""
+_VALIDATION_ROWS = 2000
+"""Chosen so that validating a round costs about as much as training it."""
 
 
 class Round(msgspec.Struct):
+    """The result of one round: the network after it, and the losses before it."""
+
     network: Network
     training_mse: float
     validation_mse: float
@@ -27,13 +32,17 @@ class Round(msgspec.Struct):
 
 
 class Trainer:
-    """Holds standardised samples, and improves any network of the right shape on them."""
+    """Improves any network of the right shape on standardised `train` samples, and scores it on `validation`."""
 
-    def __init__(self, train: Samples, watch: Samples) -> None:
-        self._train, self._watch = train, watch.take(slice(None, None, len(watch.target) // _WATCHED_ROWS + 1))
+    def __init__(self, train: Samples, validation: Samples) -> None:
+        self._train, self._validation = (
+            train,
+            validation.take(slice(None, None, len(validation.target) // _VALIDATION_ROWS + 1)),
+        )
         self._model: Any = None
 
     def take_round(self, network: Network, number: int) -> Round:
+        """A few steps from `network`, on rows that are drawn with the round's `number` as the seed."""
         from sklearn.neural_network import MLPRegressor
 
         drawn = self._train.take(np.random.default_rng(number).choice(len(self._train.target), _STEPS * _BATCH_ROWS))
@@ -44,7 +53,7 @@ class Trainer:
             self._model.partial_fit(drawn.inputs, drawn.target)  # It takes weights only once it has some.
         model, layers = self._model, network.layers()
         model.coefs_, model.intercepts_ = [layer[:-1] for layer in layers], [layer[-1] for layer in layers]
-        losses = [float(np.mean((model.predict(one.inputs) - one.target) ** 2)) for one in (drawn, self._watch)]
+        losses = [float(np.mean((model.predict(one.inputs) - one.target) ** 2)) for one in (drawn, self._validation)]
         model.partial_fit(drawn.inputs, drawn.target)
         return Round(Network.of(map(np.vstack, zip(model.coefs_, model.intercepts_, strict=True))), *losses)
 
@@ -52,9 +61,18 @@ class Trainer:
 def descend(
     network: Network, take_round: Callable[[Network, int], Round], stopping: Stopping
 ) -> tuple[Network, list[tuple[float, float]]]:
-    """The network that was best in validation, and each round's RMSE in training and validation."""
+    """Train a network by FedAdam.
+
+    Args:
+        network: Where to start.
+        take_round: Takes a network and the round's number.
+        stopping: When to stop.
+
+    Returns:
+        The network that was best in validation, and each round's RMSE in training and validation.
+    """
     best, losses, lowest = network, list[tuple[float, float]](), list[float]()
-    trend, size = np.zeros((2, len(network.weights)))
+    first_moment, second_moment = np.zeros((2, len(network.weights)))
     for number in range(stopping.rounds + 1):
         done = take_round(network, number)
         losses.append((done.training_mse**0.5, done.validation_mse**0.5))
@@ -63,8 +81,8 @@ def descend(
         if number >= PLATEAU_ROUNDS and lowest[-1] > (1 - stopping.tolerance) * lowest[-1 - PLATEAU_ROUNDS]:
             break
         move = np.subtract(done.network.weights, network.weights)
-        trend += (move - trend) * (1 - _MOVE_MEMORY) / (1 - _MOVE_MEMORY ** (number + 1))
-        size += (move**2 - size) * (1 - _SIZE_MEMORY) / (1 - _SIZE_MEMORY ** (number + 1))
-        step = _FIRST_ROUND_RATE * (1 - number / stopping.rounds) * trend / (np.sqrt(size) + 1e-7)
+        first_moment += (move - first_moment) * (1 - _BETA_1) / (1 - _BETA_1 ** (number + 1))
+        second_moment += (move**2 - second_moment) * (1 - _BETA_2) / (1 - _BETA_2 ** (number + 1))
+        step = _FIRST_ROUND_RATE * (1 - number / stopping.rounds) * first_moment / (np.sqrt(second_moment) + 1e-7)
         network = Network(network.sizes, (network.weights + step).tolist())
     return best, losses

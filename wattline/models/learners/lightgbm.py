@@ -12,7 +12,8 @@ _LIGHTGBM_ZERO = float(np.float32(1e-35))
 """LightGBM reads anything no larger than this as 0."""
 
 
-def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
+def fit(train: Samples, validation: Samples | None, settings: Boosting) -> TreeModel:
+    """LightGBM fitted to `train` with these `settings`. It stops early on `validation`, if there is any."""
     import lightgbm
 
     parameters = {
@@ -34,13 +35,14 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
         parameters,
         lightgbm.Dataset(train.inputs, train.target, feature_name=train.names),
         settings.trees,
-        valid_sets=[lightgbm.Dataset(watch.inputs, watch.target)] if watch else None,
-        callbacks=[lightgbm.early_stopping(EARLY_STOPPING_ROUNDS, verbose=False)] if watch else None,
+        valid_sets=[lightgbm.Dataset(validation.inputs, validation.target)] if validation else None,
+        callbacks=[lightgbm.early_stopping(EARLY_STOPPING_ROUNDS, verbose=False)] if validation else None,
     )
     return TreeModel(as_forest(model.dump_model()), model.model_to_string().encode())
 
 
 def as_forest(dump: Mapping[str, Any]) -> Forest:
+    """The trees in `dump`, which is the result of LightGBM's `dump_model`."""
     nodes: list[tuple[int, int, int, bool, float]] = []
 
     def add(node: Mapping[str, Any]) -> int:

@@ -1,4 +1,4 @@
-"""KNN, and the charging paper's four ways to search for its settings."""
+"""KNN, and the charging paper's four ways to search for its settings. The ranges and budgets are that paper's."""
 
 import os
 import tempfile
@@ -18,13 +18,16 @@ from wattline.models.seeding import seeded_global_generator
 Hyperparameters = tuple[int, str, str]
 """How many neighbours, their weights, and the metric."""
 Objective = Callable[[Hyperparameters], float]
+"""The cross-validated error of some hyperparameters."""
 
 _SETTINGS = ("count", "weighting", "metric")
 _WEIGHTS = ("uniform", "distance")
 # The paper also lists Minkowski with p of 1 or 2, which is the first two again.
 _METRICS = ("euclidean", "manhattan", "chebyshev")
 _MIN_NEIGHBOURS, _MAX_NEIGHBOURS = 3, 17
+"""As in the paper."""
 _SEARCHED_CELLS = 150_000
+"""The most cells of the table that a search uses. Chosen to keep it to seconds."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ def _regressor(choice: Hyperparameters) -> Any:
 
 
 def fit(train: Samples, _: Samples | None, search: Callable[[Objective], Hyperparameters] | None) -> Neighbours:
+    """KNN on `train`, with the hyperparameters that `search` finds, or else with scikit-learn's defaults."""
     from sklearn.model_selection import cross_val_score
 
     part = train.take(slice(-max(_SEARCHED_CELLS // train.inputs.shape[1], 1000), None))
@@ -88,6 +92,7 @@ def fit(train: Samples, _: Samples | None, search: Callable[[Objective], Hyperpa
 
 
 def on_grid(error: Objective) -> Hyperparameters:
+    """The hyperparameters with the least `error` on the paper's grid."""
     grid = (
         (count, weights, metric)
         for count in range(_MIN_NEIGHBOURS, 12, 2)
@@ -98,6 +103,7 @@ def on_grid(error: Objective) -> Hyperparameters:
 
 
 def at_random(error: Objective) -> Hyperparameters:
+    """The hyperparameters with the least `error` among 100 random draws."""
     draws = np.random.default_rng(0).integers(
         (len(range(_MIN_NEIGHBOURS, _MAX_NEIGHBOURS + 1, 2)), len(_WEIGHTS), len(_METRICS)), size=(100, 3)
     )
@@ -107,6 +113,7 @@ def at_random(error: Objective) -> Hyperparameters:
 
 
 def by_optuna(error: Objective) -> Hyperparameters:
+    """The hyperparameters with the least `error` in 50 trials of Optuna's TPE."""
     import optuna
 
     def choice(trial: optuna.trial.BaseTrial) -> Hyperparameters:
@@ -120,6 +127,8 @@ def by_optuna(error: Objective) -> Hyperparameters:
 
 
 def by_swarm(error: Objective) -> Hyperparameters:
+    """The hyperparameters with the least `error` that ten particles find in 20 steps, a number chosen here."""
+
     def choice(position: Array) -> Hyperparameters:
         return int(position[0]), _WEIGHTS[int(position[1])], _METRICS[int(position[2])]
 

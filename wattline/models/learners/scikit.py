@@ -1,4 +1,4 @@
-"""scikit-learn's tree, GBDT and AdaBoost, as arrays. None takes missing values, or stops early."""
+"""scikit-learn's tree, forests, GBDT and AdaBoost, as arrays. None takes missing values, or stops early."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +11,7 @@ from wattline.models.learners.contract import Boosting, Samples, TreeModel
 
 
 def fit_tree(train: Samples, _: Samples | None, __: None) -> TreeModel:
-    """No leaf speaks for fewer than five rows, so the tree gives no one row's target away."""
+    """A decision tree fitted to `train`. Each leaf has at least five rows, so it reveals no single row's target."""
     from sklearn.tree import DecisionTreeRegressor
 
     model = DecisionTreeRegressor(min_samples_leaf=max(len(train.target) // 2000, 5), random_state=0)
@@ -47,6 +47,7 @@ def averaged_as_forest(model: Any) -> Forest:
 
 
 def fit_gbdt(train: Samples, _: Samples | None, settings: Boosting) -> TreeModel:
+    """Gradient boosting fitted to `train` with these `settings`."""
     from sklearn.ensemble import GradientBoostingRegressor
 
     model = GradientBoostingRegressor(
@@ -63,11 +64,13 @@ def fit_gbdt(train: Samples, _: Samples | None, settings: Boosting) -> TreeModel
 
 
 def gbdt_as_forest(model: Any) -> Forest:
+    """The trees of `model`, a fitted `GradientBoostingRegressor`."""
     nodes, roots = _joined(model.estimators_[:, 0], model.learning_rate)
     return Forest(nodes, roots, model.n_features_in_, model.init_.constant_.item(), single_precision=True)
 
 
 def fit_adaboost(train: Samples, _: Samples | None, settings: Boosting) -> TreeModel:
+    """AdaBoost fitted to `train` with these `settings`."""
     from sklearn.ensemble import AdaBoostRegressor
     from sklearn.tree import DecisionTreeRegressor
 
@@ -77,6 +80,7 @@ def fit_adaboost(train: Samples, _: Samples | None, settings: Boosting) -> TreeM
 
 
 def adaboost_as_forest(model: Any) -> Forest:
+    """The trees of `model`, a fitted `AdaBoostRegressor`."""
     nodes, roots = _joined(model.estimators_, 1)
     votes = model.estimator_weights_[: len(roots)]
     return Forest(nodes, roots, model.n_features_in_, single_precision=True, votes=votes)

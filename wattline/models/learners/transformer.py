@@ -15,11 +15,15 @@ from wattline.state.migrations.learners import named_transformer_header
 
 _SHAPE = ("numbers", "categories", "centre", "scale")
 _SEED = 42
+"""The paper's."""
 _PREDICTED_AT_ONCE = 512
+"""Rows. It is the size of a batch in training, so that predicting needs no more memory."""
 
 
 @dataclass(frozen=True)
 class TrainingSchedule:
+    """How the transformer is trained. The defaults are the paper's."""
+
     epochs: int = 30
     batch_rows: int = 512
     learning_rate: float = 1e-4
@@ -30,6 +34,8 @@ class TrainingSchedule:
 
 @dataclass(frozen=True)
 class Transformer(Model):
+    """An FT-Transformer, for this many numeric inputs and one-hot groups of these widths."""
+
     kind = "transformer"
     suffix = ".safetensors"
     numbers: int
@@ -41,6 +47,7 @@ class Transformer(Model):
 
     @classmethod
     def untrained(cls, numbers: int, categories: tuple[int, ...], centre: float, scale: float) -> Self:
+        """One with random weights, for `numbers` and `categories`, and a target with this `centre` and `scale`."""
         import torch
         from rtdl_revisiting_models import FTTransformer
 
@@ -63,7 +70,10 @@ class Transformer(Model):
         return cls(numbers, categories, centre, scale, module)
 
     def forward(self, inputs: Array) -> Any:
-        """Each one-hot group is one token again, with a code of its own for a category that is not known."""
+        """The standardised predictions for the rows of `inputs`, as a tensor.
+
+        Each one-hot group becomes one token, with a code of its own for a category that is not known.
+        """
         import torch
 
         numbers, *groups = np.split(inputs, np.cumsum([self.numbers, *self.categories])[:-1], axis=1)
@@ -74,6 +84,7 @@ class Transformer(Model):
         ).squeeze(1)
 
     def predict(self, inputs: Array) -> Array:
+        """A prediction for each row of `inputs`."""
         import torch
 
         self.module.eval()
@@ -82,6 +93,7 @@ class Transformer(Model):
             return self.centre + self.scale * torch.cat(list(map(self.forward, parts))).double().numpy()
 
     def save(self, path: Path) -> None:
+        """Write its weights and shape to the safetensors file at `path`."""
         from safetensors.torch import save_file
 
         shape = {name: getattr(self, name) for name in _SHAPE}
@@ -89,6 +101,7 @@ class Transformer(Model):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """The model in the safetensors file at `path`."""
         require("rtdl_revisiting_models", "neural")
         from safetensors import safe_open
         from safetensors.torch import load_file
@@ -100,10 +113,11 @@ class Transformer(Model):
         return model
 
 
-def fit(train: Samples, watch: Samples | None, schedule: TrainingSchedule) -> Transformer:
+def fit(train: Samples, validation: Samples | None, schedule: TrainingSchedule) -> Transformer:
+    """A transformer fitted to `train` by this `schedule`, as it was in the epoch that did best on `validation`."""
     import torch
 
-    watch, rows, numbers = watch or train, len(train.target), train.inputs.shape[1] - sum(train.categories)
+    validation, rows, numbers = validation or train, len(train.target), train.inputs.shape[1] - sum(train.categories)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(_SEED)
         model = Transformer.untrained(numbers, train.categories, train.target.mean(), train.target.std() or 1.0)
@@ -124,7 +138,7 @@ def fit(train: Samples, watch: Samples | None, schedule: TrainingSchedule) -> Tr
                 optimiser.step()
                 scheduler.step()
                 squares += loss.item() * len(batch)
-            error = float(np.sqrt(np.mean((model.predict(watch.inputs) - watch.target) ** 2)))
+            error = float(np.sqrt(np.mean((model.predict(validation.inputs) - validation.target) ** 2)))
             losses.append((float(model.scale * (squares / rows) ** 0.5), error))
             if error <= losses[best_epoch][1]:
                 best_epoch, best_state = epoch, copy.deepcopy(model.module.state_dict())

@@ -1,4 +1,4 @@
-"""The paper's random search."""
+"""The power paper's random search for a booster's settings."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,16 +8,29 @@ import numpy as np
 from wattline.errors import WattlineError
 from wattline.models.learners.contract import Boosting, BoostingLearner, Samples
 
-_MOST_TRIALS = 1000
+_MAX_TRIALS = 1000
+"""Chosen to catch a slip of the keyboard: each trial is a whole fit."""
 
 
 def check_trials(trials: int) -> None:
-    if not 0 <= trials <= _MOST_TRIALS:
-        raise WattlineError(f"--tune takes 0 to {_MOST_TRIALS} trials.")
+    """Raise `WattlineError` unless `trials` is a number that `tune` takes."""
+    if not 0 <= trials <= _MAX_TRIALS:
+        raise WattlineError(f"--tune takes 0 to {_MAX_TRIALS} trials.")
 
 
 def tune(learner: BoostingLearner, start: Boosting, train: Samples, validation: Samples, trials: int) -> Boosting:
-    """The settings with the lowest validation RMSE, among `start` and this many drawn from the paper's ranges."""
+    """Search at random, within the paper's ranges.
+
+    Args:
+        learner: The booster.
+        start: The settings to beat, which also give those that are not searched.
+        train: What each trial is fitted to.
+        validation: What each is scored on.
+        trials: How many to draw.
+
+    Returns:
+        The settings with the lowest RMSE, which may be `start`.
+    """
     import optuna
 
     def error(settings: Boosting) -> float:

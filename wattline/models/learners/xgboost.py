@@ -11,7 +11,8 @@ from wattline.models.forest import NODE, Forest
 from wattline.models.learners.contract import EARLY_STOPPING_ROUNDS, Boosting, Samples, TreeModel
 
 
-def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
+def fit(train: Samples, validation: Samples | None, settings: Boosting) -> TreeModel:
+    """XGBoost fitted to `train` with these `settings`. It stops early on `validation`, if there is any."""
     import xgboost
 
     parameters = {
@@ -27,15 +28,18 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
         "seed": 0,
     }
     fitting = xgboost.QuantileDMatrix(train.inputs, train.target, feature_names=train.names)
-    watched = (
-        [xgboost.QuantileDMatrix(watch.inputs, watch.target, feature_names=watch.names, ref=fitting)] if watch else []
+    validation_sets = (
+        [xgboost.QuantileDMatrix(validation.inputs, validation.target, feature_names=validation.names, ref=fitting)]
+        if validation
+        else []
     )
+    early_stopping = xgboost.callback.EarlyStopping(rounds=EARLY_STOPPING_ROUNDS, save_best=True)
     model = xgboost.train(
         parameters,
         fitting,
         settings.trees,
-        evals=[(matrix, "watch") for matrix in watched],
-        callbacks=[xgboost.callback.EarlyStopping(rounds=EARLY_STOPPING_ROUNDS, save_best=True)] if watch else None,
+        evals=[(matrix, "validation") for matrix in validation_sets],
+        callbacks=[early_stopping] if validation else None,
         verbose_eval=False,
     )
     native = bytes(model.save_raw("json"))
@@ -43,6 +47,7 @@ def fit(train: Samples, watch: Samples | None, settings: Boosting) -> TreeModel:
 
 
 def as_forest(saved: Mapping[str, Any]) -> Forest:
+    """The trees in `saved`, which is XGBoost's JSON model."""
     parameters = saved["learner"]["learner_model_param"]
     trees = saved["learner"]["gradient_booster"]["model"]["trees"]
     sizes = np.array([len(tree["left_children"]) for tree in trees])

@@ -1,7 +1,8 @@
 """The online correction and the interval, from measurements that are at least a minute old.
 
-The correction has three parts: the vehicle's bias, a share of how far its latest error strays
-from that, and a gain on the prediction. River learns the share and the gain.
+The correction has three parts: the vehicle's bias, a share of its latest error's deviation from that, and a gain on the
+prediction. River learns the share and the gain. The interval's width follows its own misses, as in adaptive conformal
+inference. The constants are chosen, each for the reason given.
 """
 
 import math
@@ -18,18 +19,27 @@ from wattline.state.rows import Field, RowType
 from wattline.state.tables import State, VehicleTable
 
 _BLOCK_S = 10
+"""Errors wait in blocks of this length, so that a vehicle keeps a few sums, and not a minute of rows."""
 _DELAY_BLOCKS = 7
 """The newest second of a block that is this many back is over a minute old."""
 _LATEST_S, _BIAS_S, _FADE_S = 20.0, 900.0, 120.0
+"""Time constants: of the latest error, a couple of blocks; of the bias, many stops; of a deviation's decay."""
 _PRIOR_S = 250.0
-"""The bias starts as if this much driving had shown none."""
+"""The bias starts as if this much driving had shown none, so that the first few blocks cannot set it."""
 _OUTLIER_NOISES = 6.0
+"""A block's error is clipped to this many minute noises from the bias, so that a glitch moves it little."""
 _RESET_NOISES = 1.0
+"""The bias is kept within this many minute noises of the span from zero to the latest error."""
 _THRESHOLD_NOISES, _THRESHOLD_GAIN = 1.0, 0.02
+"""A bias or a gain below these is mostly noise, and correcting it would make a good model worse."""
 _MISS_RATE, _WIDENING = 0.05, 0.01
+"""That of a 95% interval, and the step in the log of its width for each second of excess misses."""
 _MIN_SECONDS = 20
+"""A minute with less measured than a third of it is not learnt from."""
 _SAME_MINUTE, _NOTHING_LEARNT = -1, -2
+"""In place of a summary's index: no minute ended, or one ended with too little measured."""
 _MODES = 3
+"""The first of `MODES`, which are those off the charger."""
 
 _SUMS = ("seconds", "noise", "deviation", "residual", "x", "y", "xx", "xy")
 _SECONDS, _NOISE, _DEVIATION, _RESIDUAL, _X, _Y, _XX, _XY = range(len(_SUMS))
@@ -50,17 +60,29 @@ _TERMS = np.dtype(
 
 
 class OnlineCorrector:
+    """Corrects each vehicle's predictions by its own past errors, and gives them an interval."""
+
     def __init__(self) -> None:
         self._table = VehicleTable(_STATE)
         self._learner = OnlineLearner()
         self.state: State = {"correction": self._table}
 
     def restart(self, slots: Array) -> None:
-        """Forget the errors of a model that has been replaced."""
+        """Forget the errors of the vehicles in these `slots`, whose model has been replaced."""
         self._table.reset(slots)
 
     def adapt(self, frame: Frame, phase: Array, predicted_kw: Array, prediction: Prediction) -> dict[str, Array]:
-        """`adapted`, `lower` and `upper`, in kW."""
+        """Correct a batch, and learn from it.
+
+        Args:
+            frame: Aligned seconds, with measured power where there is any.
+            phase: For each row, the share of a minute by which its vehicle's minutes are shifted.
+            predicted_kw: The model's prediction.
+            prediction: Gives each row's mode, noise and margins.
+
+        Returns:
+            The columns `adapted`, `lower` and `upper`, in kW.
+        """
         self._table.reserve(frame.slot.max(initial=-1) + 1)
         states = self._table.rows
         error_kw = np.where(frame["on_charge"] > 0, np.nan, frame["power_kw"] - predicted_kw)
@@ -85,7 +107,7 @@ class OnlineCorrector:
 
 @helper
 def _soft_threshold(value: float, threshold: float) -> float:
-    """Nearly all of a large value, and nearly none of one that noise could explain."""
+    """Nearly all of a value that is well above the threshold, and nearly none of one that is well below."""
     return value**5 / (value**4 + threshold**4)
 
 

@@ -1,4 +1,4 @@
-"""A table made ready to learn from: its usable rows, its fair inputs, and an account of the rest."""
+"""A table made ready to learn from: its usable rows, the inputs that leak nothing, and an account of the rest."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -13,12 +13,14 @@ from wattline.models.tabular.inputs import SESSION_COLUMNS, TRIP_COLUMNS, InputC
 from wattline.models.tabular.reading import TypedTable
 
 MIN_ROWS = 30
-_LEAST_COVERAGE = 0.9
+"""Chosen: five folds on the later half then have three test rows each."""
+_MIN_COVERAGE = 0.9
+"""Chosen: a trip that is less measured than this would teach a learner Wattline's own estimates."""
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Of columns."""
+    """Which of a table's columns is the target, and which may be inputs."""
 
     target: str
     inputs: Collection[str] = ()
@@ -30,6 +32,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A table's usable rows, as inputs and a target."""
+
     title: str
     target_name: str
     zone: str
@@ -37,7 +41,9 @@ class Dataset:
     inputs: Inputs
     target: Array
     time: Array | None
+    """Each row's start in Unix seconds, if the table has a time that orders its rows."""
     lines: Array
+    """Each row's line in its file."""
     notes: dict[str, dict[str, str]] = field(default_factory=dict)
     """`columns_left_out` and why; `rows_left_out` and `cells_unreadable`, with how many and where."""
 
@@ -45,6 +51,7 @@ class Dataset:
         return len(self.target)
 
     def take(self, rows: Array) -> Self:
+        """The dataset with only these `rows`."""
         time = None if self.time is None else self.time[rows]
         return replace(
             self, inputs=take(self.inputs, rows), target=self.target[rows], time=time, lines=self.lines[rows]
@@ -52,20 +59,23 @@ class Dataset:
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        """Of parts with the same columns. Their times are let go."""
+        """The rows of `parts` that have the same columns, as one dataset with no time."""
         inputs = {name: np.concatenate([part.inputs[name] for part in parts]) for name in parts[0].inputs}
         target, lines = (np.concatenate(own) for own in zip(*((one.target, one.lines) for one in parts), strict=True))
         return replace(parts[0], inputs=inputs, target=target, time=None, lines=lines)
 
     def only(self, names: Collection[str], reason: str) -> Self:
-        """With those of its columns."""
+        """The dataset with only the columns in `names`. The others are noted as left out for this `reason`."""
         columns = [column for column in self.columns if column.name in names]
         inputs = {name: self.inputs[name] for column in columns for name in column.inputs}
         left_out = self.notes["columns_left_out"] | {one.name: reason for one in self.columns if one not in columns}
         return replace(self, columns=columns, inputs=inputs, notes=self.notes | {"columns_left_out": left_out})
 
     def ranks(self, seed: int = 0) -> Array:
-        """Each row's place by time, or else by chance. Rows that must stay on one side of a split share theirs."""
+        """Each row's place by time, or else in a random order from `seed`.
+
+        Rows that must stay on one side of a split, because they have one time or are repeats, share a rank.
+        """
         if self.time is not None:
             return np.unique(self.time, return_inverse=True)[1]
         columns = [*self.inputs.values(), self.target]
@@ -74,7 +84,7 @@ class Dataset:
         return np.random.default_rng(seed).permutation(group.max() + 1)[group]
 
     def cut(self, shares: Collection[float]) -> list[Array]:
-        """Its rows in order of rank, in parts that end at about these shares, and a last one."""
+        """The indices of its rows in order of rank, in parts that end at about these `shares`, and a last one."""
         ranks = self.ranks()
         order = np.argsort(ranks, kind="stable")
         ends = np.searchsorted(ranks[order], ranks[order][[int(share * len(order)) for share in shares]])
@@ -88,9 +98,13 @@ class Dataset:
 
 
 def dataset_of(table: TypedTable, choice: Choice) -> Dataset:
+    """The dataset that a `choice` of columns makes of a `table`.
+
+    One that cannot be learnt from raises `WattlineError`.
+    """
     name = table.spelling(choice.target)
     target = _target(table, name)
-    left_out = _unwanted(table, name, choice)
+    left_out = _excluded(table, name, choice)
     columns, values, unreadable = [], {}, {}
     for one in table.names:
         kind = table.kind(one)
@@ -146,18 +160,18 @@ def _check_target(title: str, name: str, target: Array, rows_left_out: dict[str,
 
 
 def _own_inputs(table: TypedTable) -> tuple[str, ...]:
-    """Most of the columns of Wattline's own tables are parts of the energy, or were predicted second by second."""
+    """For one of Wattline's own tables, the columns that are known beforehand. For any other table, none."""
     if table.has("trip_id", "superseded_by", "traction_kwh"):
         return TRIP_COLUMNS
     return SESSION_COLUMNS if table.has("session_id", "charged_kwh", "estimated_kwh") else ()
 
 
-def _unwanted(table: TypedTable, target: str, choice: Choice) -> dict[str, str]:
+def _excluded(table: TypedTable, target: str, choice: Choice) -> dict[str, str]:
     wanted, reason = list(map(table.spelling, choice.inputs)), "not asked for"
     if not wanted and (own := _own_inputs(table)):
         wanted, reason = [table.spelling(name) for name in own if table.has(name)], "not known beforehand"
-    unwanted = {name: reason for name in table.names if wanted and name not in (*wanted, target)}
-    return unwanted | dict.fromkeys(map(table.spelling, choice.without), "not asked for")
+    excluded = {name: reason for name in table.names if wanted and name not in (*wanted, target)}
+    return excluded | dict.fromkeys(map(table.spelling, choice.without), "not asked for")
 
 
 def _start(times: dict[str, Array]) -> str | None:
@@ -177,7 +191,7 @@ def _usable(table: TypedTable, target: Array, time: Array | None) -> tuple[Array
         faults["with no readable time"] = np.isnan(time)
     if _own_inputs(table) is TRIP_COLUMNS:
         faults["merged into another"] = table.read("superseded_by", "category") != ""
-        faults[f"less than {_LEAST_COVERAGE:.0%} measured"] = table.read("coverage", "number") < _LEAST_COVERAGE
+        faults[f"less than {_MIN_COVERAGE:.0%} measured"] = table.read("coverage", "number") < _MIN_COVERAGE
     elif _own_inputs(table):
         faults["inside a gap"] = np.isnan(table.read("mean_kw", "number"))
     usable, counts = np.ones(len(target), bool), {}

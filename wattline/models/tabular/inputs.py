@@ -19,6 +19,8 @@ SESSION_COLUMNS = ("start", "soc_start_pct", "vehicle_id")
 
 
 class InputColumn(msgspec.Struct, frozen=True):
+    """A column of a table that a learner uses, and how it is read."""
+
     name: str
     kind: Literal["number", "duration", "time", "category"]
     after: str | None = None
@@ -26,12 +28,14 @@ class InputColumn(msgspec.Struct, frozen=True):
 
     @property
     def inputs(self) -> list[str]:
+        """The names of the inputs that it gives."""
         if self.kind != "time":
             return [self.name]
         return [f"{self.name}: {part}" for part in (["hours later"] if self.after else ["hour", "weekday", "month"])]
 
 
 def derive(columns: list[InputColumn], values: Mapping[str, Array], zone: str) -> Inputs:
+    """The inputs that these `columns` give, from their `values` by name. Calendars are in the time `zone`."""
     inputs: Inputs = {}
     for column in columns:
         own = values[column.name]
@@ -49,8 +53,10 @@ def _calendar(seconds: Array, zone: str) -> list[Array]:
 
 
 def is_number(values: Array) -> bool:
+    """Whether `values` are numbers, and not words."""
     return values.dtype != object
 
 
 def take(inputs: Inputs, rows: Array | slice) -> Inputs:
+    """The `inputs` at these `rows`."""
     return {name: values[rows] for name, values in inputs.items()}

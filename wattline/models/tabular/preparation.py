@@ -1,4 +1,4 @@
-"""Inputs into a matrix: imputed, tamed, scaled and encoded, by figures taken from training rows alone."""
+"""Inputs into a matrix: imputed, winsorised, scaled and encoded, by figures taken from training rows alone."""
 
 import unicodedata
 from collections import Counter
@@ -12,27 +12,35 @@ from wattline.arrays import Array
 from wattline.models.learners.contract import Samples
 from wattline.models.tabular.inputs import Inputs, is_number
 
-_MOST_CATEGORIES = 64
+_MAX_CATEGORIES = 64
+"""Chosen to bound the width of the matrix."""
 _SKEWED = 1.0
+"""The usual rule of thumb for high skewness."""
 _MIN_CORRELATION_GAIN = 0.005
-"""In correlation with the target."""
+"""What clipping or a log must add to the correlation with the target. Chosen so that a tie leaves an input alone."""
 
 
 @dataclass(frozen=True)
 class Preparing:
+    """Which steps of preparation to take."""
+
     winsorise: bool = True
-    """Clip outliers at the quartiles' fences, and take the log of skewed inputs, where that helps."""
+    """Clip outliers at Tukey's fences, or take the log of a skewed input, where that helps."""
     scale: bool = True
     select: bool = False
     """Add ratios, and then drop inputs that say nothing of the target, or that others imply."""
 
 
 class Number(msgspec.Struct):
+    """How one numeric input becomes a column of the matrix."""
+
     name: str
     over: str | None = None
-    """Makes it a ratio."""
+    """The input that it is divided by, if it is a ratio."""
     fill: float = 0
+    """Stands in for a blank."""
     fences: tuple[float, float] | None = None
+    """What it is clipped to."""
     log_unit: float | None = None
     """Values much larger than this are taken by their logarithm."""
     centre: float = 0
@@ -40,13 +48,16 @@ class Number(msgspec.Struct):
 
     @property
     def title(self) -> str:
+        """Its name in reports."""
         return f"{self.name} / {self.over}" if self.over else self.name
 
     def raw(self, inputs: Inputs) -> Array:
+        """Its values among `inputs`, before any preparation."""
         with np.errstate(all="ignore"):
             return inputs[self.name] / inputs[self.over] if self.over else inputs[self.name]
 
     def values(self, inputs: Inputs) -> Array:
+        """Its column of the matrix, from `inputs`."""
         values = self.raw(inputs)
         values = np.where(np.isfinite(values), values, self.fill)
         if self.fences:
@@ -56,7 +67,7 @@ class Number(msgspec.Struct):
         return (values - self.centre) / self.scale
 
     def fitted(self, inputs: Inputs, target: Array, preparing: Preparing) -> "Number | None":
-        """None if it does not vary."""
+        """A copy that is fitted to `inputs` and `target` by the steps in `preparing`. None if it does not vary."""
         known = self.raw(inputs)
         known = known[np.isfinite(known)]
         if not len(known) or known.min() == known.max():
@@ -79,22 +90,25 @@ class Number(msgspec.Struct):
 
 
 class Category(msgspec.Struct):
+    """How one input of words is one-hot encoded."""
+
     name: str
     words: list[str]
     """Each has a column. Any other word is none of them."""
 
     def values(self, inputs: Inputs) -> Array:
+        """Its columns of the matrix, from `inputs`."""
         place = {_folded(word): index for index, word in enumerate(self.words)}
         own = {word: place.get(_folded(word), -1) for word in set(inputs[self.name])}
         return np.eye(len(self.words) + 1)[list(map(own.__getitem__, inputs[self.name])), :-1]
 
     @classmethod
     def commonest(cls, name: str, counts: Counter[str]) -> Self:
-        """Each word goes by its usual spelling."""
+        """The encoding of the input `name`, for the commonest words in `counts`, each in its usual spelling."""
         spellings, totals = dict[str, str](), Counter[str]()
         for word, count in counts.most_common():
             totals[spellings.setdefault(_folded(word), word)] += count
-        return cls(name, sorted(word for word, _ in totals.most_common(_MOST_CATEGORIES)))
+        return cls(name, sorted(word for word, _ in totals.most_common(_MAX_CATEGORIES)))
 
 
 def _folded(word: str) -> str:
@@ -102,11 +116,20 @@ def _folded(word: str) -> str:
 
 
 class Preparation(msgspec.Struct):
+    """How inputs become the matrix that a model takes: the numbers in this order, and then the categories.
+
+    >>> inputs = {"km": np.array([10, np.nan, 30]), "route": np.array(["a", "b", "A"], object)}
+    >>> preparation = Preparation.fitted(inputs, np.array([12, 24, 36]), Preparing(scale=False))
+    >>> preparation.titles, preparation.matrix(inputs).tolist()
+    (['km', 'route = a', 'route = b'], [[10.0, 1.0, 0.0], [20.0, 0.0, 1.0], [30.0, 1.0, 0.0]])
+    """
+
     numbers: list[Number]
     categories: list[Category]
 
     @classmethod
     def fitted(cls, inputs: Inputs, target: Array, preparing: Preparing) -> Self:
+        """One for those `inputs` that vary, fitted to them and their `target` by the steps in `preparing`."""
         numbers = [Number(name).fitted(inputs, target, preparing) for name in inputs if is_number(inputs[name])]
         categories = [
             Category.commonest(name, counts)
@@ -117,26 +140,29 @@ class Preparation(msgspec.Struct):
 
     @property
     def titles(self) -> list[str]:
-        """Of the matrix's columns."""
+        """The names of the matrix's columns."""
         one_hot = [f"{category.name} = {word or '(blank)'}" for category in self.categories for word in category.words]
         return [number.title for number in self.numbers] + one_hot
 
     @property
     def names(self) -> list[str]:
-        """Of the inputs that it uses."""
+        """The names of the inputs that it uses."""
         numbers = (name for number in self.numbers for name in (number.name, number.over) if name)
         return list(dict.fromkeys([*numbers, *(category.name for category in self.categories)]))
 
     def matrix(self, inputs: Inputs) -> Array:
+        """The matrix for these `inputs`, with a row for each of theirs."""
         parts = [one.values(inputs) for one in self.numbers] + [one.values(inputs) for one in self.categories]
         # Where nothing varied, a learner is left to predict the mean.
         return np.column_stack(parts or [np.zeros(len(next(iter(inputs.values()))))])
 
     def samples(self, inputs: Inputs, target: Array) -> Samples:
+        """The matrix for these `inputs` with their `target`, as a learner takes them."""
         matrix, widths = self.matrix(inputs), tuple(len(category.words) for category in self.categories)
         # The boosting libraries refuse many of the names that people give columns.
         return Samples(matrix, target, [f"x{index}" for index in range(matrix.shape[1])], widths)
 
 
 def correlation(one: Array, other: Array) -> float:
+    """Pearson's correlation of `one` with `other`, or 0 if either is constant."""
     return float(np.corrcoef(one, other)[0, 1]) if np.ptp(one) > 0 and np.ptp(other) > 0 else 0.0

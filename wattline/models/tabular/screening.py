@@ -10,72 +10,81 @@ from wattline.models.tabular.inputs import InputColumn, Inputs, is_number, take
 from wattline.models.tabular.preparation import correlation
 from wattline.models.tabular.reading import words_of
 
+# Words in column names, chosen from what tables of trips and charging sessions commonly call things.
 _LABEL_WORDS = {"id", "uuid", "vin", "index", "unnamed", "serial", "zip", "postal", "postcode"}
 _NAMED_BY_NUMBER = {"route", "line", "bus", "vehicle", "block", "depot", "station", "charger", "driver"}
 _AFTERWARDS_WORDS = {"end", "stop", "final", "duration", "hours", "minutes", "mean", "average", "avg"}
 _RATE_WORDS = {"per", "mean", "average", "avg", "rate", "efficiency", "specific"}
 _CONSEQUENCE_WORDS = {"cost", "fee", "bill", "paid", "co", "ghg", "emissions", "savings"}
-_MOST_LABELS = 100
+_MAX_LABELS = 100
+"""Chosen: a column that is named as an id, and has more values than this, is taken to identify rows."""
 _SAME_FACTOR = 0.005
-_SCREENED_ROWS, _MOST_PAIRED = 2000, 60
+"""Ratios within this share of each other count as one. Chosen to allow for rounding to three digits."""
+_SCREENED_ROWS, _MAX_PAIRED = 2000, 60
+"""Chosen to bound the time of screening every pair of columns."""
 _COMPUTED = "computed from the target"
 
 
 def is_label(name: str) -> bool:
-    """Its numbers, if they are whole, name things and measure nothing."""
+    """Whether whole numbers in a column with this `name` identify things, as a route's do, and measure nothing."""
     words = set(words_of(name))
     return bool(words & _LABEL_WORDS) or words - {"number", "no", "nr"} in [{one} for one in _NAMED_BY_NUMBER]
 
 
 def is_known_afterwards(column: InputColumn) -> bool:
-    is_lapse = column.kind == "duration" and not _says(column.name, {"start", "departure"})
-    return is_lapse or bool(column.after) or _says(column.name, _AFTERWARDS_WORDS)
+    """Whether a `column`'s kind or name suggests that it is known only once its trip or session has ended."""
+    is_lapse = column.kind == "duration" and not _has_word(column.name, {"start", "departure"})
+    return is_lapse or bool(column.after) or _has_word(column.name, _AFTERWARDS_WORDS)
 
 
 def faults(columns: list[InputColumn], values: Inputs, target: Array) -> dict[str, str]:
-    found = {column.name: fault for column in columns if (fault := _says_nothing(column, values[column.name]))}
+    """Why each of `columns` that is constant, is an identifier, or leaks the `target` must be left out, by name.
+
+    `values` holds the columns' values.
+    """
+    found = {column.name: fault for column in columns if (fault := _why_uninformative(column, values[column.name]))}
     # Without the extremes, since one wild row can make any two columns look alike.
     rows = np.argsort(target)[len(target) // 50 : len(target) - len(target) // 50 - 1]
     rows = rows[:: len(rows) // _SCREENED_ROWS + 1]
     names = [one.name for one in columns if one.kind in ("number", "duration") and one.name not in found]
     values, target = take(values, rows), target[rows]
     found |= {name: _COMPUTED for name in names if _follows_from(name, values[name], target)}
-    for pair in combinations([name for name in names if name not in found][:_MOST_PAIRED], 2):
+    for pair in combinations([name for name in names if name not in found][:_MAX_PAIRED], 2):
         if not found.keys() & set(pair):
-            found |= dict(_give_it_away(*pair, values, target))
+            found |= dict(_leak_together(*pair, values, target))
     return found
 
 
-def _says(name: str, words: set[str]) -> bool:
+def _has_word(name: str, words: set[str]) -> bool:
     return bool(words.intersection(words_of(name.replace("/", " per "))))
 
 
-def _says_nothing(column: InputColumn, own: Array) -> str | None:
+def _why_uninformative(column: InputColumn, own: Array) -> str | None:
     known = own[np.isfinite(own)] if is_number(own) else own[own != ""]
     distinct = len(set(known.tolist()))
     if distinct < 2:
         return "the same in every row" if distinct else "empty"
     if column.kind == "category":
-        is_key = distinct > len(known) / 2 or (distinct > _MOST_LABELS and _says(column.name, _LABEL_WORDS))
+        is_key = distinct > len(known) / 2 or (distinct > _MAX_LABELS and _has_word(column.name, _LABEL_WORDS))
     else:
         is_key = column.kind != "time" and bool(np.all(np.diff(own) == 1)) and own[0] in (0, 1)
     return "an identifier" if is_key else None
 
 
-def _give_it_away(one: str, other: str, values: Inputs, target: Array) -> Iterator[tuple[str, str]]:
+def _leak_together(one: str, other: str, values: Inputs, target: Array) -> Iterator[tuple[str, str]]:
     """Parts that add up to the target, readings from before and after it, or a rate and what it is a rate of."""
     with np.errstate(all="ignore"):
         products = (values[one] * values[other], values[one] / values[other], values[other] / values[one])
-    late = [name for name in (one, other) if _says(name, _AFTERWARDS_WORDS)]
-    rates = [name for name in (one, other) if _says(name, _RATE_WORDS)]
+    late = [name for name in (one, other) if _has_word(name, _AFTERWARDS_WORDS)]
+    rates = [name for name in (one, other) if _has_word(name, _RATE_WORDS)]
     # Two readings of one gauge, such as SOC in whole points, differ by the target only roughly.
     is_gauge = len(late) == 1 and set(words_of(one)) & set(words_of(other))
     added, parted = (_fit(values[one] + sign * values[other], target) for sign in (1, -1))
     if added > 0.9999 or parted > (0.99 if is_gauge else 0.9999):
-        guilty = late or [one, other]
+        leaking = late or [one, other]
     else:
-        guilty = rates if rates and any(_is_multiple(product, target) for product in products) else []
-    for name in guilty:
+        leaking = rates if rates and any(_is_multiple(product, target) for product in products) else []
+    for name in leaking:
         yield name, f"giving the target away together with {other if name == one else one}"
 
 
@@ -85,7 +94,7 @@ def _fit(values: Array, target: Array) -> float:
 
 
 def _follows_from(name: str, values: Array, target: Array) -> bool:
-    return _is_multiple(values, target) or (_says(name, _CONSEQUENCE_WORDS) and _fit(values, target) > 0.7)
+    return _is_multiple(values, target) or (_has_word(name, _CONSEQUENCE_WORDS) and _fit(values, target) > 0.7)
 
 
 def _is_multiple(values: Array, target: Array) -> bool:

@@ -22,12 +22,15 @@ from wattline.models.tabular.preparation import Preparation
 from wattline.state import migrations
 
 METADATA = "learner.json"
-_WATCHED_SHARE = 0.15
-_SLACK = 0.05
-"""Of an input's range in training: how far beyond it a row may lie, and still count as within."""
+_VALIDATION_SHARE = 0.15
+"""Of the rows, for early stopping. Chosen small, since tables often are."""
+_RANGE_MARGIN = 0.05
+"""Of an input's range in training: how far beyond it a row still counts as within. Chosen as a small margin."""
 
 
 class Metadata(msgspec.Struct, kw_only=True):
+    """The content of `learner.json`: what a learner takes, how that is prepared, and where its model is."""
+
     format: int = migrations.LEARNER.version
     learner: str
     target: str
@@ -37,7 +40,9 @@ class Metadata(msgspec.Struct, kw_only=True):
     ranges: dict[str, tuple[float, float]] = {}
     """Of each numeric input in training."""
     error_distribution: ErrorDistribution | None = None
+    """On held-out rows."""
     trained_until: float | None = None
+    """The latest start of a training row, in Unix seconds."""
     kind: str = ""
     """Of the model: a key of `MODEL_TYPES`."""
     file: str = ""
@@ -46,23 +51,29 @@ class Metadata(msgspec.Struct, kw_only=True):
 
 @dataclass(frozen=True)
 class TrainedLearner:
+    """A model that was fitted to a table, with what is needed to apply it to another."""
+
     metadata: Metadata
     model: Model
 
     def predict(self, inputs: Inputs) -> Array:
+        """A prediction for each row of `inputs`, which are by name."""
         return self.model.predict(self.metadata.preparation.matrix(inputs))
 
     def is_beyond(self, inputs: Inputs) -> Array:
-        """Which rows lie outside what it was trained on."""
+        """A mask of the rows of `inputs` with a number outside its range in training, or a word never seen."""
         metadata = self.metadata
         numbers = [
-            np.abs(inputs[name] - (low + high) / 2) > (0.5 + _SLACK) * (high - low)
+            np.abs(inputs[name] - (low + high) / 2) > (0.5 + _RANGE_MARGIN) * (high - low)
             for name, (low, high) in metadata.ranges.items()
         ]
         return np.any([*numbers, *(~one.values(inputs).any(axis=1) for one in metadata.preparation.categories)], axis=0)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """The metadata goes last, and names its model's file by content, so no reader sees half of a learner."""
+        """Write it into `folder`, in place of any learner that is there.
+
+        The metadata goes last, and names the model's file by its content, so no reader sees half of a learner.
+        """
         with Destination(Path(folder), "learner").staged(last=METADATA) as new:
             model = new / f"model{self.model.suffix}"
             self.model.save(model)
@@ -74,6 +85,11 @@ class TrainedLearner:
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
+        """The learner in `folder`, of this format or an earlier one.
+
+        Raises:
+            WattlineError: There is none, it is damaged, or a later Wattline wrote it.
+        """
         folder = Path(folder)
         metadata = _read_metadata(folder)
         path = folder / Path(metadata.file).name
@@ -86,12 +102,15 @@ class TrainedLearner:
 
 
 def fit_model(name: str, samples: Samples) -> Model:
-    """The samples are in order of rank. A learner that stops early watches the last of them."""
+    """The learner with this `name`, fitted to `samples` that are in order of rank.
+
+    One that stops early validates on the last of them. A booster is then fitted again on all, with that many trees.
+    """
     learner = LEARNERS[name]
     samples = samples.take(subset(np.arange(len(samples.target)), learner.max_rows))
     if not learner.stops_early:
         return learner.fit(samples, None, learner.settings)
-    cut = len(samples.target) - max(int(_WATCHED_SHARE * len(samples.target)), 1)
+    cut = len(samples.target) - max(int(_VALIDATION_SHARE * len(samples.target)), 1)
     model = learner.fit(samples.take(slice(cut)), samples.take(slice(cut, None)), learner.settings)
     if not isinstance(model, TreeModel):
         return model
@@ -101,12 +120,13 @@ def fit_model(name: str, samples: Samples) -> Model:
 
 
 def ranges_of(inputs: Inputs, preparation: Preparation) -> dict[str, tuple[float, float]]:
+    """The least and greatest value among `inputs` of each numeric one that `preparation` uses."""
     numbers = (name for name in preparation.names if is_number(inputs[name]))
     return {name: (float(np.nanmin(inputs[name])), float(np.nanmax(inputs[name]))) for name in numbers}
 
 
 def check_replaceable(folder: Path) -> None:
-    """Raise `WattlineError` now if a learner could not be saved in this folder later."""
+    """Raise `WattlineError` now if a learner could not be saved in `folder` later."""
     Destination(folder, "learner").check([METADATA])
 
 

@@ -14,8 +14,8 @@ from wattline.study.federated.client_pool import ClientPool
 
 Model = TypeVar("Model")
 
-_LONGEST_STEP = 3
-"""Times the median client's. No one client can throw the average far."""
+_MAX_STEP = 3
+"""Times the median client's step. Chosen to leave ordinary clients alone, while none can throw the average far."""
 
 
 class Candidate(msgspec.Struct, Generic[Model]):
@@ -28,12 +28,15 @@ class Candidate(msgspec.Struct, Generic[Model]):
 
 
 def best_of(candidates: Mapping[str, Candidate[Model]]) -> str:
-    """Eq. 2: whose does best on its own validation rows."""
+    """The name of the one of `candidates` with the best R² on its own validation rows: the federated paper's Eq. 2."""
     return max(candidates, key=lambda name: candidates[name].validation.scores()["r2"] or -np.inf)
 
 
 def average(pool: ClientPool, start: Network, stopping: Stopping) -> tuple[Network, list[tuple[float, float]]]:
-    """The clients must have their trainers ready."""
+    """Train the network `start` across a `pool` of clients whose trainers are ready, until `stopping` says to end.
+
+    Returns the best network, and each round's RMSE in training and validation.
+    """
 
     def is_sound(done: Round) -> bool:
         return done.network.sizes == start.sizes and min(done.training_mse, done.validation_mse) >= 0
@@ -43,7 +46,7 @@ def average(pool: ClientPool, start: Network, stopping: Stopping) -> tuple[Netwo
         moves = {name: np.subtract(done.network.weights, network.weights) for name, done in rounds.items()}
         with np.errstate(over="ignore"):
             lengths = {name: np.linalg.norm(move) + 1e-12 for name, move in moves.items()}
-        longest = _LONGEST_STEP * sorted(lengths.values())[(len(lengths) - 1) // 2]
+        longest = _MAX_STEP * sorted(lengths.values())[(len(lengths) - 1) // 2]
         move = pool.mean({name: move * min(longest / lengths[name], 1) for name, move in moves.items()})
         losses = pool.mean({name: (done.training_mse, done.validation_mse) for name, done in rounds.items()})
         return Round(Network(network.sizes, (network.weights + move).tolist()), *losses.tolist())

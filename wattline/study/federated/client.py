@@ -12,10 +12,12 @@ from wattline.models.network import Network
 from wattline.study.federated.client_pool import answers
 
 TRAINING_ENDS, VALIDATION_ENDS = 0.6, 0.7
-"""As shares of a client's rows. The rest are for the test."""
+"""As shares of a client's rows. The last 30% are for the test, as in the federated paper."""
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
+"""A number of rows."""
 Size = Annotated[float, msgspec.Meta(ge=0)]
+"""A sum that cannot be negative."""
 
 
 class Errors(msgspec.Struct):
@@ -31,14 +33,17 @@ class Errors(msgspec.Struct):
 
     @classmethod
     def of(cls, actual: Array, predicted: Array) -> "Errors":
+        """The sums for rows with these `actual` and `predicted` values."""
         error = predicted - actual
         return cls(len(actual), *(float(one.sum()) for one in (actual, actual**2, error, np.abs(error), error**2)))
 
     @classmethod
     def together(cls, parts: list["Errors"]) -> "Errors":
+        """The sums over all the rows of these `parts`."""
         return cls(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
 
     def scores(self) -> dict[str, float | None]:
+        """The count of rows, RMSE, MAE, R² and explained variance, by name."""
         variance, mse = self.squares / self.rows - (self.total / self.rows) ** 2, self.error_squares / self.rows
         return {
             "rows": self.rows,
@@ -50,6 +55,8 @@ class Errors(msgspec.Struct):
 
 
 class Hello(msgspec.Struct):
+    """What a client says of itself when it joins."""
+
     name: str
     task: str
     rows: Count
@@ -57,6 +64,8 @@ class Hello(msgspec.Struct):
 
 
 class Client(ABC):
+    """One party to a federation, with a `name`, and the `task` that all must share."""
+
     hidden: ClassVar[tuple[int, ...]]
     """The layers of its task's network."""
 
@@ -67,13 +76,15 @@ class Client(ABC):
     @property
     @abstractmethod
     def rows(self) -> int:
-        """In training."""
+        """How many rows it trains on."""
 
     @answers
     def hello(self) -> Hello:
+        """Its name, task, count of rows and token."""
         return Hello(self.name, self.task, self.rows, self.token)
 
     @answers
     def take_round(self, network: Network, number: int) -> Round:
+        """Improve `network` on its own rows, in the round with this `number`."""
         assert self._trainer
         return self._trainer.take_round(network, number)

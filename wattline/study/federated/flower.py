@@ -39,8 +39,11 @@ logging.getLogger("flwr").setLevel(logging.CRITICAL)
 log = logging.getLogger(__name__)
 
 MAX_MESSAGE_BYTES = 32 << 20
+"""Chosen as several times the largest model that is sent, which bounds what a peer can make the other hold."""
 _HELLO_S = 10
+"""How long a client may take over a greeting or a farewell. Chosen short, since neither takes any work."""
 _CONNECTING_S = 20
+"""How long a client waits for the server to listen. Chosen so that both can be started together."""
 _DISCONNECT = b"goodbye:"
 
 
@@ -49,6 +52,7 @@ def _wrapped(text: bytes) -> Any:
 
 
 def is_exposed(address: str) -> bool:
+    """Whether `address`, as HOST:PORT, is anything but loopback. A malformed one raises `WattlineError`."""
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and int(port) <= 65535):
         raise WattlineError(f"{address!r} is not an address; write it as HOST:PORT.")
@@ -60,6 +64,8 @@ def _read(path: Path | None) -> bytes | None:
 
 
 class Server:
+    """Listens for clients at `address`. Off loopback, the `settings` must give it TLS and a token."""
+
     def __init__(self, address: str, settings: Federation) -> None:
         certificate, key = _read(settings.cert_file), _read(settings.key_file)
         if is_exposed(address) and not (certificate and key and settings.token):
@@ -79,7 +85,10 @@ class Server:
 
     @contextmanager
     def gathered(self, count: int, check: Callable[[], object] = lambda: None) -> Iterator[tuple[ClientPool, str]]:
-        """A pool of the first `count` clients that may join, and their task. `check` may give up waiting."""
+        """Yield a pool of the first `count` clients that may join, and their task.
+
+        Dismiss them afterwards. `check` is called while it waits, and may raise to give up.
+        """
         failure = "the server stopped before the model was made"
         try:
             hellos = self._admit(count, check)
@@ -175,7 +184,10 @@ def _wait_for(address: str, seconds: float) -> None:
 
 
 def take_part(client: Client, address: str, settings: Federation) -> dict[str, int]:
-    """Until the server has its model. Returns how much was sent."""
+    """Answer the server at `address` for this `client`, with the link's `settings`, until it has its model.
+
+    Returns how many `answers` and `bytes` were sent.
+    """
     is_secure = is_exposed(address) or settings.ca_file is not None
     client.token = settings.token.get_secret_value() if settings.token else ""
     responder = _Responder(client)

@@ -1,4 +1,4 @@
-"""A federated power model: physics from each depot's sums of products, and an averaged MLP on what it leaves."""
+"""A federated power model: physics from each depot's sums of products, and an averaged MLP on its residual."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -14,7 +14,7 @@ from wattline.features.frame import Frame
 from wattline.features.rows import OPTIONAL_SIGNALS, Features, feature_rows, take
 from wattline.models import physics, roadload
 from wattline.models.bundle import Bundle, Manifest
-from wattline.models.fitting import calibrate, gearing_of, left_by_physics
+from wattline.models.fitting import calibrate, gearing_of, physics_residual_kw
 from wattline.models.learners.contract import Samples
 from wattline.models.learners.descent import Trainer
 from wattline.models.network import Network
@@ -29,13 +29,17 @@ from wattline.study.federated.client_pool import ClientPool, answers
 TASK = "power"
 _BLEND = {"mlp": 1.0}
 _FEATURES = [name for name in RECIPES["default"].features if name not in CALENDAR_FEATURES]
-_REACH = 3
-"""Standard deviations. Beyond these, the network holds its course and physics alone goes on."""
-_SPELLS, _WATCHED_ONE_IN = 64, 8
+_RANGE_SDS = 3
+"""Standard deviations, by the usual rule. The network's inputs are clipped there, and physics alone extrapolates."""
+_BLOCKS, _VALIDATION_ONE_IN = 64, 8
+"""One block in eight of the training rows is held out for early stopping. Chosen to sample all through them."""
 _TRAINING, _VALIDATION, _TEST = range(3)
+"""The parts of a depot's rows."""
 
 
 class DepotClient(Client):
+    """A depot's recordings: the `frame`, its feature `rows`, and each row's `part` of the split."""
+
     hidden = (32, 32)
 
     def __init__(self, name: str, frame: Frame, rows: Features, part: Array) -> None:
@@ -44,7 +48,10 @@ class DepotClient(Client):
 
     @classmethod
     def of(cls, name: str, frame: Frame, fleet: Fleet) -> Self:
-        """No slope grid is used, since one would give the depot's routes away."""
+        """The depot with this `name` and `frame`, on the calendar of `fleet`.
+
+        No slope grid is used, since one would give the depot's routes away.
+        """
         frame = frame.take(usable_rows(frame))
         if len(frame) * TRAINING_ENDS < MIN_ROWS:
             raise WattlineError(
@@ -56,29 +63,33 @@ class DepotClient(Client):
 
     @classmethod
     def pooled(cls, depots: list[Self]) -> Self:
+        """One client with the rows of all these `depots`, each row in the same part as before."""
         rows = {name: np.concatenate([depot._rows[name] for depot in depots]) for name in depots[0]._rows}
         frame, part = Frame.concat([depot._frame for depot in depots]), np.concatenate([one._part for one in depots])
         return cls("pooled", frame, rows, part)
 
     @property
     def rows(self) -> int:
+        """How many rows it trains on."""
         return int((self._part == _TRAINING).sum())
 
     @answers
     def describe(self) -> Inputs:
+        """Its typical inputs and its road load, from its training rows."""
         rows = take(self._rows, self._part == _TRAINING)
         inputs = describe(rows)
         inputs.road = roadload.fit(inputs.filled(rows, None), self._frame["power_kw"][self._part == _TRAINING])
         return inputs
 
     @answers
-    def condense(self, inputs: Inputs, effort: physics.Effort, so_far: dict[str, float]) -> list[list[float]]:
+    def sum_products(self, inputs: Inputs, effort: physics.Effort, so_far: dict[str, float]) -> list[list[float]]:
+        """The Gram matrix of its training rows, for the shared `inputs`, an `effort` and the fit `so_far`."""
         rows, frame = self._filled(inputs, effort, _TRAINING)
-        return physics.condensed(rows, frame["power_kw"], so_far).tolist()
+        return physics.sums_of_products(rows, frame["power_kw"], so_far).tolist()
 
     @answers
     def limits(self, inputs: Inputs, stage: Stage) -> dict[str, float]:
-        """The limit on regeneration and the gearing, where its rows show them."""
+        """The `stage`'s limit on regeneration and its gearing, where its rows show them under these `inputs`."""
         rows, frame = self._filled(inputs, stage.effort, _TRAINING)
         gearing = gearing_of(inputs, stage.effort, rows)
         return physics.braking_limit(stage.coefficients, rows, frame["power_kw"]) | (
@@ -87,29 +98,33 @@ class DepotClient(Client):
 
     @answers
     def moments(self, inputs: Inputs, stage: Stage) -> tuple[list[float], list[float]]:
-        """The mean, and the mean square, of each feature and of what physics leaves."""
+        """The mean and mean square of each of the `stage`'s features and of its residual, under these `inputs`."""
         matrix = self._matrix(inputs, stage, _TRAINING)
         return matrix.mean(axis=0).tolist(), (matrix**2).mean(axis=0).tolist()
 
     @answers
     def ready(self, inputs: Inputs, stage: Stage, centres: list[float], scales: list[float]) -> None:
+        """Set up its trainer for a `stage` under these `inputs`, standardising by the shared `centres` and `scales`."""
         matrix = (self._matrix(inputs, stage, _TRAINING) - centres) / scales
-        samples = Samples(matrix[:, :-1].clip(-_REACH, _REACH), matrix[:, -1], [])
-        # The validation rows are one spell of one weather, too narrow to say when to stop.
-        is_watched = np.arange(len(matrix)) * _SPELLS // len(matrix) % _WATCHED_ONE_IN == _WATCHED_ONE_IN // 2
-        self._trainer = Trainer(samples.take(~is_watched), samples.take(is_watched))
+        samples = Samples(matrix[:, :-1].clip(-_RANGE_SDS, _RANGE_SDS), matrix[:, -1], [])
+        # The validation rows are one period of one weather, too narrow to say when to stop.
+        is_validation = np.arange(len(matrix)) * _BLOCKS // len(matrix) % _VALIDATION_ONE_IN == _VALIDATION_ONE_IN // 2
+        self._trainer = Trainer(samples.take(~is_validation), samples.take(is_validation))
 
     @answers
     def calibrate(self, inputs: Inputs, stage: Stage) -> Calibration:
+        """The errors of a `stage` on its validation rows, under these `inputs`."""
         rows, frame = self._filled(inputs, stage.effort, _VALIDATION)
         return calibrate(frame, rows["mode"], score_stage(stage, {}, _BLEND, rows) | forces(inputs, stage, rows))
 
     @answers
-    def judge(self, model: Manifest) -> Errors:
+    def score_on_test(self, model: Manifest) -> Errors:
+        """The errors of a `model` on its test rows."""
         return self._errors(model, _TEST)
 
     @answers
     def train_alone(self, stopping: Stopping) -> list[Candidate[Manifest]]:
+        """The one model that its own rows give, trained until `stopping` says to end."""
         model, _ = train(ClientPool.of_one(self), stopping, lambda _: None)
         return [Candidate("mlp", model, self._errors(model, _VALIDATION), self._errors(model, _TEST))]
 
@@ -126,14 +141,17 @@ class DepotClient(Client):
 
     def _matrix(self, inputs: Inputs, stage: Stage, part: int) -> Array:
         rows, frame = self._filled(inputs, stage.effort, part)
-        left_kw = left_by_physics(stage, rows, frame["power_kw"], np.arange(len(frame)))
-        return np.column_stack([*(rows[name] for name in stage.features), left_kw])
+        residual_kw = physics_residual_kw(stage, rows, frame["power_kw"], np.arange(len(frame)))
+        return np.column_stack([*(rows[name] for name in stage.features), residual_kw])
 
 
 def train(
     pool: ClientPool, stopping: Stopping, announce: Callable[[str], None]
 ) -> tuple[Manifest, list[tuple[float, float]]]:
-    """The model, and its first stage's RMSE in each round."""
+    """Train a power model across a `pool` of depots, each network until `stopping` says to end.
+
+    `announce` is told of each stage. Returns the model, and its first stage's RMSE in each round.
+    """
     inputs, stages, curves = _shared_inputs(pool), [], []
     for effort in (*efforts(inputs), None):
         announce(f"Averaging the model {'with ' + effort if effort else 'of road load'}")
@@ -173,12 +191,12 @@ def _shared_inputs(pool: ClientPool) -> Inputs:
 
 
 def _physics(pool: ClientPool, inputs: Inputs, effort: physics.Effort) -> Stage:
-    def condense(so_far: dict[str, float]) -> Array:
-        ask = pool.ask(DepotClient.condense, lambda rows: {len(rows), *map(len, rows)} == {len(physics.TERMS) + 1})
+    def sum_products(so_far: dict[str, float]) -> Array:
+        ask = pool.ask(DepotClient.sum_products, lambda rows: {len(rows), *map(len, rows)} == {len(physics.TERMS) + 1})
         return np.sum(list(ask(inputs, effort, so_far).values()), axis=0)
 
     features = [name for name in _FEATURES if name in inputs.typical]
-    stage = Stage(effort, "drivetrain", physics.fit_condensed(condense, inputs.typical), features)
+    stage = Stage(effort, "drivetrain", physics.fit_from_sums(sum_products, inputs.typical), features)
     found = list(pool.ask(DepotClient.limits)(inputs, stage).values())
     shown = {name: [own[name] for own in found if name in own] for name in (physics.BRAKING_LIMIT, "gearing")}
     agreed = {name: float(np.median(values)) for name, values in shown.items() if 2 * len(values) >= len(found)}
@@ -196,7 +214,7 @@ def _add_network(pool: ClientPool, inputs: Inputs, stage: Stage, stopping: Stopp
     network, losses = average(pool, Network.random(count, DepotClient.hidden), stopping)
     stage.network = network.unscaled(centres, scales)
     stage.network.bounds = [
-        (one - _REACH * scale, one + _REACH * scale)
+        (one - _RANGE_SDS * scale, one + _RANGE_SDS * scale)
         for one, scale in zip(centres[:-1].tolist(), scales.tolist(), strict=False)
     ]
     return (scales[-1] * np.array(losses)).tolist()

@@ -30,10 +30,10 @@ from wattline.study.tables.attribution import Attribution
 
 log = logging.getLogger(__name__)
 
-_FEWEST_ROWS = 5
-"""A word, or a column's moments, that fewer rows share would give those rows away."""
-_REACH = 3
-"""Standard deviations that count as within what was trained on. The least and the most would be single rows."""
+_MIN_SHARED_ROWS = 5
+"""A word, or a column's moments, that fewer rows share would give those rows away. Five is a usual threshold."""
+_RANGE_SDS = 3
+"""Standard deviations that count as within training, by the usual rule. The extremes would reveal single rows."""
 
 
 class TableOutline(msgspec.Struct):
@@ -48,7 +48,7 @@ class TableOutline(msgspec.Struct):
 
 
 class SharedLearner(msgspec.Struct):
-    """A learner, as it travels."""
+    """A learner as a message: its metadata, and either a network or the nodes of one tree."""
 
     metadata: Metadata
     network: Network | None = None
@@ -64,6 +64,7 @@ class SharedLearner(msgspec.Struct):
             raise ValueError("the model does not fit its inputs")
 
     def trained(self) -> TrainedLearner:
+        """It as a learner that can predict and be saved."""
         if self.network:
             return TrainedLearner(self.metadata, Dense(self.network))
         width = max(len(self.metadata.preparation.titles), 1)
@@ -73,6 +74,8 @@ class SharedLearner(msgspec.Struct):
 
 
 class TableClient(Client):
+    """A client with some rows of a table, split into `train`, `validation` and `test`."""
+
     hidden = HIDDEN
 
     def __init__(self, name: str, train: Dataset, validation: Dataset, test: Dataset) -> None:
@@ -81,39 +84,47 @@ class TableClient(Client):
 
     @classmethod
     def of(cls, name: str, dataset: Dataset) -> Self:
+        """The client with this `name`, whose `dataset` is split in order of rank."""
         return cls(name, *map(dataset.take, dataset.cut([TRAINING_ENDS, VALIDATION_ENDS])))
 
     @classmethod
     def pooled(cls, clients: list[Self]) -> Self:
+        """One client with the rows of all these `clients`, each row in the same part as before."""
         parts = zip(*((client._train, client._validation, client._test) for client in clients), strict=True)
         return cls("pooled", *(Dataset.joined(list(own)) for own in parts))
 
     @property
     def rows(self) -> int:
+        """How many rows it trains on."""
         return len(self._train)
 
     @answers
     def outline(self) -> TableOutline:
+        """Its columns, with the sums and counts of its training rows."""
         train, moments, words = self._train, {}, {}
         for name, values in (train.inputs | {train.target_name: train.target}).items():
             if not is_number(values):
-                words[name] = {word: count for word, count in sorted(Counter(values).items()) if count >= _FEWEST_ROWS}
-            elif len(known := values[np.isfinite(values)]) >= _FEWEST_ROWS:
+                words[name] = {
+                    word: count for word, count in sorted(Counter(values).items()) if count >= _MIN_SHARED_ROWS
+                }
+            elif len(known := values[np.isfinite(values)]) >= _MIN_SHARED_ROWS:
                 moments[name] = (len(known), float(known.sum()), float(known @ known))
         return TableOutline(train.target_name, train.zone, train.columns, moments, words)
 
     @answers
     def ready(self, preparation: Preparation, centre: float, scale: float) -> None:
+        """Set up its trainer with the shared `preparation`, and the target's `centre` and `scale`."""
         parts = (self._train, self._validation)
         self._trainer = Trainer(*(preparation.samples(one.inputs, (one.target - centre) / scale) for one in parts))
 
     @answers
-    def judge(self, model: SharedLearner) -> Errors:
+    def score_on_test(self, model: SharedLearner) -> Errors:
+        """The errors of a `model` on its test rows."""
         return self._errors(model, self._test)
 
     @answers
     def train_alone(self, stopping: Stopping) -> list[Candidate[SharedLearner]]:
-        """The paper's four."""
+        """The federated paper's four learners, on its own rows. `stopping` is for the MLP."""
         models = [train(ClientPool.of_one(self), stopping, lambda _: None)[0]]
         metadata = models[0].metadata
         samples = metadata.preparation.samples(self._train.inputs, self._train.target)
@@ -131,14 +142,17 @@ class TableClient(Client):
 
     @answers
     def error_sums(self, model: SharedLearner) -> list[float]:
+        """`ErrorDistribution.sums` of a `model` on its test rows."""
         return ErrorDistribution.sums(model.trained().predict(self._test.inputs), self._test.target)
 
     @answers
     def error_counts(self, model: SharedLearner, distribution: ErrorDistribution) -> list[int]:
+        """The histogram of a `model`'s errors on its test rows, in the bins of `distribution`."""
         return distribution.count(model.trained().predict(self._test.inputs), self._test.target)
 
     @answers
     def importance(self, model: SharedLearner) -> dict[str, dict[str, float] | None]:
+        """The importance of each input to a `model` on its test rows, by method."""
         return Attribution(model.trained(), self._test).findings().get("importance", {})
 
     def _errors(self, model: SharedLearner, part: Dataset) -> Errors:
@@ -151,6 +165,10 @@ class TableClient(Client):
 def train(
     pool: ClientPool, stopping: Stopping, announce: Callable[[str], None]
 ) -> tuple[SharedLearner, list[tuple[float, float]]]:
+    """Train an MLP across a `pool` of clients until `stopping` says to end, and tell `announce`.
+
+    Returns the learner, and its RMSE in each round.
+    """
     announce("Averaging the MLP")
     outlines = list(pool.ask(TableClient.outline, lambda one: one.target in one.moments)().values())
     metadata = _metadata(outlines)
@@ -162,7 +180,7 @@ def train(
 
 
 def finish(pool: ClientPool, model: SharedLearner) -> tuple[TrainedLearner, dict[str, dict[str, float]]]:
-    """With the spread of its errors, and with the clients' mean importances by each method."""
+    """The `model` with the distribution of its errors across the `pool`, and the mean importances by method."""
     sums = pool.ask(TableClient.error_sums, lambda sums: len(sums) == 5 and sums[0] > 0)(model)
     distribution = ErrorDistribution.from_sums(np.sum(list(sums.values()), axis=0).tolist())
     counts = pool.ask(TableClient.error_counts, lambda counts: len(counts) == BINS and min(counts) >= 0)(
@@ -188,7 +206,7 @@ def _number(name: str, outlines: list[TableOutline]) -> Number:
 
 
 def _metadata(outlines: list[TableOutline]) -> Metadata:
-    """With the columns that every client has."""
+    """The MLP's metadata, with the columns that every client has."""
     first = outlines[0]
     columns = [column for column in first.columns if all(column in outline.columns for outline in outlines)]
     for name in sorted({column.name for outline in outlines for column in outline.columns if column not in columns}):
@@ -207,5 +225,7 @@ def _metadata(outlines: list[TableOutline]) -> Metadata:
         timezone=first.timezone,
         columns=columns,
         preparation=Preparation(numbers, categories),
-        ranges={one.name: (one.centre - _REACH * one.scale, one.centre + _REACH * one.scale) for one in numbers},
+        ranges={
+            one.name: (one.centre - _RANGE_SDS * one.scale, one.centre + _RANGE_SDS * one.scale) for one in numbers
+        },
     )

@@ -1,4 +1,4 @@
-"""What a table's learner goes by: SHAP, LIME, permutation importance and sensitivity, on rows that it never saw."""
+"""Feature importance for a table's learner: SHAP, LIME, permutation and sensitivity, on rows that it never saw."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,21 +12,26 @@ from wattline.models.tabular.inputs import is_number
 from wattline.models.tabular.trained import TrainedLearner
 from wattline.study.shapley import shapley
 
-_MOST_ROWS, _EXPLAINED, _BACKGROUND = 1000, 60, 8
+_MAX_ROWS, _EXPLAINED, _BACKGROUND = 1000, 60, 8
+"""Rows that are used at all, explained by SHAP, and in its baseline. Chosen to keep a report to seconds."""
 _LIME_ROWS, _LIME_NEIGHBOURS = 12, 800
+"""Rows that LIME explains, and its samples around each. Chosen for the same reason."""
 _SHUFFLES = 3
-_NUDGE = 0.1
-"""Standard deviations."""
+"""Of each input, for permutation importance. Chosen for the same reason."""
+_STEP_SDS = 0.1
+"""The step for sensitivity, in standard deviations. Chosen to be small, yet cross some of a tree's splits."""
 
 
 @dataclass
 class Attribution:
+    """Explains a `learner` on a sample of `test` rows."""
+
     learner: TrainedLearner
     test: Dataset
 
     def __post_init__(self) -> None:
         self._random = np.random.default_rng(0)
-        self.test = self.test.take(self._random.permutation(len(self.test))[:_MOST_ROWS])
+        self.test = self.test.take(self._random.permutation(len(self.test))[:_MAX_ROWS])
         self._names, self._inputs = self.learner.metadata.preparation.names, self.test.inputs
 
     def findings(self) -> dict[str, Any]:
@@ -88,7 +93,7 @@ class Attribution:
         return {name: np.array([one[index] for one in weights]) for index, name in enumerate(self._names)}
 
     def _permutation(self, name: str) -> float:
-        """The rise in RMSE when it is shuffled."""
+        """The rise in RMSE when this input is shuffled."""
 
         def rmse(values: Array) -> float:
             return float(
@@ -99,9 +104,9 @@ class Attribution:
         return float(np.mean(shuffled)) - rmse(self._inputs[name])
 
     def _sensitivity(self, name: str) -> float:
-        """How far a small nudge moves the prediction, for each standard deviation."""
+        """How far a small step in this input moves the prediction, for each standard deviation."""
         values = self._inputs[name]
         known = values[np.isfinite(values)]
-        nudge = _NUDGE * known.std() if len(known) else 0
-        up, down = (self.learner.predict(self._inputs | {name: values + way * nudge}) for way in (1, -1))
-        return float(np.abs(up - down).mean() / (2 * _NUDGE))
+        step = _STEP_SDS * known.std() if len(known) else 0
+        up, down = (self.learner.predict(self._inputs | {name: values + way * step}) for way in (1, -1))
+        return float(np.abs(up - down).mean() / (2 * _STEP_SDS))

@@ -13,10 +13,11 @@ from wattline.models.tabular.preparation import Number, Preparation, Preparing, 
 from wattline.models.tabular.selection import inflation, information
 
 _MAPPED_ROWS = 500
+"""Chosen to keep t-SNE to seconds."""
 
 
 def describe(train: Dataset, used: Preparation) -> dict[str, Any]:
-    """Of every input, whether or not it was `used`."""
+    """Statistics, F-tests and correlations for every input of `train`, and how the preparation `used` treats each."""
     plain = Preparation.fitted(train.inputs, train.target, Preparing(winsorise=False))
     ratios = [Number(one.name, one.over, one.fill) for one in used.numbers if one.over]
     numbers, treated = plain.numbers + ratios, {number.title: number for number in used.numbers}
@@ -55,7 +56,7 @@ def _treatment(number: Number | None) -> str:
 
 
 def f_test(matrix: Array, target: Array) -> dict[str, float | None]:
-    """Whether a linear fit to these columns beats the mean by more than chance."""
+    """`f` and `p` for whether a linear fit of `target` to the columns of `matrix` beats the mean. None if undefined."""
     matrix, target = matrix - matrix.mean(axis=0), target - target.mean()
     weights, _, rank, _ = np.linalg.lstsq(matrix, target, rcond=1e-10)
     left, freedom = float(np.sum((target - matrix @ weights) ** 2)), len(target) - rank - 1
@@ -66,7 +67,10 @@ def f_test(matrix: Array, target: Array) -> dict[str, float | None]:
 
 
 def coefficients(model: Model, preparation: Preparation) -> dict[str, float] | None:
-    """A linear model's, for each unit of an input, or of its log; None for any other model."""
+    """A linear `model`'s coefficients, for each unit of an input of `preparation`, or of its log.
+
+    None for any other model.
+    """
     if not isinstance(model, Dense) or len(model.network.sizes) > 2 or not preparation.titles:
         return None
     others = len(preparation.titles) - len(preparation.numbers) + 1
@@ -76,7 +80,7 @@ def coefficients(model: Model, preparation: Preparation) -> dict[str, float] | N
 
 
 def maps(train: Dataset, used: Preparation) -> dict[str, Any]:
-    """A sample of rows in two dimensions, by PCA and t-SNE, as they came and as they were prepared."""
+    """A sample of `train` in two dimensions, by PCA and t-SNE: as it came, and as the preparation `used` leaves it."""
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
 

@@ -1,4 +1,4 @@
-"""How learners are compared: fairly, or as each paper did it."""
+"""How learners are compared: by default with no leak between training and test, or as each paper did it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,11 +12,15 @@ from wattline.models.tabular.preparation import Preparation, Preparing
 from wattline.models.tabular.selection import prepare
 
 _SEED = 42
+"""The FT-Transformer paper's, which serves for every random split."""
 _FIRST_TRAINING_SHARE = 0.5
+"""Chosen, so that even the first fold by time trains on half of the table."""
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """The learners to compare, how inputs are prepared for them, and how rows are split."""
+
     learners: tuple[str, ...]
     preparing: Preparing = field(default_factory=Preparing)
     folds: int = 5
@@ -26,6 +30,7 @@ class Protocol:
     """The inputs are the start's calendar and the durations, in seconds, which outweigh it among neighbours."""
 
     def inputs(self, dataset: Dataset) -> Dataset:
+        """The `dataset` with only the columns that this protocol takes."""
         if not self.clock_only:
             return dataset
         names = [
@@ -38,6 +43,7 @@ class Protocol:
         return dataset.only(names, "not among the paper's inputs")
 
     def prepare(self, train: Dataset) -> Preparation:
+        """A preparation fitted to the `train` rows alone."""
         preparation = prepare(train.inputs, train.target, self.preparing)
         durations = [column.inputs[0] for column in train.columns if column.kind == "duration" or column.after]
         for number in preparation.numbers:
@@ -46,12 +52,13 @@ class Protocol:
         return preparation
 
     def split_name(self, dataset: Dataset) -> str:
+        """How it splits this `dataset`, in words for a report."""
         if self.test_share:
             return f"at random, {1 - self.test_share:.0%} for training, as in the paper"
         return "at random, with repeated rows together" if dataset.time is None else "by time, training on the past"
 
     def splits(self, dataset: Dataset) -> Iterator[tuple[Array, Array]]:
-        """Rows for training, in order of rank, and for testing."""
+        """For each fold of `dataset`, the indices of the training rows, in order of rank, and of the test rows."""
         if self.test_share:
             from sklearn.model_selection import ShuffleSplit
 
@@ -84,9 +91,11 @@ PROTOCOLS = {
     ),
     "federated": Protocol(("mlp", "tree", "elastic-net", "omp"), test_share=0.3),
 }
+"""But for the default, each follows the paper that docs/tables.md lists for it."""
 
 
 def protocol_named(name: str) -> Protocol:
+    """The protocol with this `name`. An unknown one raises `WattlineError`."""
     if name not in PROTOCOLS:
         raise WattlineError(
             f"Unknown protocol {name!r}.{did_you_mean(name, PROTOCOLS)} There are {', '.join(PROTOCOLS)}."

@@ -19,7 +19,9 @@ from wattline.study.tables.protocols import Protocol
 
 
 @dataclass
-class Entry:
+class LearnerResult:
+    """One learner's scores and predictions in each fold."""
+
     name: str
     folds: list[dict[str, Any]] = field(default_factory=list)
     predictions: list[Array] = field(default_factory=list)
@@ -27,7 +29,10 @@ class Entry:
     """The last fold's alone."""
 
     def summary(self) -> dict[str, Any]:
-        """Means over the folds, but the least of their times: the first also pays for imports."""
+        """Its mean scores over the folds, with their spread.
+
+        Times are the least, since the first fold pays for imports.
+        """
         known = {name: [fold[name] for fold in self.folds if fold[name] is not None] for name in self.folds[0]}
         means = {name: float(np.mean(values)) if values else None for name, values in known.items()}
         means |= {name: min(known[name]) for name in ("train_s", "predict_us")}
@@ -41,9 +46,11 @@ class Entry:
 
 
 class Ranking:
+    """Fits and scores each learner of a `protocol` on each fold of a `dataset`, and tells `announce` of each fit."""
+
     def __init__(self, dataset: Dataset, protocol: Protocol, announce: Callable[[str], None]) -> None:
         self.dataset, self._protocol = dataset, protocol
-        self.entries = [Entry(name) for name in protocol.learners]
+        self.entries = [LearnerResult(name) for name in protocol.learners]
         """Best first."""
         actual = []
         for fold, parts in enumerate(protocol.splits(dataset), 1):
@@ -64,25 +71,27 @@ class Ranking:
         self.entries.sort(key=lambda entry: (-(entry.summary()["r2"] or 0), entry.summary()["rmse"]))
 
     def summaries(self) -> list[dict[str, Any]]:
-        """`p` is from a paired t-test of each against the winner, on the folds' squared errors."""
+        """Each learner's summary, best first, with `p` from a paired t-test of its folds' MSE against the winner's."""
         best, summaries = np.array([fold["mse"] for fold in self.entries[0].folds]), []
         for entry in self.entries:
             test = paired_test(best, np.array([fold["mse"] for fold in entry.folds]))
             summaries.append(entry.summary() | {"p": test["p"]})
         return summaries
 
-    def last_fit(self, entry: Entry) -> TrainedLearner:
-        """It has not seen `test`."""
+    def last_fit(self, entry: LearnerResult) -> TrainedLearner:
+        """The learner of this `entry` as it was fitted in the last fold, so that it has not seen `test`."""
         return self._trained(entry, self.train, self.preparation, entry.models[0])
 
     def winner(self) -> TrainedLearner:
-        """Fitted again, on every row."""
+        """The best learner, fitted again on every row."""
         entry, dataset = self.entries[0], self.dataset.take(np.argsort(self.dataset.ranks(), kind="stable"))
         preparation = self._protocol.prepare(dataset)
         model = fit_model(entry.name, preparation.samples(dataset.inputs, dataset.target))
         return self._trained(entry, dataset, preparation, model)
 
-    def _trained(self, entry: Entry, dataset: Dataset, preparation: Preparation, model: Model) -> TrainedLearner:
+    def _trained(
+        self, entry: LearnerResult, dataset: Dataset, preparation: Preparation, model: Model
+    ) -> TrainedLearner:
         metadata = Metadata(
             learner=entry.name,
             target=dataset.target_name,
