@@ -18,7 +18,8 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from wattline.config import Kafka
 from wattline.kafka.broker import free_port, prepare
-from wattline.kafka.topics import WRITTEN, client_options, ensure_topics
+from wattline.kafka.connection import client_options
+from wattline.kafka.topics import ensure_topics, required_settings
 
 # Shorter than the defaults, so that failures play out in seconds.
 HURRIED = {
@@ -127,7 +128,7 @@ class Site(ExitStack):
         return self.run("worker", "--model", model, **environment)
 
     def create_topics(self):
-        return ensure_topics(self.kafka, WRITTEN)
+        return ensure_topics(self.kafka, required_settings())
 
     def producer(self, **options):
         self.create_topics()

@@ -9,7 +9,15 @@ import trustme
 from cluster import Broker, Site, wait_until
 from drives import leg, replay, same_segments
 from kafka import KafkaAdminClient
-from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
+from kafka.admin import (
+    ACL,
+    ACLOperation,
+    ACLPermissionType,
+    ResourcePattern,
+    ResourceType,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
 
 from wattline.kafka.broker import free_port
 
@@ -40,6 +48,9 @@ def guarded(tmp_path_factory):
         "sasl.enabled.mechanisms": "SCRAM-SHA-512",
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{SCRAM_MODULE} required;",
         "listener.name.ssl.ssl.client.auth": "required",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+        "super.users": "User:ANONYMOUS",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": str(folder / "server.pem"),
         "ssl.truststore.type": "PEM",
@@ -51,6 +62,7 @@ def guarded(tmp_path_factory):
             [UserScramCredentialUpsertion("fleet", ScramMechanism.SCRAM_SHA_512, PASSWORD)]
         )
         yield {
+            "admin": admin,
             "login": {
                 "address": f"127.0.0.1:{login}",
                 "ca_file": folder / "ca.pem",
@@ -89,3 +101,22 @@ def test_a_wrong_password_or_an_unknown_authority_gives_one_message(guarded, rec
         assert producer.wait(60) == 2
         [message] = producer.log.splitlines()
         assert "TLS and login" in message and "horse" not in message
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix", "allowed", "words"),
+    [
+        ("GROUP", "", "DESCRIBE", "the consumer group"),
+        ("TRANSACTIONAL_ID", "-telemetry-2", "DESCRIBE", "a transactional id"),
+        ("TOPIC", ".power", "READ", "a topic"),
+        ("TOPIC", ".telemetry", "WRITE", "a topic"),
+    ],
+)
+def test_a_worker_that_is_refused_access_exits_2(guarded, tmp_path, kind, suffix, allowed, words):
+    with Site(folder=tmp_path, **guarded["login"]) as site:
+        site.send(leg(0, 100))
+        resource = ResourcePattern(ResourceType[kind], site.kafka.prefix + suffix)
+        guarded["admin"].create_acls([ACL("User:fleet", "*", ACLOperation[allowed], ACLPermissionType.ALLOW, resource)])
+        worker = site.run("worker")
+        assert worker.wait(40) == 2
+        assert f"refuses access to {words}" in worker.log

@@ -126,6 +126,7 @@ def test_a_frozen_worker_wakes_after_another_took_over(site, model, day, expecte
             workers[-2].send_signal(signal.SIGCONT)
             time.sleep(4)
             assert workers[-2].poll() is None
+            assert workers[-1].metric("wattline_recoveries_total") == 0, "the frozen worker fenced the rightful owner"
         for worker in workers:
             worker.kill()
         working(site.worker(model))

@@ -112,11 +112,9 @@ def test_a_new_bundle_is_taken_up_and_a_damaged_one_is_not(site, model, bundle, 
 
 
 def test_topics_can_be_named_and_sized(site, model):
-    site.kafka = site.kafka.model_copy(
-        update={"partitions": 1, "topics": type(site.kafka.topics)(trips=f"{site.kafka.prefix}-own")}
-    )
+    site.kafka = site.kafka.model_copy(update={"partitions": 1, "topics": {"trips": f"{site.kafka.prefix}-own"}})
     worker = site.worker(model, WATTLINE_KAFKA__PARTITIONS="1", WATTLINE_KAFKA__TOPICS__TRIPS=site.kafka.topic("trips"))
-    worker.wait_for(r"Assigned partitions \[0\]")
+    worker.wait_for(r"Assigned partitions: \S+summaries\[0\], \S+telemetry\[0\]\n")
     site.send(leg(0, 100))
     assert closed_trip(site, 1)["predicted_kwh"] == replay(leg(0, 100), model).trips.predicted_kwh[0]
 

@@ -88,7 +88,7 @@ def worker(
 ) -> None:
     """Process the telemetry topic. Start more to scale out."""
     from wattline.config import load_settings
-    from wattline.kafka.topics import check_reachable
+    from wattline.kafka.connection import check_reachable
 
     settings = load_settings(config).with_broker(broker).with_duties(roster, gtfs, assignments)
     check_reachable(settings.kafka)

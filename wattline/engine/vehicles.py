@@ -1,4 +1,4 @@
-"""The engine. Training, replay and the worker all run this one pipeline."""
+"""The step for each vehicle: from records to power, trips and summaries. Replay and the worker both run it."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import numpy as np
 from wattline.arrays import Array, Columns
 from wattline.config import Settings
 from wattline.drift.residual_windows import SYMPTOMS, ResidualWindows, as_shares, frozen_signals
+from wattline.engine.published import PublishedPower
 from wattline.features.alignment import Aligner
 from wattline.features.frame import Frame
 from wattline.features.rows import CHARGING, MODES
@@ -40,7 +41,10 @@ class Engine:
     def __init__(
         self, router: ModelRouter, settings: Settings, on_frame: Callable[[Frame], None] | None = None
     ) -> None:
+        """It scores with `router`, and shows each batch of aligned seconds to `on_frame`."""
         self.router = router
+        self.published: PublishedPower | None = None
+        """Set while input whose rows are already published is run again."""
         self._on_frame = on_frame
         self._settings = settings
         self._resampler = Resampler(settings)
@@ -65,6 +69,7 @@ class Engine:
         }
 
     def step(self, records: Records) -> Batch:
+        """Take records in their order of arrival, and return the rows that they complete."""
         seconds = self._resampler.push(records)
         self._presence.reserve(len(self.slots.ids))
         self._presence.reset(self._resampler.heard)
@@ -111,6 +116,7 @@ class Engine:
         checkpoint = Checkpoint.decode(saved)
         checkpoint.restore(self.state)
         self.slots.restore(checkpoint.vehicles)
+        self._presence.reserve(len(checkpoint.vehicles))
         self.labels.update(checkpoint.labels)
         self._restart_changed(np.array(checkpoint.models, object))
 
@@ -151,6 +157,8 @@ class Engine:
         kw |= {name: values.round(3) for name, values in adapted.items()} | {"measured": frame["power_kw"].round(6)}
         flags = prediction["flags"] | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
         flags |= _SOURCE_FLAGS[frame["energy_source"].astype(np.int64)]
+        if self.published:
+            self.published.overwrite(vehicles, frame.time, kw, flags)
         readings, updates = self._tracker.assign(frame, phase, kw, flags, prediction, vehicles)
 
         models = self.router.model_ids(vehicles)
@@ -174,25 +182,25 @@ class Engine:
         }
         batch.add_columns("power", power)
         batch.features = prediction.columns
-        self._examine(frame, prediction, power, batch)
+        self._add_windows(frame, prediction, power, batch)
         return [updates]
 
-    def _examine(self, frame: Frame, prediction: Prediction, power: Columns, batch: Batch) -> None:
-        stretches = self._windows.update(frame, prediction.columns | power | {"speed_ms": frame["speed_ms"]})
-        if not len(rows := stretches["row"]):
+    def _add_windows(self, frame: Frame, prediction: Prediction, power: Columns, batch: Batch) -> None:
+        windows = self._windows.update(frame, prediction.columns | power | {"speed_ms": frame["speed_ms"]})
+        if not len(rows := windows["row"]):
             return
         calibrated = self.router.calibrations[prediction["stage"][rows]]
         usual_kw = calibrated["usual_kw"]
-        shares = as_shares(stretches, usual_kw).round(5)
+        shares = as_shares(windows, usual_kw).round(5)
         columns = {
             "time": frame.time[rows],
             **{name: power[name][rows] for name in ("vehicle_id", "model")},
             **{name: nan_as_none(shares[:, index]) for index, name in enumerate(SYMPTOMS)},
             **{f"{name}_noise": calibrated["symptom_noise"][:, index].round(5) for index, name in enumerate(SYMPTOMS)},
             "standing_load": nan_as_none(
-                np.where(np.isnan(prediction["pull"][rows]), stretches["standing_kw"] / usual_kw, np.nan)
+                np.where(np.isnan(prediction["pull"][rows]), windows["standing_kw"] / usual_kw, np.nan)
             ),
-            "frozen": frozen_signals(stretches),
+            "frozen": frozen_signals(windows),
             "usual_kw": usual_kw.round(3),
         }
         batch.summaries += as_rows(ResidualWindow, columns)

@@ -12,7 +12,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from wattline.config import Kafka
-from wattline.kafka.topics import client_options, ensure_topics
+from wattline.kafka.connection import client_options
+from wattline.kafka.topics import ensure_topics
 
 log = logging.getLogger(__name__)
 

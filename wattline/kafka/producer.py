@@ -6,7 +6,7 @@ import msgspec
 from kafka import KafkaProducer
 
 from wattline.config import Kafka
-from wattline.kafka.topics import client_options
+from wattline.kafka.connection import client_options
 from wattline.schemas.rejections import Rejection
 
 _MAX_UNCONFIRMED_BYTES = 8 << 20

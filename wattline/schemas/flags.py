@@ -5,7 +5,7 @@ from functools import cache
 
 
 class Flag(IntFlag):
-    """Saved state holds these as bits, so new ones go at the end."""
+    """The flags of a second. A trip has every flag that any of its seconds has."""
 
     no_power = auto()
     no_speed = auto()
@@ -26,4 +26,5 @@ class Flag(IntFlag):
 
 @cache
 def flag_names(bits: int) -> str:
+    """The names of the flags in `bits`, separated by spaces."""
     return " ".join(str(flag.name) for flag in Flag(bits))

@@ -1,15 +1,19 @@
 """The Faust app. Its events are whole fetches, since Faust spends more on a message than the engine does."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Mapping
+import asyncio
+from collections.abc import AsyncIterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import faust
 
 from wattline.config import Kafka, Settings
-from wattline.kafka.topics import client_options
+from wattline.kafka.connection import check_authorised, client_options
+from wattline.kafka.topics import STATE_OF
 
 _FETCH_BYTES = 2 << 20
+"""For each partition: about 5,000 records, over which the fixed cost of a step is a few percent."""
+_CHECK_EVERY_S = 1.0
 
 
 class WholeFetches:
@@ -26,16 +30,36 @@ class _FetchSchema(faust.Schema):
         return message.value
 
 
-def build_app(
-    settings: Settings,
-    scratch: str,
-    on_fetch: Callable[[list[Any]], Awaitable[None]],
-    on_assigned: Callable[[set[int]], None],
-) -> Any:
+class Listener(Protocol):
+    """What the app hands its input and its rebalances to."""
+
+    async def on_fetch(self, messages: list[Any]) -> None:
+        """Take one fetch of one partition."""
+
+    async def on_revoked(self) -> None:
+        """A rebalance waits for this. Any partition may then go to another worker."""
+
+    def on_assigned(self, partitions: set[Any]) -> None:
+        """A rebalance has ended, and left this worker with these partitions."""
+
+
+def build_app(settings: Settings, client_id: str, scratch: str, listener: Listener) -> Any:
+    """An app with two agents, for the telemetry and for the summaries.
+
+    Args:
+        settings: For the cluster, and the group's timeouts.
+        client_id: Tells this worker from the group's other members.
+        scratch: A folder for Faust, which insists on one.
+        listener: Is given what the agents receive.
+
+    Returns:
+        The `faust.App`, not yet started.
+    """
     kafka, session_s = settings.kafka, settings.worker.session_timeout_s
     app = faust.App(
         kafka.prefix,
         broker=[f"kafka://{address}" for address in client_options(kafka)["bootstrap_servers"]],
+        broker_client_id=client_id,
         broker_credentials=_credentials(kafka),
         broker_session_timeout=session_s,
         broker_heartbeat_interval=session_s / 12,
@@ -53,24 +77,28 @@ def build_app(
         # Faust's own server listens on every interface.
         web_enabled=False,
     )
-    # The journal commits offsets, in the transaction that saves the state they belong to.
-    telemetry = app.topic(kafka.topic("telemetry"), schema=_FetchSchema(), acks=False)
 
     async def process(fetches: AsyncIterable[list[Any]]) -> None:
         async for messages in fetches:
-            await on_fetch(messages)
+            await listener.on_fetch(messages)
+
+    async def revoked(*_: Any, **__: Any) -> None:
+        await listener.on_revoked()
 
     async def assigned(_: Any, partitions: set[Any], **__: Any) -> None:
-        on_assigned({partition.partition for partition in partitions})
+        listener.on_assigned(partitions)
 
-    app.agent(telemetry)(process)
+    for role in STATE_OF:
+        # Offsets are not acknowledged, since they are committed in the transaction that saves their state.
+        app.agent(app.topic(kafka.topic(role), schema=_FetchSchema(), acks=False), name=role)(process)
+    app.on_partitions_revoked.connect(revoked)
     app.on_partitions_assigned.connect(assigned)
     return app
 
 
-async def start(app: Any, settings: Settings) -> None:
-    """Start the app, with the consumer options that Faust has no setting for."""
-    thread = app.consumer._thread
+async def run_app(app: Any, settings: Settings) -> None:
+    """Run the app until it is cancelled, with the consumer options that Faust has no setting for."""
+    thread, consumers = app.consumer._thread, []
     create = thread._create_worker_consumer
 
     def create_adjusted(transport: Any) -> Any:
@@ -79,10 +107,22 @@ async def start(app: Any, settings: Settings) -> None:
         # A step and its transaction cost much the same for one record as for hundreds, so the broker gathers them.
         consumer._fetch_max_wait_ms = int(1000 * settings.worker.commit_every_s)
         consumer._fetch_min_bytes = _FETCH_BYTES // 2
+        consumers.append(consumer)
         return consumer
 
     thread._create_worker_consumer = create_adjusted
-    await app.start()
+    starting = asyncio.ensure_future(app.start())
+    try:
+        while not (app.crashed or app.should_stop or (starting.done() and starting.exception())):
+            # aiokafka keeps a refusal by the group for its next caller, and Faust never asks for it.
+            for consumer in consumers:
+                check_authorised(settings.kafka, getattr(consumer._coordinator, "_pending_exception", None))
+            await asyncio.sleep(_CHECK_EVERY_S)
+    finally:
+        starting.cancel()
+    error = app.crash_reason or (starting.exception() if starting.done() else None)
+    check_authorised(settings.kafka, error)
+    raise RuntimeError("Faust has stopped") from error
 
 
 def _credentials(kafka: Kafka) -> Any:

@@ -1,4 +1,4 @@
-"""Kafka messages into calls on the engine, or on the fleet stage."""
+"""Processors, which turn Kafka messages into calls on the engine or on the fleet stage."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -16,6 +16,7 @@ from wattline.charging.saved_models import SavedModels
 from wattline.charging.service import PlanningInputs
 from wattline.config import Settings
 from wattline.engine.fleet import FleetStage, decode_summary
+from wattline.engine.published import PublishedPower
 from wattline.engine.vehicles import Engine
 from wattline.kafka.topics import Topic
 from wattline.models.router import ModelRouter
@@ -23,6 +24,8 @@ from wattline.schemas.batch import Batch
 from wattline.schemas.rejections import Rejection
 from wattline.stream.monitoring import Metrics
 from wattline.stream.reloading import ReloadingFile
+from wattline.stream.stored_settings import decode_settings, encode_settings
+from wattline.stream.transactions import Saved, TransactionalStore
 from wattline.telemetry.cleaning import refuse, refuse_future
 from wattline.telemetry.records import Records, quoted
 from wattline.telemetry.wire import CONTROL_HEADER, Control, MessageDecoder
@@ -35,6 +38,8 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 class Tally(NamedTuple):
+    """A processor's counts, for the metrics."""
+
     used: int = 0
     duplicates: int = 0
     vehicles: int = 0
@@ -47,22 +52,45 @@ class Context:
     settings: Settings
     topics: dict[str, Topic]
     router: ReloadingFile[ModelRouter]
-    orders: ReloadingFile[PlanningInputs]
-    experts: SavedModels
+    duties: ReloadingFile[PlanningInputs]
+    saved_models: SavedModels
     metrics: Metrics
+    client_id: str
+    """Tells this worker from the group's other members."""
 
 
 class Processor(ABC):
-    """One partition's state, behind the calls that keep it exact."""
+    """One partition's state, with the calls that restore, advance and save it."""
 
     role: str
     """Of its input topic."""
+    gather_s = 0.0
+    """How long input gathers for after a lull."""
 
-    def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
+    def __init__(self, context: Context, partition: int, saved: Saved) -> None:
+        """Restore a checkpoint. It runs under that checkpoint's settings until `adopt` is called."""
         self.source = f"{context.settings.kafka.topic(self.role)}[{partition}]"
-        self._context, self._partition = context, partition
+        self._context, self._partition, self._settings = context, partition, saved.settings
+        self._is_new = True
+        self._restore(decode_settings(saved.settings, context.settings), saved.state)
+
+    async def prepare_rerun(self, store: TransactionalStore) -> None:  # noqa: B027 - not every kind needs to.
+        """Read whatever else is needed to run published input again."""
+
+    def save(self) -> Saved:
+        """A checkpoint."""
+        return Saved(self._state(), self._settings)
+
+    def adopt(self) -> bool:
+        """Take up this worker's settings, and the files that it has loaded since. Does that call for a checkpoint?"""
+        was_new, self._is_new = self._is_new, False
+        if was_new and (settings := encode_settings(self._context.settings)) != self._settings:
+            self._settings = settings
+            self._restore(self._context.settings, self._state())
+        return self._adopt_files() or was_new
 
     def apply(self, messages: Sequence[Any]) -> Iterator[Batch]:
+        """Process consecutive messages of the input, and yield their outputs."""
         start = 0
         for index in compress(range(len(messages)), map(_headers, messages)):
             if any(name == CONTROL_HEADER for name, _ in messages[index].headers):
@@ -73,26 +101,29 @@ class Processor(ABC):
                 except _UNREADABLE as error:
                     yield Batch(rejected=[self._malformed(messages[index], error)])
                 else:
-                    yield from self._obey(control)
+                    yield from self._control(control)
                 start = index + 1
         if start < len(messages):
             yield self._step(messages[start:])
 
-    @abstractmethod
-    def save(self) -> bytes: ...
+    def tally(self) -> Tally:
+        """Its counts since it was last restored."""
+        return Tally()
 
     @abstractmethod
-    def adopt(self) -> bool:
-        """Take up whatever the worker has loaded since. Was there anything?"""
+    def _restore(self, settings: Settings, state: bytes) -> None: ...
 
     @abstractmethod
-    def tally(self) -> Tally: ...
+    def _state(self) -> bytes: ...
+
+    @abstractmethod
+    def _adopt_files(self) -> bool: ...
 
     @abstractmethod
     def _step(self, messages: Sequence[Any]) -> Batch: ...
 
     @abstractmethod
-    def _obey(self, control: Control) -> Iterator[Batch]: ...
+    def _control(self, control: Control) -> Iterator[Batch]: ...
 
     def _malformed(self, message: Any, error: Exception) -> Rejection:
         record = quoted(message.value or b"")
@@ -102,24 +133,23 @@ class Processor(ABC):
 
 
 class SummaryProcessor(Processor):
+    """Feeds the fleet stage."""
+
     role = "summaries"
+    gather_s = 0.5  # Requests and alarms are not that urgent, and each transaction has its cost.
 
-    def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
-        super().__init__(context, partition, saved)
-        self._stage = FleetStage(context.settings, saved, context.experts)
-        self._orders: PlanningInputs | None = None
+    def _restore(self, settings: Settings, state: bytes) -> None:
+        self._stage = FleetStage(settings, state, self._context.saved_models)
+        self._duties: PlanningInputs | None = None
 
-    def save(self) -> bytes:
+    def _state(self) -> bytes:
         return self._stage.save()
 
-    def adopt(self) -> bool:
-        if is_new := self._orders is not self._context.orders.value:
-            self._orders = self._context.orders.value
-            self._stage.take(self._orders)
+    def _adopt_files(self) -> bool:
+        if is_new := self._duties is not self._context.duties.value:
+            self._duties = self._context.duties.value
+            self._stage.take(self._duties)
         return is_new
-
-    def tally(self) -> Tally:
-        return Tally()
 
     def _step(self, messages: Sequence[Any]) -> Batch:
         summaries, rejected = [], []
@@ -128,45 +158,53 @@ class SummaryProcessor(Processor):
                 summaries.append(decode_summary(message.value or b""))
             except _UNREADABLE as error:
                 rejected.append(self._malformed(message, error))
-        output = self._stage.step(summaries)
-        output.add("rejected", rejected)
-        return output
+        batch = self._stage.step(summaries)
+        batch.add("rejected", rejected)
+        return batch
 
-    def _obey(self, control: Control) -> Iterator[Batch]:
+    def _control(self, control: Control) -> Iterator[Batch]:
         if control.tick is not None:
             yield self._stage.tick(control.tick)
 
 
 class TelemetryProcessor(Processor):
+    """Feeds the engine of one partition's vehicles."""
+
     role = "telemetry"
 
-    def __init__(self, context: Context, partition: int, saved: bytes | None) -> None:
-        super().__init__(context, partition, saved)
-        settings = context.settings
-        self.engine = Engine(context.router.value, settings)
-        if saved:
-            self.engine.restore(saved)
-        self._partitions = context.topics[self.role].partitions
+    async def prepare_rerun(self, store: TransactionalStore) -> None:
+        """Read the rows of power that the trips must add up."""
+        self.engine.published = published = PublishedPower()
+        async for messages in store.power_since_checkpoint():
+            published.add(messages)
+
+    def tally(self) -> Tally:
+        """Its counts since it was last restored."""
+        return Tally(self.engine.quality.used, self.engine.quality.duplicates, len(self.engine.slots.slot_of))
+
+    def _restore(self, settings: Settings, state: bytes) -> None:
+        self.engine = Engine(self._context.router.value, settings)
+        if state:
+            self.engine.restore(state)
+        self._partitions = self._context.topics[self.role].partitions
         self._decoder = MessageDecoder(self.source, settings.fleet.zone, settings.worker.max_message_bytes)
         self._has_warned = False
 
-    def save(self) -> bytes:
+    def _state(self) -> bytes:
         return self.engine.save()
 
-    def adopt(self) -> bool:
+    def _adopt_files(self) -> bool:
+        self.engine.published = None
         if is_new := self.engine.router is not self._context.router.value:
             self.engine.use(self._context.router.value)
         return is_new
 
-    def tally(self) -> Tally:
-        return Tally(self.engine.quality.used, self.engine.quality.duplicates, len(self.engine.slots.slot_of))
-
     def _step(self, messages: Sequence[Any]) -> Batch:
         known = len(self.engine.slots.slot_of)
-        output = self.engine.step(self._records(messages))
+        batch = self.engine.step(self._records(messages))
         if not self._has_warned:
             self._check_partitioner(len(self.engine.slots.slot_of) - known)
-        return output
+        return batch
 
     def _records(self, messages: Sequence[Any]) -> Records:
         count = len(messages)
@@ -181,7 +219,7 @@ class TelemetryProcessor(Processor):
             records, sent_s = refuse(records, unkeyed, "no_key", detail), sent_s[~unkeyed]
         return refuse_future(records, np.where(sent_s > 0, sent_s, np.inf))
 
-    def _obey(self, control: Control) -> Iterator[Batch]:
+    def _control(self, control: Control) -> Iterator[Batch]:
         if control.tick is not None:
             yield from self.engine.tick(control.tick)
         if control.sign_off is not None:

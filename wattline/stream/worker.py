@@ -1,4 +1,4 @@
-"""The worker process: Faust hands it partitions and fetches, and it keeps each partition running."""
+"""The worker process: Faust hands it partitions and fetches, and it keeps a task running for each partition."""
 
 import asyncio
 import gc
@@ -8,6 +8,9 @@ import signal
 import tempfile
 import threading
 import time
+import uuid
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,43 +25,46 @@ from wattline.charging.service import PlanningInputs
 from wattline.config import Settings
 from wattline.engine.vehicles import Engine
 from wattline.errors import WattlineError
-from wattline.kafka.topics import WRITTEN, ensure_topics
+from wattline.kafka.connection import check_authorised
+from wattline.kafka.groups import wait_for_coordinators
+from wattline.kafka.topic_checks import check_access, check_unchanged, prepare_topics
+from wattline.kafka.topics import ensure_topics
 from wattline.models.bundle import MANIFEST, Bundle
 from wattline.models.router import ModelRouter
 from wattline.stream import monitoring
-from wattline.stream.app import build_app, start
+from wattline.stream.app import build_app, run_app
 from wattline.stream.partition_task import PartitionTask
-from wattline.stream.processors import Context, SummaryProcessor, TelemetryProcessor
+from wattline.stream.processors import Context, Processor, SummaryProcessor, TelemetryProcessor
 from wattline.stream.reloading import ReloadingFile
-from wattline.stream.transactions import check_unchanged
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import WIDTH
 from wattline.telemetry.wire import CONTROL_HEADER, Control
 
 log = logging.getLogger(__name__)
 
-_WATCH_EVERY_S = 1.0
 _LEAVING_S = 5.0
+"""For last checkpoints, and again for Faust to stop. Together they are within Kubernetes' 30 s of grace."""
 _MISSED_TICKS = 6
-_SUMMARIES_EVERY_S = 0.5
+"""Before a partition counts as stuck: by default, half a minute, which is longer than a rebalance."""
 
 
 def run(model: Path | None, settings: Settings) -> None:
-    """Serve until SIGTERM or SIGINT. Any other ending raises, and writes no checkpoint."""
+    """Serve with the bundle in `model` until SIGTERM or SIGINT. Any other ending raises, and writes no checkpoint."""
     fleet, charging = settings.fleet, settings.charging
     manifests = [folder / MANIFEST for folder in (model, *fleet.models.values()) if folder]
     router = ReloadingFile("models", [*manifests, fleet.weather], lambda: _load_router(model, settings))
     zone = fleet.timezone or router.value.bundles[0].manifest.timezone
     duties = [charging.roster, charging.gtfs, charging.assignments, fleet.weather]
-    orders = ReloadingFile("duties", duties, lambda: PlanningInputs.read(settings, zone))
-    experts = SavedModels.load(charging)
-    topics = ensure_topics(settings.kafka, WRITTEN)
-    check_unchanged(
-        settings.kafka, topics["telemetry"], topics["telemetry"]._replace(partitions=topics["state"].partitions)
-    )
+    planning = ReloadingFile("duties", duties, lambda: PlanningInputs.read(settings, zone))
+    saved_models = SavedModels.load(charging)
+    topics = prepare_topics(settings.kafka)
+    wait_for_coordinators(settings.kafka)
+    check_access(settings.kafka)
     _warm_up(router.value, settings)
     gc.freeze()  # A full collection of the libraries' objects would stall every partition.
-    worker, status = _Worker(Context(settings, topics, router, orders, experts, monitoring.Metrics())), 1
+    client_id = f"{settings.kafka.prefix}-worker-{uuid.uuid4().hex[:12]}"
+    context = Context(settings, topics, router, planning, saved_models, monitoring.Metrics(), client_id)
+    worker, status = _Worker(context), 1
     try:
         asyncio.new_event_loop().run_until_complete(worker.serve())
         status = 0
@@ -91,20 +97,9 @@ class _Worker:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._settings = context.settings
-        self._topic = context.settings.kafka.topic("telemetry")
-        self._partitions: dict[int, PartitionTask] = {}
-        self._fleet_stage: PartitionTask | None = None
-        """It runs wherever the first partition of the telemetry does."""
+        self._tasks: dict[TP, PartitionTask] = {}
         self._has_joined = False
         self._app: Any = None
-
-    @property
-    def _running(self) -> list[PartitionTask]:
-        return [*self._partitions.values(), *filter(None, [self._fleet_stage])]
-
-    def _start(self, partition: PartitionTask) -> PartitionTask:
-        partition.task.add_done_callback(self._end_if_failed)
-        return partition
 
     async def serve(self) -> None:
         loop = asyncio.get_running_loop()
@@ -113,18 +108,24 @@ class _Worker:
             loop.add_signal_handler(number, self._end)
         server = await monitoring.serve(self._settings.worker, self._context.metrics, self._measure, self._problems)
         with tempfile.TemporaryDirectory() as scratch:
-            self._app = build_app(self._settings, scratch, self._on_fetch, self._on_assigned)
+            self._app = build_app(self._settings, self._context.client_id, scratch, self)
             chores = [
                 asyncio.create_task(chore)
-                for chore in (self._run_faust(), self._tick(), self._watch_files(), self._watch_topic())
+                for chore in (
+                    run_app(self._app, self._settings),
+                    self._tick(),
+                    self._watch_files(),
+                    self._watch_topic(),
+                )
             ]
             for chore in chores:
                 chore.add_done_callback(self._end_if_failed)
             try:
                 await self._ended
-                await self._checkpoint_all()
+                log.info("Writing checkpoints and leaving")
+                await self._halt_all(_LEAVING_S)
             finally:
-                for task in (*chores, *(partition.task for partition in self._running)):
+                for task in (*chores, *(one.task for one in self._tasks.values())):
                     task.cancel()
                 await asyncio.wait([asyncio.create_task(self._app.stop())], timeout=_LEAVING_S)
                 await server.cleanup()
@@ -141,40 +142,45 @@ class _Worker:
         if not task.cancelled() and task.exception():
             self._end(task.exception())
 
-    async def _run_faust(self) -> None:
-        await start(self._app, self._settings)
-        while not (self._app.crashed or self._app.should_stop):
-            await asyncio.sleep(_WATCH_EVERY_S)
-        raise RuntimeError("Faust has stopped; the log above says why")
+    async def _halt_all(self, timeout_s: float) -> None:
+        """A task that has no checkpoint in time loses nothing: its next owner has more input to run again."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(task.halt() for task in self._tasks.values())), timeout_s)
 
-    async def _checkpoint_all(self) -> None:
-        log.info("Writing checkpoints and leaving")
-        for partition in self._running:
-            partition.leave()
-        if self._partitions:
-            await asyncio.wait([partition.task for partition in self._running], timeout=_LEAVING_S)
+    async def on_revoked(self) -> None:
+        await self._halt_all(self._settings.worker.session_timeout_s / 2)
 
-    def _on_assigned(self, numbers: set[int]) -> None:
-        """A partition that stays keeps its engine. Had another worker held it meanwhile, it would be fenced."""
+    def on_assigned(self, partitions: set[TP]) -> None:
+        """A partition that stays keeps its state. Had another worker held it meanwhile, it would be fenced."""
         self._has_joined = True
-        # Any beyond the known count are left for `_watch_topic` to report.
-        numbers &= set(range(self._context.topics["telemetry"].partitions))
         if self._ended.done():
             return
-        for number in self._partitions.keys() - numbers:
-            self._partitions.pop(number).task.cancel()
-        for number in numbers - self._partitions.keys():
-            self._partitions[number] = self._start(PartitionTask(TelemetryProcessor, number, self._context))
-        if 0 in numbers and not self._fleet_stage:
-            self._fleet_stage = self._start(PartitionTask(SummaryProcessor, 0, self._context, _SUMMARIES_EVERY_S))
-        elif 0 not in numbers and self._fleet_stage:
-            self._fleet_stage.task.cancel()
-            self._fleet_stage = None
-        log.info("Assigned partitions %s of %s", sorted(numbers), self._topic)
+        kafka = self._settings.kafka
+        # Telemetry beyond the known count is left for `_watch_topic` to report.
+        kinds: dict[TP, type[Processor]] = {
+            TP(kafka.topic("telemetry"), number): TelemetryProcessor
+            for number in range(self._context.topics["telemetry"].partitions)
+        }
+        kinds[TP(kafka.topic("summaries"), 0)] = SummaryProcessor
+        for partition in self._tasks.keys() - partitions:
+            self._tasks.pop(partition).task.cancel()
+        for partition in kinds.keys() & partitions - self._tasks.keys():
+            task = PartitionTask(kinds[partition], partition.partition, self._context, partial(self._pause, partition))
+            task.task.add_done_callback(self._end_if_failed)
+            self._tasks[partition] = task
+        for task in self._tasks.values():
+            task.resume()
+        log.info("Assigned partitions: %s", ", ".join(sorted(task.name for task in self._tasks.values())) or "none")
 
-    async def _on_fetch(self, messages: list[Any]) -> None:
-        if partition := self._partitions.get(messages[0].partition):
-            await partition.offer(messages)
+    async def on_fetch(self, messages: list[Any]) -> None:
+        if task := self._tasks.get(TP(messages[0].topic, messages[0].partition)):
+            await task.offer(messages)
+
+    def _pause(self, partition: TP, is_paused: bool) -> None:
+        consumer = self._app.consumer
+        # A rebalance pauses every partition, and then resumes those that are left.
+        if not self._app.rebalancing and partition in consumer.assignment():
+            (consumer.pause_partitions if is_paused else consumer.resume_partitions)([partition])
 
     async def _tick(self) -> None:
         """Put the wall clock into the input, where a rerun will find it in the same place."""
@@ -183,17 +189,16 @@ class _Worker:
             value = msgspec.json.encode(Control(tick=round(time.time(), 3)))
             headers = [(CONTROL_HEADER, b"")]
             try:
-                for partition in self._running:
-                    await self._app.producer.send_and_wait(
-                        partition.topic, None, value, partition.number, None, headers
-                    )
+                for topic, number in list(self._tasks):
+                    await self._app.producer.send_and_wait(topic, None, value, number, None, headers)
             except (KafkaError, ProducerSendError) as error:
+                check_authorised(self._settings.kafka, error)
                 log.warning("A tick was not written: %r", error)
 
     async def _watch_files(self) -> None:
         await asyncio.gather(
             self._context.router.watch(lambda new: f"Now scoring with {', '.join(one.id for one in new.bundles)}"),
-            self._context.orders.watch(lambda new: f"Now planning with duties for {len(new.schedule.duties)} buses"),
+            self._context.duties.watch(lambda new: f"Now planning with duties for {len(new.schedule.duties)} buses"),
         )
 
     async def _watch_topic(self) -> None:
@@ -210,13 +215,14 @@ class _Worker:
         metrics = self._context.metrics
         for gauge in metrics.by_partition:
             gauge.clear()
-        assigned = self._app.consumer.assignment() if self._partitions else set()
-        for number, partition in self._partitions.items():
-            metrics.checkpoint_age.labels(number).set(time.monotonic() - partition.checkpointed_at)
-            metrics.vehicles.labels(number).set(partition.vehicles)
-            if TP(self._topic, number) in assigned:
-                end = self._app.consumer.highwater(TP(self._topic, number)) or 0
-                metrics.lag.labels(number).set(max(end - partition.applied, 0))
+        assigned = self._app.consumer.assignment() if self._tasks else set()
+        for partition, task in self._tasks.items():
+            if partition.topic == self._settings.kafka.topic("telemetry"):
+                metrics.checkpoint_age.labels(task.number).set(time.monotonic() - task.checkpointed_at)
+                metrics.vehicles.labels(task.number).set(task.vehicles)
+                if partition in assigned:
+                    end = self._app.consumer.highwater(partition) or 0
+                    metrics.lag.labels(task.number).set(max(end - task.applied, 0))
 
     def _problems(self) -> list[str]:
         """Ticks pass through every partition even when no bus is talking, so a still one is a stuck one."""
@@ -225,6 +231,6 @@ class _Worker:
         limit_s = _MISSED_TICKS * self._settings.worker.tick_every_s
         return [
             f"{partition.name} has made no progress for {still_s:.0f} s"
-            for partition in self._running
+            for partition in self._tasks.values()
             if (still_s := time.monotonic() - partition.progressed_at) > limit_s
         ]

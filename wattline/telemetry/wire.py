@@ -29,14 +29,14 @@ MAX_PACK = 50
 """The most records in a message. Chosen so that, with every signal, they fit the default limit on its size."""
 
 _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | int
+_NUMERIC = [name for name in NAMES if name != "route_id"]
 
 _WireRecord: Any = msgspec.defstruct(
     "WireRecord",
     [
         ("vehicle_id", _Name),
         ("time", float | datetime),
-        *((name, float | None, math.nan) for name in NAMES[:CHARGING]),
-        ("charging", bool | float | None, math.nan),
+        *((name, bool | float | None if name == "charging" else float | None, math.nan) for name in _NUMERIC),
         ("route_id", _Name | None, None),
     ],
     gc=False,
@@ -50,7 +50,7 @@ _decode_packed = msgspec.json.Decoder(list[_WireRecord], strict=False).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # One dead sensor must not cost a record its other signals. Python's own json module writes NaN.
 _NO_READING = re.compile(rb'"\s*:\s*(?:NaN|-?Infinity|"(?:n/?a|none|-)?")(?=\s*[,}])', re.IGNORECASE)
-_numbers = itemgetter(slice(2, 2 + ROUTE))
+_numbers = itemgetter(slice(2, 2 + len(_NUMERIC)))
 
 
 class Control(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -101,8 +101,8 @@ class MessageDecoder:
 
         count = len(rows)
         values = np.empty((count, WIDTH))
-        numbers = np.fromiter(chain.from_iterable(map(_numbers, map(astuple, rows))), float, count * ROUTE)
-        values[:, :ROUTE] = numbers.reshape(count, ROUTE)
+        numbers = np.fromiter(chain.from_iterable(map(_numbers, map(astuple, rows))), float, count * len(_NUMERIC))
+        values[:, :ROUTE], values[:, ROUTE + 1 :] = np.hsplit(numbers.reshape(count, len(_NUMERIC)), [ROUTE])
         vehicle = np.fromiter(map(str, map(attrgetter("vehicle_id"), rows)), object, count)
         time = self._seconds(list(map(attrgetter("time"), rows)), sent_s)
         records = Records.build(vehicle, time, self.source, offsets, values)
