@@ -37,6 +37,7 @@ class Replay(SimpleNamespace):
         stops: Idle spells and charging sessions, with the same fields as trips.
         sessions: The charging sessions alone, with kWh charged and mean power.
         drift: Alarms, and their clearing.
+        alerts: What a person must act on, and its clearing.
         charging: Each bus's last charging request.
         rejected: The records that were refused, and why.
         summary: Totals, accuracy and data quality, as in `summary.json`.
@@ -47,6 +48,7 @@ class Replay(SimpleNamespace):
     stops: pd.DataFrame
     sessions: pd.DataFrame
     drift: pd.DataFrame
+    alerts: pd.DataFrame
     charging: pd.DataFrame
     rejected: pd.DataFrame
     summary: dict[str, Any]

@@ -10,7 +10,7 @@ from wattline.charging.service import ChargingService, ChargingState, PlanningIn
 from wattline.config import Settings
 from wattline.drift.monitor import DriftMonitor, DriftState
 from wattline.schemas.batch import Batch
-from wattline.schemas.summaries import AnySummary, ResidualWindow
+from wattline.schemas.summaries import AnySummary, ResidualWindow, Status
 from wattline.state import migrations
 
 _decode_current = msgspec.json.Decoder(AnySummary).decode
@@ -111,7 +111,7 @@ class FleetStage:
             if isinstance(summary, ResidualWindow):
                 self._state.seen_since_sweep.add(summary.vehicle_id)
                 output.add("drift", self._monitor.update(summary))
-            elif self._charging.update(summary) and issuing:
+            elif isinstance(summary, Status) and self._charging.update(summary) and issuing:
                 output.add("charging", self._charging.issue(summary.vehicle_id, always=summary.is_silent))
         return output
 

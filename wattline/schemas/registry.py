@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from wattline.schemas.alerts import Alert
 from wattline.schemas.drift import Drift
 from wattline.schemas.power import Power
 from wattline.schemas.rejections import Rejection
@@ -48,6 +49,7 @@ OUTPUTS = {
         Output("sessions", Session, "sessions.csv", "session_id", topic=None),
         # An alarm is raised once, and may stay in force for months.
         Output("drift", Drift, "drift.jsonl", topic=NEVER_EXPIRES),
+        Output("alerts", Alert, "alerts.jsonl", topic=NEVER_EXPIRES),
         Output("charging", Request, "charging.jsonl", topic=COMPACTED),
         Output("rejected", Rejection, "rejected.jsonl"),
     )

@@ -52,6 +52,22 @@ class Request(msgspec.Struct, kw_only=True):
     flags: Flags
     model: Model | None
 
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether the bus has left the fleet. This is then its last request, and both its targets are 0."""
+        return "withdrawn" in self.flags.split()
+
+    def withdrawn(self) -> "Request":
+        """The request that takes this one back. It asks for nothing, so a reader that ignores flags does no harm."""
+        no_duty = dict.fromkeys(
+            ("block_id", "next_block_id", "next_departure", "next_energy_kwh", "next_energy_upper_kwh", "session_kwh")
+        )
+        no_need = dict.fromkeys(
+            ("min_target_soc_pct", "max_target_soc_pct", "battery_kwh", "grid_kwh", "charging_minutes"), 0.0
+        )
+        rest = {"state": "at_depot", "feasible": True, "shortfall_kwh": 0.0, "failing_blocks": [], "flags": "withdrawn"}
+        return msgspec.structs.replace(self, **no_duty, **no_need, **rest)
+
     def expired(self) -> "Request":
         """What to ask for once nobody has kept it current."""
         return msgspec.structs.replace(self, min_target_soc_pct=self.max_target_soc_pct, arrival_soc_pct=None)

@@ -82,4 +82,29 @@ class Status(Summary):
         return self.soc_as_of is not None and self.soc_as_of >= self.time - 1
 
 
-AnySummary = ResidualWindow | Status
+class ChargerReport(_Versioned, tag=True):
+    """What a depot's charging system said of a bus at the Unix `time`. Each replaces the last for that bus."""
+
+    vehicle_id: str
+    time: float
+    soc_pct: float | None = None
+    """As the charger read it. It stands in for the bus's own while the bus is silent."""
+    is_charging: bool = False
+    fault: str | None = None
+    """What is wrong with its charger. A `charger_fault` alert is in force for as long as there is one."""
+    refusal: str | None = None
+    """Why its request was refused. A `request_refused` alert is in force for as long as there is one."""
+
+
+class ChargePlan(_Versioned, tag=True):
+    """When a scheduler means a bus to charge, as planned at the Unix `time`. Each replaces the last for that bus."""
+
+    vehicle_id: str
+    time: float
+    windows: list[tuple[float, float]] = []
+    """The Unix start and end of each spell with power. Outside them, the bus is meant to wait."""
+    valid_until: float = 0
+    """After this Unix time, the plan excuses nothing."""
+
+
+AnySummary = ResidualWindow | Status | ChargerReport | ChargePlan
