@@ -53,7 +53,7 @@ def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
     """Read a roster.
 
     Args:
-        path: The table, with the columns that docs/charging.md gives.
+        path: The table, with the columns that docs/duties.md gives.
         zone: The time zone of times that have no offset.
         fleet: The vehicles that may have duties. If it is empty, any may.
 
