@@ -67,7 +67,7 @@ def test_a_daily_duty_keeps_its_clock_time_when_the_clocks_change(tmp_path):
         ("7,B,22:00,06:30,50", "line 2: 7 leaves on block A"),
         ("7,B,2024-05-01 10:00,2024-05-01 11:00,50", "line 3: 7 leaves"),
         ("7,A,06:00,14:00,99", "line 3: 7's times overlap"),
-        ("70,B,06:00,14:00,50", "line 3: bus '70' is not in fleet.vehicles. Did you mean '7'"),
+        ("8,B,06:00,06:00,5", "line 3: the arrival is not after"),
         ("8,B,soon,14:00,50", "line 3: the departure cannot be read"),
         ("8,B,06:00,1400,50", "line 3: the arrival cannot be read"),
         ("8,B,2024-05-02 10:00,2024-05-01 11:00,50", "line 3: the arrival is not after"),
@@ -78,6 +78,33 @@ def test_a_daily_duty_keeps_its_clock_time_when_the_clocks_change(tmp_path):
 def test_a_bad_row_is_named(tmp_path, row, words):
     with pytest.raises(WattlineError, match=words):
         schedule(tmp_path, f"{HEADER}7,A,06:00,14:00,99\n{row}\n", vehicles={"7": {}, "8": {}})
+
+
+def test_a_bus_that_the_settings_lack_is_named_and_the_rest_is_taken(tmp_path, caplog):
+    found = schedule(tmp_path, f"{HEADER}7,A,06:00,14:00,99\n70,B,06:00,14:00,50\n", vehicles={"7": {}})
+    assert "7" in found.duties and "line 3: bus '70' is not in fleet.vehicles. Did you mean '7'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("day", "night", "morning"), [("2024-03-31", "+01:00", "+02:00"), ("2024-10-27", "+02:00", "+01:00")]
+)
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_a_rosters_times_are_the_clocks_on_the_days_that_it_changes(tmp_path, day, night, morning, is_dated):
+    date = f"{day} " * is_dated
+    found = schedule(tmp_path, f"{HEADER}7,N,{date}01:00,{date}06:00,50\n")
+    [block] = found.blocks("7", at(f"{day}T00:30{night}"), at(f"{day}T01:01{night}"))
+    assert (block.departure, block.arrival) == (at(f"{day}T01:00{night}"), at(f"{day}T06:00{morning}"))
+
+
+def test_a_leg_may_take_no_whole_minute(tmp_path):
+    [duty] = schedule(tmp_path, f"{HEADER}7,A,06:00,06:00,0.1\n7,A,06:00,07:00,20\n").duties["7"]
+    assert ([leg.km for leg in duty.block.legs], duty.block.arrival - duty.block.departure) == ([0.1, 20], 3600)
+
+
+def test_a_plans_soc_stops_at_zero_and_the_worst_block_comes_first(tmp_path):
+    (tmp_path / "long.csv").write_text(f"{HEADER}7,A,06:00,20:00,500\n8,B,06:00,20:00,700\n")
+    found = wattline.plan(config=Settings(charging={"roster": tmp_path / "long.csv"}))
+    assert (list(found.block_id), list(found.lowest_soc_pct)) == (["B", "A"], [0, 0])
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -14,6 +14,7 @@ from wattline.io.times import DAY_S, as_stamp, clock_at
 LONGEST_BLOCK_S = 2 * DAY_S
 MAX_BLOCK_KM = 2000
 """Both are chosen beyond any real block, to catch a wrong date or a distance in metres."""
+_CLOCK_CHANGE_S = 3600
 
 
 class Leg(msgspec.Struct, gc=False, frozen=True):
@@ -51,7 +52,7 @@ class Block(msgspec.Struct, gc=False, frozen=True):
     def shifted(self, by_s: float) -> "Block":
         """The same block, `by_s` seconds later."""
         legs = tuple(msgspec.structs.replace(leg, start=leg.start + by_s, end=leg.end + by_s) for leg in self.legs)
-        return Block(self.id, legs, self.spread)
+        return msgspec.structs.replace(self, legs=legs)
 
 
 class Days(msgspec.Struct, frozen=True):
@@ -103,6 +104,12 @@ def day_start(day: int, zone: str) -> float:
     return (datetime(1970, 1, 1, 12, tzinfo=ZoneInfo(zone)) + timedelta(day)).timestamp() - DAY_S / 2
 
 
+@lru_cache(1 << 16)
+def moment_at(day: int, clock_s: float, zone: str) -> float:
+    """The Unix time at which the clocks of `zone` first show `clock_s` seconds after the midnight that begins `day`."""
+    return (datetime(1970, 1, 1, tzinfo=ZoneInfo(zone)) + timedelta(day, clock_s)).timestamp()
+
+
 def day_of(time: float, zone: str) -> int:
     """The local day in `zone`, counted from 1970, on which the Unix `time` falls."""
     return int(clock_at(time, zone) // DAY_S)
@@ -119,22 +126,38 @@ class Schedule(msgspec.Struct):
     zone: str = "UTC"
     duties: dict[str, list[Duty]] = {}
     """By vehicle. Those that no vehicle is assigned to are under ''."""
+    is_by_clock: bool = False
+    """Whether times are readings of the local clock, as in a roster, and not time elapsed, as in GTFS."""
 
     def on(self, vehicle: str, day: int) -> Iterator[Block]:
         """The blocks of `vehicle` on the service `day`, with Unix times."""
-        return (duty.block.shifted(day_start(day, self.zone)) for duty in self.duties[vehicle] if day in duty.days)
+        return (self._placed(duty.block, day) for duty in self.duties[vehicle] if day in duty.days)
 
     def blocks(self, vehicle: str, start: float, end: float) -> list[Block]:
         """The blocks of `vehicle` that arrive after `start` and leave before `end`, in order, with Unix times."""
         days = range(day_of(start - LONGEST_BLOCK_S, self.zone), day_of(end, self.zone) + 2)
         found = [
-            duty.block.shifted(origin)
+            block
             for day in days
             for origin in [day_start(day, self.zone)]
             for duty in self.duties.get(vehicle, ())
-            if origin + duty.block.arrival > start and origin + duty.block.departure < end and day in duty.days
+            if start - _CLOCK_CHANGE_S - duty.block.arrival < origin < end + _CLOCK_CHANGE_S - duty.block.departure
+            if day in duty.days and (block := self._placed(duty.block, day)).arrival > start and block.departure < end
         ]
         return sorted(found, key=lambda block: block.departure)
+
+    def _placed(self, block: Block, day: int) -> Block:
+        midnight = moment_at(day, 0, self.zone)
+        if not self.is_by_clock:
+            return block.shifted(day_start(day, self.zone))
+        if moment_at(day, LONGEST_BLOCK_S, self.zone) - midnight == LONGEST_BLOCK_S:
+            return block.shifted(midnight)
+        # A time in the hour that spring skips falls an hour later, so what follows it may have to wait.
+        times = accumulate(
+            (moment_at(day, time, self.zone) for leg in block.legs for time in (leg.start, leg.end)), max
+        )
+        legs = tuple(msgspec.structs.replace(leg, start=next(times), end=next(times)) for leg in block.legs)
+        return msgspec.structs.replace(block, legs=legs)
 
     def check_no_overlap(self) -> None:
         """Raise a `WattlineError` that names both rows, if any vehicle has two blocks at once."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from wattline.charging.duties import Block, Days, Duty, Leg, Schedule
 from wattline.charging.gtfs_feed import Feed, Trip, length_km, unpacked
-from wattline.charging.roster import BUS_COLUMNS, known_buses
+from wattline.charging.roster import BUS_COLUMNS
 from wattline.config import Charging, Fleet, Place
 from wattline.errors import WattlineError, did_you_mean
 from wattline.io.sheets import Sheet
@@ -56,7 +56,7 @@ def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
     assigned = set()
     if charging.assignments:
         sheet = Sheet(charging.assignments, BUS_COLUMNS, ("bus", "block"))
-        rows = zip(known_buses(sheet, fleet.vehicles), sheet.filled_words("block"), sheet.days("date"), strict=True)
+        rows = zip(sheet.filled_words("bus"), sheet.filled_words("block"), sheet.days("date"), strict=True)
         for row, (bus, name, day) in enumerate(rows):
             if name not in blocks:
                 raise WattlineError(f"{sheet.place(row)}: {charging.gtfs.name} has no block {name!r}.")

@@ -1,7 +1,6 @@
 """A duty roster: a row for each block, or for each leg of one."""
 
 import re
-from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,10 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from wattline.arrays import Array
-from wattline.charging.duties import LONGEST_BLOCK_S, MAX_BLOCK_KM, Block, Days, Duty, Leg, Schedule, day_of, day_start
-from wattline.errors import WattlineError, did_you_mean
+from wattline.charging.duties import LONGEST_BLOCK_S, MAX_BLOCK_KM, Block, Days, Duty, Leg, Schedule, day_of
+from wattline.errors import WattlineError
 from wattline.io.sheets import Sheet
-from wattline.io.times import DAY_S
+from wattline.io.times import DAY_S, clock_at
 
 BUS_COLUMNS = {"bus": ("vehicle_id", "vehicle", "bus_id"), "block": ("block_id", "duty"), "date": ("service_date",)}
 _COLUMNS = BUS_COLUMNS | {
@@ -40,22 +39,12 @@ def clock_seconds(text: str) -> float:
     return 3600 * hours + 60 * int(found[2]) + int(found[3] or 0)
 
 
-def known_buses(sheet: Sheet, fleet: Collection[str]) -> Array:
-    """The `sheet`'s column of buses. If `fleet` lists any vehicle, a bus that it lacks is an error."""
-    buses = sheet.filled_words("bus")
-    for row, bus in enumerate(buses):
-        if fleet and bus not in fleet:
-            raise WattlineError(f"{sheet.place(row)}: bus {bus!r} is not in fleet.vehicles.{did_you_mean(bus, fleet)}")
-    return buses
-
-
-def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
+def read_roster(path: Path, zone: str) -> Schedule:
     """Read a roster.
 
     Args:
         path: The table, with the columns that docs/duties.md gives.
         zone: The time zone of times that have no offset.
-        fleet: The vehicles that may have duties. If it is empty, any may.
 
     Returns:
         Every bus's duties. A row that is unreadable or overlaps another raises a `WattlineError` with its line.
@@ -63,7 +52,7 @@ def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
     sheet = Sheet(path, _COLUMNS, ("bus", "block", "departure", "arrival", "distance"))
     if not len(sheet):
         raise WattlineError(f"{path}: the roster holds no duties.")
-    buses, names = known_buses(sheet, fleet), sheet.filled_words("block")
+    buses, names = sheet.filled_words("bus"), sheet.filled_words("block")
     day, departure, arrival = _times(sheet, zone)
     km = sheet.numbers("distance", 0, MAX_BLOCK_KM, blank=None)
     climb_m, charger_kw = sheet.numbers("climb_m", -5000, 5000, blank=0), sheet.numbers("charger_kw", 0, 2000, blank=0)
@@ -81,15 +70,17 @@ def read_roster(path: Path, zone: str, fleet: Collection[str]) -> Schedule:
             leg = replace(leg, start=start + DAY_S, end=end + DAY_S)
         (own or legs.setdefault(key, [])).append((leg, row))
 
-    schedule = Schedule(zone)
+    schedule = Schedule(zone, is_by_clock=True)
     for (bus, name, days), own in legs.items():
-        own.sort(key=lambda pair: pair[0].start)
+        own.sort(key=lambda pair: (pair[0].start, pair[0].end))
         for (earlier, first_row), (later, row) in pairwise(own):
             if later.start < earlier.end:
                 raise WattlineError(
                     f"{sheet.place(row)}: {bus}'s times overlap those of line {sheet.lines[first_row]}."
                 )
         block = Block(name, tuple(leg for leg, _ in own))
+        if block.arrival == block.departure:  # A short leg may take no time in a roster of whole minutes.
+            raise WattlineError(f"{sheet.place(own[0][1])}: the arrival is not after the departure.")
         schedule.duties.setdefault(bus, []).append(Duty(block, days, sheet.place(own[0][1])))
     schedule.check_no_overlap()
     return schedule
@@ -102,7 +93,7 @@ def _is_next_day(leg: Leg, listed_before: list[tuple[Leg, int]]) -> bool:
 
 
 def _times(sheet: Sheet, zone: str) -> tuple[Array, Array, Array]:
-    """Each row's day, or NaN if it repeats, and its two times in seconds from the start of that day."""
+    """Each row's day, or NaN if it repeats, and its two times in seconds from midnight by the local clock."""
     day, times = sheet.days("date"), []
     for column in ("departure", "arrival"):
         seconds = np.array([clock_seconds(word) for word in sheet.words(column)])
@@ -116,11 +107,11 @@ def _times(sheet: Sheet, zone: str) -> tuple[Array, Array, Array]:
                 if column == "arrival":
                     raise WattlineError(f"{sheet.place(row)}: the arrival has a date, so the departure needs one too.")
                 day[row] = day_of(moments[row], zone)
-            seconds[row] = moments[row] - day_start(int(day[row]), zone)
+            seconds[row] = clock_at(moments[row], zone) - day[row] * DAY_S
         times.append(seconds)
     departure, arrival = times
     arrival += DAY_S * (is_clock & (arrival < departure))  # After midnight.
-    sheet.refuse(arrival <= departure, "the arrival is not after the departure")
+    sheet.refuse(arrival < departure, "the arrival is not after the departure")
     sheet.refuse(arrival > LONGEST_BLOCK_S, "the arrival is more than a day after the day of departure")
     return day, departure, arrival
 

@@ -3,6 +3,7 @@
 The constants are chosen, not fitted.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import Self
 
@@ -16,9 +17,12 @@ from wattline.charging.saved_models import SavedModels
 from wattline.charging.soc_projection import EnergyEstimator, Temperature
 from wattline.charging.vehicle_history import BlockStart, VehicleHistory
 from wattline.config import Settings
+from wattline.errors import did_you_mean
 from wattline.features.calendar import read_weather
 from wattline.schemas.requests import VALID_S, Request
 from wattline.schemas.summaries import Status
+
+log = logging.getLogger(__name__)
 
 _REPLAN_S = 300
 """A bus in service uses up to a point of SOC in this time, which is the default dead band."""
@@ -42,6 +46,8 @@ class PlanningInputs(msgspec.Struct):
     temps_c: dict[int, float] = {}
     """By local day."""
     zone: str = "UTC"
+    unknown: dict[str, str] = {}
+    """The buses with duties that `fleet.vehicles` lacks, each with a sentence that says so."""
 
     @classmethod
     def read(cls, settings: Settings, zone: str) -> Self:
@@ -50,12 +56,17 @@ class PlanningInputs(msgspec.Struct):
         if charging.roster:
             from wattline.charging.roster import read_roster
 
-            schedule = read_roster(charging.roster, zone, settings.fleet.vehicles)
+            schedule = read_roster(charging.roster, zone)
         elif charging.gtfs:
             from wattline.charging.gtfs import read_gtfs
 
             schedule = read_gtfs(charging, settings.fleet)
-        return cls(schedule, read_weather(settings.fleet.weather).temps_c(), zone)
+        listed, unknown = settings.fleet.vehicles, {}
+        for bus in (bus for bus in schedule.duties if listed and bus and bus not in listed):
+            place = schedule.duties[bus][0].place
+            unknown[bus] = f"{place}: bus {bus!r} is not in fleet.vehicles.{did_you_mean(bus, listed)}"
+            log.warning("%s", unknown[bus])
+        return cls(schedule, read_weather(settings.fleet.weather).temps_c(), zone, unknown)
 
 
 class RequestState(msgspec.Struct, gc=False):

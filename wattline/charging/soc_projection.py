@@ -72,7 +72,11 @@ class SocProjection:
         """
         forecaster, drives, harsher, offered_kwh = estimator.forecaster, {}, {}, []
         for index, (leg, following) in enumerate(zip(block.legs, (*block.legs[1:], None), strict=True)):
-            left = 1.0 if start is None else min(max((leg.end - start) / max(leg.end - leg.start, 1), 0), 1)
+            left = (
+                1.0
+                if start is None or start <= leg.start
+                else min(max((leg.end - start) / max(leg.end - leg.start, 1), 0), 1)
+            )
             began = leg.end - left * (leg.end - leg.start)
             hours = left * ((leg.end - leg.start) / 3600 if leg.hours is None else leg.hours)
             temp_c, uncertainty_k = estimator.weather_at((began + leg.end) / 2)

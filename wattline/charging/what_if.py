@@ -84,8 +84,8 @@ class FleetModel:
             for run in [blocks] if vehicle else [[block] for block in blocks]:
                 for row in self._check_day(vehicle or None, run, schedule.zone, temp_c, health_pct):
                     key = vehicle, row["block_id"]
-                    worst[key] = min(worst.get(key, row), row, key=lambda one: one["lowest_soc_pct"])
-        return sorted(worst.values(), key=lambda row: row["lowest_soc_pct"])
+                    worst[key] = min(worst.get(key, row), row, key=_margin)
+        return sorted(worst.values(), key=_margin)
 
     def _check_day(
         self, vehicle: str | None, blocks: list[Block], zone: str, temp_c: float, health_pct: float
@@ -117,7 +117,7 @@ class FleetModel:
                 "upper_kwh": round(projection.upper_kwh, 1),
                 "capacity_kwh": round(capacity_kwh, 1),
                 "capacity_source": source,
-                "lowest_soc_pct": round(100 * lowest_kwh / capacity_kwh, 1),
+                "lowest_soc_pct": round(100 * max(lowest_kwh, 0) / capacity_kwh, 1),
                 "feasible": not shortfall_kwh,
                 "shortfall_kwh": round(shortfall_kwh, 1),
                 "extrapolated": not forecaster.has_seen(Drive(km, (block.arrival - block.departure) / 3600, temp_c)),
@@ -144,6 +144,11 @@ class FleetModel:
                 "consumption_kwh_per_km": round(kwh, 4),
                 "extrapolated": loading != _USUAL_LOADING or not forecaster.has_seen(drive),
             }
+
+
+def _margin(row: dict[str, Any]) -> tuple[float, float]:
+    """SOC stops at 0, so the shortfall orders the blocks that reach it."""
+    return row["lowest_soc_pct"], -row["shortfall_kwh"]
 
 
 def _distinct_days(schedule: Schedule, near: int) -> list[int]:
