@@ -1,79 +1,27 @@
 """Downstream of the worker, on Apache Kafka: the roster, the VDV 463 bridge and the example scheduler."""
 
-import asyncio
 import base64
 import json
-import ssl
 import sys
-import threading
 import time
 
 import jsonschema
 import msgspec
 import pytest
-import trustme
-from aiohttp import web
 from cluster import wait_until
+from depot import Depot, point
 from drives import ROOT, leg, sample_requests
-
-from wattline.kafka.broker import free_port
 
 ROSTER = "bus,block,departure,arrival,distance\nbus,{},06:00,09:00,100\n"
 
 
-class Depot:
-    """A charging system that takes its time to say what it has."""
-
-    def __init__(self, folder):
-        authority, self.context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        authority.issue_cert("127.0.0.1").configure_cert(self.context)
-        authority.cert_pem.write_to_path(folder / "ca.pem")
-        self.port, self.received, self.handshakes, self.sockets = free_port(), [], [], []
-        self.loop = asyncio.new_event_loop()
-        self.loop.run_until_complete(self.start())
-        threading.Thread(target=self.loop.run_forever, daemon=True).start()
-
-    async def start(self):
-        application = web.Application()
-        application.router.add_get("/vdv", self.serve)
-        self.runner = web.AppRunner(application, shutdown_timeout=0.1)
-        await self.runner.setup()
-        await web.TCPSite(self.runner, "127.0.0.1", self.port, ssl_context=self.context).start()
-
-    async def serve(self, request):
-        socket = web.WebSocketResponse(protocols=["v1.463.vdv.de"])
-        await socket.prepare(request)
-        self.handshakes.append((socket.ws_protocol, request.headers["Authorization"]))
-        self.sockets.append(socket)
-        async for frame in socket:
-            self.received.append(message := frame.json())
-            if message[0] == 1:
-                is_boot = message[5] == "BootNotification"
-                await socket.send_json([2, "CMS", *message[2:6], {"status": "Accepted"} if is_boot else {}])
-                if is_boot:
-                    await asyncio.sleep(0.5)
-                    await socket.send_str("junk")
-                    await socket.send_json([1, "CMS", *message[2:5], "ProvideChargingInformation", {}])
-        return socket
-
-    def call(self, job):
-        asyncio.run_coroutine_threadsafe(job, self.loop).result()
-
-    def lists(self):
-        return [
-            message[6]["chargingRequestList"] for message in self.received if message[5] == "ProvideChargingRequests"
-        ]
-
-
 @pytest.fixture
-def depot(tmp_path):
-    # In a thread of its own, since a browser test may have left an event loop running in this one.
-    made = []
-    thread = threading.Thread(target=lambda: made.append(Depot(tmp_path)))
-    thread.start()
-    thread.join()
-    yield made[0]
-    made[0].call(made[0].runner.cleanup())
+def depot(site, tmp_path):
+    login = {"USERNAME": "wattline", "PASSWORD": "hunter2", "CA_FILE": str(tmp_path / "ca.pem"), "EVERY_S": "0.2"}
+    site.environment |= {f"WATTLINE_VDV463__{name}": value for name, value in login.items()}
+    made = Depot(tmp_path)
+    yield made
+    made.call(made.runner.cleanup())
 
 
 def publish(site, requests):
@@ -97,10 +45,8 @@ def test_a_changed_roster_is_taken_up_and_a_bad_one_is_not(site, tmp_path):
 
 
 def test_the_bridge_sends_only_whole_lists_through_restarts(site, depot, data, tmp_path):
-    requests = sample_requests(3000)
+    requests = sample_requests(2100)
     publish(site, requests * 4)
-    login = {"USERNAME": "wattline", "PASSWORD": "hunter2", "CA_FILE": str(tmp_path / "ca.pem"), "EVERY_S": "0.2"}
-    site.environment |= {f"WATTLINE_VDV463__{name}": value for name, value in login.items()}
     first = site.run("bridge", "vdv463", "--url", f"wss://127.0.0.1:{depot.port}/vdv")
     wait_until(depot.lists, "the first list")
     assert [message[5] for message in depot.received[:2]] == ["BootNotification", "ProvideChargingInformation"]
@@ -115,7 +61,7 @@ def test_the_bridge_sends_only_whole_lists_through_restarts(site, depot, data, t
     site.run("bridge", "vdv463", "--url", f"wss://127.0.0.1:{depot.port}/vdv")
     wait_until(lambda: len(depot.lists()) == 4, "the list after a restart")
     time.sleep(1)
-    assert [len(one) for one in depot.lists()] == [3000] * 4
+    assert [len(one) for one in depot.lists()] == [2000] * 4 and not depot.refused
     assert depot.lists()[1] == depot.lists()[3]
 
     def schema(name):
@@ -126,6 +72,33 @@ def test_the_bridge_sends_only_whole_lists_through_restarts(site, depot, data, t
         jsonschema.validate(message[6], schema(message[5] + ("Request" if message[0] == 1 else "Response")))
 
 
+def test_a_depots_replies_reach_the_fleet_stage(site, depot):
+    def latest(field):
+        return {report["vehicle_id"]: report[field] for report in site.values("summaries")}
+
+    known, unknown = sample_requests(2)
+    publish(site, [known, unknown])
+    depot.vins, depot.error = {"VIN-0"}, "try later"
+    rules = {"WATTLINE_VDV463__VINS": '{"bus-0000": "VIN-0"}', "WATTLINE_VDV463__LISTED_WITHIN_S": "0.1"}
+    bridge = site.run("bridge", "vdv463", "--url", f"wss://127.0.0.1:{depot.port}/vdv", **rules)
+    bridge.wait_for("refused the list: try later")
+    wait_until(lambda: list(latest("refusal").values()) == ["the list was refused (try later)"] * 2, "the refusals")
+
+    depot.error, depot.points = None, [point("A/1", vin="VIN-0", soc=33, chargingPointStatus="Faulted")]
+    publish(site, [msgspec.structs.replace(known, min_target_soc_pct=77)])
+    bridge.wait_for("Sent 2 requests")
+    assert depot.refused == {"bus-0001": "unknown vehicle"} and len(depot.sockets) == 1
+    time.sleep(0.2)
+    depot.call(depot.inform())
+    wait_until(
+        lambda: latest("fault")["bus-0000"] == "A/1: Faulted" and "vins" in latest("refusal")["bus-0001"], "both"
+    )
+    assert (latest("soc_pct")["bus-0000"], latest("refusal")["bus-0000"]) == (33, None)
+
+    publish(site, [known.withdrawn(), unknown.withdrawn()])
+    wait_until(lambda: depot.lists()[-1] == [], "the withdrawals")
+
+
 def test_a_dry_run_shows_one_depots_list_with_its_guards(site):
     one, other = sample_requests(2)
     odd = {"min_target_soc_pct": 100, "max_target_soc_pct": 90, "next_departure": "2000-01-01T00:00:00Z"}
@@ -134,7 +107,7 @@ def test_a_dry_run_shows_one_depots_list_with_its_guards(site):
     assert done.wait(60) == 0
     [entry] = json.loads(done.log)[6]["chargingRequestList"]
     assert entry["chargingRequestData"]["minTargetSoc"] == 90
-    assert "expectedArrivalTimeAtChargingPoint" not in entry["chargingRequestData"]
+    assert entry["chargingRequestData"]["adHocCharging"]
 
 
 def test_the_example_scheduler_serves_the_most_urgent_within_the_limit(site):

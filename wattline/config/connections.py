@@ -2,6 +2,7 @@
 
 import ipaddress
 import ssl
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -124,6 +125,25 @@ class Vdv463(Login):
     presystem_id: str = "urn:wattline"
     every_s: Positive = 10
     """The least time between two lists."""
+    vins: dict[str, Annotated[str, Field(min_length=1, max_length=255)]] = Field(default_factory=dict)
+    """The id by which the depot knows each bus, usually its VIN. A bus that has none is sent under its own id."""
+    max_requests: Count = 2000
+    """In one list. It is the limit in EVtivity's "Bus Depot Systems"."""
+    lists_requests: bool = True
+    """Whether the depot's information shows each request that it accepted, so that one it lacks was refused."""
+    listed_within_s: Positive = 120
+    """How long the depot may take to show a request. Chosen as four of EVtivity's default intervals."""
+
+    @model_validator(mode="after")
+    def _vins_differ(self) -> Self:
+        for vin, count in Counter(self.vins.values()).most_common(1):
+            if count > 1:
+                raise ValueError(f"vins gives {vin!r} to more than one bus")
+        return self
+
+    def vin(self, vehicle: str) -> str:
+        """Return the id by which the depot knows the bus with the id `vehicle`."""
+        return self.vins.get(vehicle, vehicle)
 
 
 class Federation(Section):

@@ -92,7 +92,7 @@ def replay(
         summary = overview.summary(bundle.id, engine.quality)
         if folder:
             progress.begin("Writing the report")
-            message = vdv463.whole_message(list(overview.requests.values()), settings.vdv463.presystem_id)
+            message = vdv463.whole_message(list(overview.requests.values()), settings.vdv463)
             (folder / _VDV463).write_bytes(as_json(message))
             (folder / _SUMMARY).write_bytes(as_json({"format": migrations.OUTPUTS.version} | summary))
             write_page(folder / _REPORT, overview, summary, subject)

@@ -8,6 +8,7 @@ from kafka import KafkaProducer
 from wattline.config import Kafka
 from wattline.kafka.connection import client_options
 from wattline.schemas.rejections import Rejection
+from wattline.schemas.summaries import AnySummary
 
 _MAX_UNCONFIRMED_BYTES = 8 << 20
 """Bounds memory when Kafka is slow. Chosen as 32 batches, so that waiting for them is a small part of the time."""
@@ -51,10 +52,18 @@ class Producer:
         Raises:
             KafkaError: If this message or an earlier one is known to have failed.
         """
-        self._unconfirmed.append(self._client.send(topic, value, key.encode() if key else None, headers))
-        self._unconfirmed_bytes += len(value)
+        self._keep(self._client.send(topic, value, key.encode() if key else None, headers), len(value))
+
+    def _keep(self, delivery: Any, size: int) -> None:
+        self._unconfirmed.append(delivery)
+        self._unconfirmed_bytes += size
         if self._unconfirmed[0].failed() or self._unconfirmed_bytes > _MAX_UNCONFIRMED_BYTES:
             self.confirm()
+
+    def send_summary(self, summary: AnySummary) -> None:
+        """Queue `summary` for the fleet stage, which reads only the first partition of its topic."""
+        value = msgspec.json.encode(summary)
+        self._keep(self._client.send(self._kafka.topic("summaries"), value, partition=0), len(value))
 
     def send_rejection(self, rejection: Rejection) -> None:
         """Queue `rejection` for the topic of rejected records, keyed by its vehicle."""

@@ -90,6 +90,10 @@ class ChargerReport(_Versioned, tag=True):
     soc_pct: float | None = None
     """As the charger read it. It stands in for the bus's own while the bus is silent."""
     is_charging: bool = False
+    is_queued: bool = False
+    """It is plugged in, and the depot's plan says that it should wait."""
+    ready_at: float | None = None
+    """When the depot expects it to reach its minimum target."""
     fault: str | None = None
     """What is wrong with its charger. A `charger_fault` alert is in force for as long as there is one."""
     refusal: str | None = None
