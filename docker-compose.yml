@@ -4,7 +4,7 @@ name: wattline
 x-wattline: &wattline
   build: .
   volumes: [data:/data]
-  environment:
+  environment: &environment
     WATTLINE_KAFKA__BROKER: broker:19092
     WATTLINE_FLEET__TIMEZONE: Asia/Shanghai
     WATTLINE_WORKER__HTTP_PORT: "9464"
@@ -68,6 +68,16 @@ services:
     command: [serve, --host, 0.0.0.0]
     ports: ["127.0.0.1:8049:8049"]
     depends_on: *after-setup
+    restart: unless-stopped
+
+  # With: NOTIFY_URL=mailtos://... docker compose --profile notify up
+  notify:
+    <<: *wattline
+    profiles: [notify]
+    command: [notify, --state, notify.json]
+    environment:
+      <<: *environment
+      WATTLINE_NOTIFY__ROUTES__ALL__URL: ${NOTIFY_URL:-}
     restart: unless-stopped
 
 volumes:

@@ -6,6 +6,7 @@ Unless a setting says where its default comes from, the default is a round figur
 from wattline.config.connections import Federation, Gbt32960, Kafka, Link, Login, Mqtt, Vdv463, is_loopback
 from wattline.config.fleet import TYPICAL_CAPACITY_KWH, Charging, Fleet, Place, Vehicle
 from wattline.config.layout import Column, Layout
+from wattline.config.notifications import Notify, Route
 from wattline.config.processing import Alignment, Trips, Worker
 from wattline.config.section import Section, known_zone
 from wattline.config.settings import Settings, load_settings
@@ -23,7 +24,9 @@ __all__ = [
     "Link",
     "Login",
     "Mqtt",
+    "Notify",
     "Place",
+    "Route",
     "Section",
     "Settings",
     "Trips",

@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from wattline.config.connections import Federation, Gbt32960, Kafka, Mqtt, Vdv463
 from wattline.config.fleet import Charging, Fleet
 from wattline.config.layout import Layout
+from wattline.config.notifications import Notify
 from wattline.config.processing import Alignment, Trips, Worker
 from wattline.errors import WattlineError
 
@@ -31,6 +32,7 @@ class Settings(BaseSettings):
     mqtt: Mqtt = Mqtt()
     gbt32960: Gbt32960 = Gbt32960()
     vdv463: Vdv463 = Vdv463()
+    notify: Notify = Notify()
     federation: Federation = Federation()
     kafka: Kafka = Kafka()
     worker: Worker = Worker()

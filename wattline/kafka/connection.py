@@ -18,6 +18,10 @@ TIMEOUT_S = 5
 _REFUSED = {29: "a topic", 30: "the consumer group", 31: "an operation on the cluster", 53: "a transactional id"}
 
 
+class UnreachableError(WattlineError):
+    """No broker takes a connection."""
+
+
 class NotAuthorisedError(WattlineError):
     """The cluster's access rules refuse something. Trying again cannot help."""
 
@@ -53,14 +57,14 @@ def _addresses(kafka: Kafka) -> list[tuple[str, int]]:
 
 
 def check_reachable(kafka: Kafka) -> None:
-    """Raise `WattlineError` unless a broker takes a connection. Kafka's own clients would retry for minutes."""
+    """Raise `UnreachableError` unless a broker takes a connection. Kafka's own clients would retry for minutes."""
     for host, port in _addresses(kafka):
         try:
             socket.create_connection((host.strip("[]"), port), TIMEOUT_S).close()
             return
         except OSError as error:
             reason = error.strerror or str(error)
-    raise WattlineError(
+    raise UnreachableError(
         f"No Kafka broker answers at {kafka.broker} ({reason}). Check --broker, or start one with `wattline broker`."
     )
 

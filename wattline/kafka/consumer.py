@@ -50,6 +50,8 @@ class OutputConsumer:
     subscriptions: Mapping[str, Subscription]
     is_current: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once everything that was there at the start has been read, and for as long as the broker answers."""
+    on_answer: Callable[[], None] = lambda: None
+    """Called each time that the broker answers, which is every few seconds while it is there."""
 
     def __post_init__(self) -> None:
         topics = ensure_topics(self.kafka, self.subscriptions)
@@ -89,6 +91,7 @@ class OutputConsumer:
             # A consumer that has lost its broker only falls quiet, but this question fails.
             async with asyncio.timeout(_TIMEOUT_S):
                 ends = await consumer.end_offsets(partitions)
+            self.on_answer()
             until = time.monotonic() + _CHECK_EVERY_S
             while time.monotonic() < until:
                 async with asyncio.timeout(_TIMEOUT_S):

@@ -20,6 +20,9 @@ FLEET_STATE = Format(2, {1: fleet.state_from_format_1})
 SUMMARY = Format(summaries.FORMAT, {1: fleet.summary_from_format_1})
 """A message from a partition's engine to the fleet stage."""
 
+NOTIFIER_STATE = Format(2)
+"""What `wattline notify` has sent."""
+
 OUTPUTS = Format(1)
 """The files that commands write."""
 
