@@ -15,6 +15,8 @@ ZTBUS = Layout(
         "heading_deg": Column(column="gnss_course", unit="rad"),
         "ambient_temp_c": Column(column="temperature_ambient", unit="K"),
         "passengers": Column(column="itcs_numberOfPassengers"),
+        "doors_open": Column(column="status_doorIsOpen"),
+        "brake": Column(column="traction_brakePressure"),
         "route_id": Column(column="itcs_busRoute"),
     },
 )

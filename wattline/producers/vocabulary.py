@@ -37,6 +37,9 @@ _SPELLINGS = {
     "controller_voltage_v": "电机控制器输入电压",
     "controller_current_a": "电机控制器直流母线电流",
     "charging": "chargestatus charging_status charging_signal 充电状态",
+    "doors_open": "door_open door_is_open",
+    "ignition": "ignition_on key_on",
+    "brake": "brake_pedal brake_pressure",
     "route_id": "route line 线路",
 }
 _MEANING = {plain_name(name): name for name in NAMES} | {

@@ -45,6 +45,12 @@ SIGNALS = (
     Signal("controller_voltage_v", "V", 0, 1200),
     Signal("controller_current_a", "A", -2000, 2000),
     Signal("charging", "", 0, 1, hold_s=120, averaged=False),
+    Signal("doors_open", "", 0, 1, hold_s=120, averaged=False),
+    Signal("ignition", "", 0, 1, hold_s=600, averaged=False),
+    # These three have any unit, since only trees take them.
+    Signal("brake", "", -1e9, 1e9),
+    Signal("spare_1", "", -1e9, 1e9, hold_s=60),
+    Signal("spare_2", "", -1e9, 1e9, hold_s=60),
     # Held as the key of its name: see `Records.labels`.
     Signal("route_id", "", 0, math.inf, hold_s=300, averaged=False),
 )
