@@ -60,10 +60,10 @@ def replay(records, model=None, **options):
     )
 
 
-def example(page, language):
-    """The first such block of a page in the docs."""
+def example(page, language, number=1):
+    """The first such block of a page in the docs, or the one with this number."""
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    return text.split(f"```{language}\n")[1].split("```")[0]
+    return text.split(f"```{language}\n")[number].split("```")[0]
 
 
 def command(*arguments, cwd=None, **environment):

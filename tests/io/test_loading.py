@@ -35,6 +35,3 @@ def test_a_spill_gives_back_its_blocks_however_reads_and_writes_interleave(memor
             written.append((spill.append(block.tobytes()), block))
             extent, expected = written[random.integers(len(written))]
             assert spill.read(extent) == expected.tobytes()
-        matrix = np.concatenate([block for _, block in written])
-        rows = random.permutation(len(matrix))
-        np.testing.assert_array_equal(spill.float_rows(rows, 3), matrix[rows])

@@ -66,7 +66,7 @@ def inspect(recordings: Source | Sequence[Source], *, config: Config = None) -> 
 
     Returns:
         What `wattline inspect --json` prints, with `signals`, `supports` and `problems` among its keys. For a layout
-        that is not known, only `problems` and a `mapping` to complete.
+        that is not known, `problems`, a `mapping` to check, and under `trial` what reading with that gave.
 
     >>> found = inspect(simulate(buses=1, hours=0.1))
     >>> found["vehicle_count"], found["step_s"], found["problems"]

@@ -1,12 +1,16 @@
 """The command that audits recordings."""
 
 from collections.abc import Iterator
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from wattline.cli.options import Config, Dbc, Files, Json
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+_LISTED_LINES, _LONGEST_LIST = 10, 400
+"""Chosen to keep the answer to about a screen."""
 
 
 def inspect(files: Files, dbc: Dbc = None, config: Config = None, json: Json = False) -> None:
@@ -21,18 +25,15 @@ def inspect(files: Files, dbc: Dbc = None, config: Config = None, json: Json = F
 
 
 def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
-    from wattline.cli.terminal import printable, record_counts, table
+    from wattline.cli.terminal import printable, table
     from wattline.web.wording import number
 
     if "mapping" in found:
-        yield from (f"# {printable(line)}" for line in (*found["problems"], "Complete this, and give it as --config."))
+        yield from (f"# {printable(line)}" for line in _on_draft(found))
         yield found["mapping"]
         return
-    layouts = ", ".join(sorted({file["layout"] for file in found["files"]}))
-    rate = f"every {found['step_s']:g} s" if found["step_s"] >= 1 else f"{1 / found['step_s']:.3g} times a second"
-    yield f"{len(found['files'])} file(s), {layouts} layout: {found['vehicle_count']} vehicle(s), reporting {rate}."
-    yield f"From {found['start']} to {found['end']}, with {found['hours']:,.1f} hours of data."
-    yield record_counts(found["records"] | {"signals": {}}).partition(";")[0] + ".\n"
+    yield from _overview(found)
+    yield ""
     masks = {"Sentinels": ["sentinel", "zero_position"], "Other bad": ["impossible", "unreadable"]}
     rows = (
         [
@@ -46,16 +47,9 @@ def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
     yield table("Signals", ["", "Covers", "Lowest", "Highest", *masks], rows)
     for file in found["files"][:1]:
         if file["unused_columns"]:
-            yield f"Not used: {printable(', '.join(file['unused_columns']))}."
+            yield f"Not used: {shorten(printable(', '.join(file['unused_columns'])), _LONGEST_LIST)}."
     yield f"Gaps: {found['gaps']:,}, of {found['gap_hours']:,.1f} hours. Clock jumps: {found['clock_jumps']:,}."
-    for vehicle, own in found["vehicles"].items():
-        if share := own["distance_in_all_gaps_share"]:
-            long = f"{own['distance_in_gaps_over_a_minute_share']:.0%} of its distance inside gaps of over a minute"
-            yield f"  {printable(vehicle)} drove {long}, and {share:.0%} inside gaps of any length."
-        if own["charges_in_gaps"]:
-            yield f"  {printable(vehicle)} charged {own['charges_in_gaps']} time(s) inside gaps."
-        if own["odometer_falls"]:
-            yield f"  {printable(vehicle)}'s odometer ran backwards {own['odometer_falls']} time(s)."
+    yield from _first_few(list(_in_gaps(found["vehicles"])))
 
     checks = found["checks"]
     if checks["sign_judged_by"]:
@@ -74,4 +68,43 @@ def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
     yield from (
         f"Not {use}, which needs {one['needs']}." for use, one in found["supports"].items() if not one["supported"]
     )
-    yield from (f"PROBLEM: {printable(problem)}" for problem in found["problems"])
+    yield from _first_few([f"PROBLEM: {printable(problem)}" for problem in found["problems"]])
+
+
+def _overview(found: dict[str, Any]) -> Iterator[str]:
+    from wattline.cli.terminal import record_counts
+
+    layouts = ", ".join(sorted({file["layout"] for file in found["files"]}))
+    rate = f"every {found['step_s']:g} s" if found["step_s"] >= 1 else f"{1 / found['step_s']:.3g} times a second"
+    yield f"{found['file_count']} file(s), {layouts} layout: {found['vehicle_count']} vehicle(s), reporting {rate}."
+    yield f"From {found['start']} to {found['end']}, with {found['hours']:,.1f} hours of data."
+    yield record_counts(found["records"] | {"signals": {}}).partition(";")[0] + "."
+
+
+def _on_draft(found: dict[str, Any]) -> Iterator[str]:
+    """Why a mapping is needed, and what came of trying the draft."""
+    why, *problems = found["problems"]
+    yield why
+    if trial := found.get("trial"):
+        yield "The mapping below was tried. Check it, and give it as --config."
+        yield from (f"  {line}" for line in _overview(trial))
+    else:
+        yield "Complete this, and give it as --config."
+    yield from _first_few([f"PROBLEM: {problem}" for problem in problems])
+
+
+def _in_gaps(vehicles: dict[str, dict[str, Any]]) -> Iterator[str]:
+    from wattline.cli.terminal import printable
+
+    for vehicle, own in vehicles.items():
+        if share := own["distance_in_all_gaps_share"]:
+            long = f"{own['distance_in_gaps_over_a_minute_share']:.0%} of its distance inside gaps of over a minute"
+            yield f"  {printable(vehicle)} drove {long}, and {share:.0%} inside gaps of any length."
+        if own["charges_in_gaps"]:
+            yield f"  {printable(vehicle)} charged {own['charges_in_gaps']} time(s) inside gaps."
+        if own["odometer_falls"]:
+            yield f"  {printable(vehicle)}'s odometer ran backwards {own['odometer_falls']} time(s)."
+
+
+def _first_few(lines: list[str]) -> list[str]:
+    return lines[:_LISTED_LINES] + ["  ... and more, which --json lists."] * (len(lines) > _LISTED_LINES)

@@ -55,6 +55,14 @@ class Layout(Section):
     """For CAN. The signals' columns are then the DBC's names."""
     vehicle_from_name: str | None = None
     """For files with no vehicle column: a regular expression that finds the id in the file's name."""
+    vehicle_from_folder: bool = False
+    """The id is the name of the file's folder, or what `vehicle_from_name` finds in that."""
+    signal: str | None = None
+    """For a row for each signal: the column that names it."""
+    signal_from_name: str | None = None
+    """For a file for each signal: a regular expression that finds the signal in the file's name."""
+    value: str | None = None
+    """For either: the column of values."""
     signals: dict[str, Column] = Field(default_factory=dict)
     timezone: Zone | None = None
     """The zone of times that carry no offset. Defaults to the fleet's."""
@@ -65,3 +73,8 @@ class Layout(Section):
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for numbers that could be read in two ways."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"
+
+    @property
+    def has_file_per_signal(self) -> bool:
+        """Whether a file need hold only some of the mapped signals."""
+        return self.signal_from_name is not None or self.vehicle_from_folder

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from wattline.arrays import Array
 from wattline.errors import WattlineError
+from wattline.io.names import as_seen
 from wattline.io.times import DAY_S, TimeReader, from_digits, from_local, from_unix, in_digit_range
 
 BLANKS = ("", "-", "?", "na", "n/a", "nan", "null", "none")
@@ -123,7 +124,9 @@ def distinct_words(column: Any) -> tuple[list[str], Array]:
     """
     encoded = pc.dictionary_encode(pc.cast(_plain(column), pa.string()), null_encoding="encode")
     # Fixed-width exports pad with NULs, and pandas writes route 49 as 49.0 in a column with blanks.
-    words = [re.sub(r"^(\d+)\.0+$", r"\1", (word or "").strip("\0").strip()) for word in encoded.dictionary.to_pylist()]
+    words = [
+        re.sub(r"^(\d+)\.0+$", r"\1", as_seen((word or "").strip("\0"))) for word in encoded.dictionary.to_pylist()
+    ]
     return ["" if word.lower() in BLANKS else word for word in words], np.from_dlpack(encoded.indices)
 
 
@@ -175,7 +178,9 @@ def _from_numbers(values: Array, zone: str) -> Array:
     low, high = SPREADSHEET_DAYS
     if len(distinct) > 1 and low < np.median(distinct) < high and np.median(np.diff(distinct)) < 60 / DAY_S:
         return from_spreadsheet(values, zone)
-    return from_unix(values)
+    # InfluxDB counts nanoseconds, and some loggers microseconds. Either is taken from 1973 on, as milliseconds are.
+    typical = np.median(distinct) if len(distinct) else 0
+    return from_unix(values / (1e9 if typical > 1e17 else 1e6 if typical > 1e14 else 1))
 
 
 def from_spreadsheet(days: Array, zone: str) -> Array:

@@ -3,10 +3,6 @@
 import tempfile
 from typing import IO, Any, NamedTuple, Self
 
-import numpy as np
-
-from wattline.arrays import Array
-
 
 class Extent(NamedTuple):
     """Where one block is in a `SpillFile`, in bytes."""
@@ -52,9 +48,3 @@ class SpillFile:
         """Return the block that `append` put at `extent`."""
         self._file.seek(extent.start)
         return self._file.read(extent.size)
-
-    def float_rows(self, rows: Array, width: int) -> Array:
-        """Return the `rows` with these indices, taking the whole file as a float64 matrix of `width` columns."""
-        self._file.flush()
-        # Mapped afresh each time, so that the pages of earlier calls leave this process's memory.
-        return np.asarray(np.memmap(self._file, float, "r").reshape(-1, width)[rows])

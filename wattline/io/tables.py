@@ -1,6 +1,8 @@
-"""The one reader of tables that people save: CSV, xlsx, Parquet and JSON Lines, in chunks."""
+"""The one reader of tables that people save: CSV, xlsx, Parquet and JSON, in chunks."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from wattline.errors import WattlineError
+from wattline.io.cells import distinct_words
 from wattline.io.chunks import TITLE_LINES, Chunk, Table, locate_columns, plain_name, read_errors
-from wattline.io.text_tables import csv_table, json_lines_table
+from wattline.io.json_tables import json_lines_table, json_table
+from wattline.io.text_tables import csv_table
 
 __all__ = [
     "CHUNK_ROWS",
@@ -17,6 +21,7 @@ __all__ = [
     "Chunk",
     "Table",
     "arrow_table",
+    "first_words",
     "format_of",
     "frame_table",
     "open_table",
@@ -24,9 +29,11 @@ __all__ = [
     "plain_name",
 ]
 
-SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".xlsx")
+SUFFIXES = (".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx")
 CHUNK_ROWS = 65_536
 """Rows read at a time. It is Arrow's default for Parquet, and about 14 MB of records."""
+_SAMPLED_ROWS = 2000
+"""Chosen to show what a column holds, at little cost."""
 
 
 def format_of(path: Path) -> str:
@@ -53,6 +60,8 @@ def open_table(path: Path, is_header: Callable[[set[str]], bool], encoding: str 
     match format_of(path):
         case ".parquet":
             return _parquet(path)
+        case ".json":
+            return json_table(path, encoding)
         case ".jsonl" | ".ndjson":
             return json_lines_table(path, encoding)
         case ".xlsx":
@@ -66,6 +75,22 @@ def open_tables(path: Path, is_header: Callable[[set[str]], bool], encoding: str
     if format_of(path) == ".xlsx" and path.is_file():
         return _workbook(path, is_header)
     return iter([open_table(path, is_header, encoding)])
+
+
+def first_words(table: Table, columns: Iterable[str]) -> dict[str, list[str]]:
+    """Return the distinct texts in the first rows of each of these `columns` of `table`, without the blank.
+
+    A column that is absent, named twice, or holds lists or bytes, is left out.
+    """
+    counts = Counter(map(plain_name, table.header))
+    wanted = {name: plain for name in columns if counts[plain := plain_name(name)] == 1}
+    chunk = next(table.chunks(list(wanted.values())), None) if wanted else None
+    found = {}
+    for name, plain in wanted.items():
+        if chunk and plain in chunk.columns:
+            with suppress(pa.ArrowException):
+                found[name] = list(filter(None, distinct_words(chunk.columns[plain][:_SAMPLED_ROWS])[0]))
+    return found
 
 
 def _workbook(path: Path, is_header: Callable[[set[str]], bool]) -> Iterator[Table]:

@@ -1,21 +1,17 @@
-"""Reading CSV, JSON Lines and plain lines in chunks, so that one bad line never spoils another."""
+"""Reading CSV and plain lines in chunks, so that one bad line never spoils another."""
 
 import csv
 import gzip
 import io
-import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.json
 
 from wattline.errors import WattlineError
 from wattline.io.chunks import TITLE_LINES, Chunk, Table, locate_columns, plain_name, read_errors
@@ -26,46 +22,67 @@ MAX_LINE_LENGTH = 1 << 20
 _CHUNK_CHARACTERS = 8 << 20
 """Text read at a time. Chosen to give about as many rows as a chunk of another format."""
 _SEPARATORS = ",;\t|"
+_INFLUXDB_ANNOTATIONS = ("#group,", "#datatype,", "#default,")
 
 
 def text_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield each line of the UTF-8 file at `path` with its number, counted from 1."""
-    for first, block, _ in _blocks(path, "utf-8-sig"):
+    for first, block, _ in line_blocks(path, "utf-8-sig"):
         yield from enumerate(block.split("\n")[:-1], first)
 
 
-def _open_text(path: Path, encoding: str) -> IO[str]:
+def open_text(path: Path, encoding: str) -> IO[str]:
+    """Open the file at `path`, which may be gzipped, as text in this `encoding`."""
     # A stray byte spoils only its own cell; where that cell matters, its reader says so.
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, "rt", encoding=encoding, errors="replace")
 
 
-def _blocks(path: Path, encoding: str, skip: int = 0) -> Iterator[tuple[int, str, float]]:
-    """Runs of whole lines, each with the number of its first and the share of the file read by its end."""
-    with read_errors(path), _open_text(path, encoding) as text:
+def share_read(path: Path, text: IO[str]) -> float:
+    """Return the fraction of the file at `path` that has been read through `text`."""
+    return os.lseek(text.fileno(), 0, os.SEEK_CUR) / path.stat().st_size
+
+
+def line_blocks(path: Path, encoding: str, skip: int = 0) -> Iterator[tuple[int, str, float]]:
+    """Yield runs of whole lines of the file at `path` in this `encoding`, after the first `skip` lines.
+
+    Each comes after the number of its first line, and before the share of the file read by its end.
+    """
+    with read_errors(path), open_text(path, encoding) as text:
         for _ in range(skip):
             text.readline()
         first = skip + 1
         while block := text.read(_CHUNK_CHARACTERS):
-            rest = text.readline(MAX_LINE_LENGTH)
-            if len(rest) == MAX_LINE_LENGTH:
-                line = first + block.count("\n")
-                raise WattlineError(f"{path}: line {line} is longer than {MAX_LINE_LENGTH} characters.")
-            block += rest
-            share_read = os.lseek(text.fileno(), 0, os.SEEK_CUR) / path.stat().st_size
-            yield first, block if block.endswith("\n") else block + "\n", share_read
+            block += text.readline(MAX_LINE_LENGTH + 1)
+            _refuse_long_line(path, block, first)
+            yield first, block if block.endswith("\n") else block + "\n", share_read(path, text)
             first += block.count("\n")
 
 
-def _first_lines(path: Path, encoding: str, count: int) -> list[str]:
-    with read_errors(path), _open_text(path, encoding) as text:
-        lines = list(islice(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), count))
-    if not any(line.strip() for line in lines):
+def _refuse_long_line(path: Path, block: str, first: int) -> None:
+    start = 0
+    while len(block) - start > MAX_LINE_LENGTH:
+        end = block.rfind("\n", start, start + MAX_LINE_LENGTH + 1)
+        if end < 0:
+            line = first + block.count("\n", 0, start)
+            cure = " If it is a JSON array, name the file .json." if block[start] == "[" else ""
+            raise WattlineError(f"{path}: line {line} is longer than {MAX_LINE_LENGTH} characters.{cure}")
+        start = end + 1
+
+
+def first_lines(path: Path, encoding: str, count: int) -> list[str]:
+    """Return up to `count` lines from the start of the file at `path`. It must be text in this `encoding`."""
+    with read_errors(path), open_text(path, encoding) as text:
+        block = text.read(MAX_LINE_LENGTH)
+        block += text.readline(MAX_LINE_LENGTH + 1)
+    lines = block.split("\n", count)[:count]
+    if not block.strip():
         raise WattlineError(f"{path}: the file is empty.")
     if "\0" in lines[0]:
         raise WattlineError(
             f"{path}: not {encoding.removesuffix('-sig')} text. Save it as UTF-8 CSV, or set layout.encoding."
         )
+    _refuse_long_line(path, block, 1)
     return lines
 
 
@@ -80,18 +97,20 @@ def csv_table(path: Path, is_header: Callable[[set[str]], bool], encoding: str) 
     """Open the CSV at `path` in this `encoding`. The header and separator are the first that pass `is_header`."""
     candidates = [
         (_cells(line, separator), separator, number)
-        for number, line in enumerate(_first_lines(path, encoding, TITLE_LINES), 1)
+        for number, line in enumerate(first_lines(path, encoding, TITLE_LINES), 1)
         for separator in _SEPARATORS
+        if not line.startswith(_INFLUXDB_ANNOTATIONS)
     ]
     recognised = [found for found in candidates if len(found[0]) > 1 and is_header(set(map(plain_name, found[0])))]
     # Failing that the widest line, so that the caller can say which columns it found.
-    header, separator, number = recognised[0] if recognised else max(candidates, key=lambda found: len(found[0]))
+    widest = max(candidates, key=lambda found: len(found[0]), default=([], ",", 1))
+    header, separator, number = recognised[0] if recognised else widest
 
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
         located = locate_columns(str(path), header, wanted)
-        for first, block, share_read in _blocks(path, encoding, skip=number):
+        for first, block, share in line_blocks(path, encoding, skip=number):
             with read_errors(path):
-                yield replace(_csv_chunk(block, first, header, separator, located), share_read=share_read)
+                yield replace(_csv_chunk(block, first, header, separator, located), share_read=share)
 
     return Table(str(path), header, chunks)
 
@@ -132,69 +151,3 @@ def _csv_chunk(block: str, first: int, header: list[str], separator: str, locate
             cells = []
         writer.writerow((cells + [""] * len(header))[: len(header)])
     return Chunk(parse(padded.getvalue()), np.arange(first, first + count), broken, separator == ";")
-
-
-def _objects(lines: Iterable[str], first: int) -> tuple[dict[int, dict[str, Any]], list[tuple[int, str, str]]]:
-    objects, broken = {}, []
-    for number, line in enumerate(lines, first):
-        try:
-            # Not msgspec, which refuses the NaN that Python programs write.
-            objects[number] = msgspec.convert(json.loads(line), dict)
-        except (ValueError, RecursionError) as error:
-            if line.strip():
-                broken.append((number, str(error), line))
-    return objects, broken
-
-
-def json_lines_table(path: Path, encoding: str) -> Table:
-    """Open the JSON Lines at `path` in this `encoding`. The header is the keys of its first thousand lines."""
-
-    def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
-        for first, block, share_read in _blocks(path, encoding):
-            if (table := _regular_json(block, schema)) is not None:
-                named = {plain_name(key): table.column(key).combine_chunks() for key in table.column_names}
-                lines = np.arange(first, first + len(table))
-                yield Chunk({name: named[name] for name in wanted if name in named}, lines, share_read=share_read)
-                continue
-            objects, broken = _objects(block.split("\n"), first)
-            rows, keys = list(objects.values()), set().union(*objects.values())
-            if len(set(map(plain_name, keys))) < len(keys):
-                rows, keys = [{plain_name(key): row[key] for key in row} for row in rows], set(map(plain_name, keys))
-            columns = {
-                plain_name(key): _json_column([row.get(key) for row in rows])
-                for key in keys
-                if plain_name(key) in wanted
-            }
-            yield Chunk(columns, np.array(list(objects), np.int64), broken, share_read=share_read)
-
-    sample, _ = _objects(_first_lines(path, encoding, 1000), 1)
-    if not sample:
-        raise WattlineError(f"{path}: not JSON Lines, which has one object on each line.")
-    keys = list(dict.fromkeys(key for row in sample.values() for key in row))
-    # Given no types, Arrow would read times itself, and lose their zones.
-    schema = {key: _json_type([row.get(key) for row in sample.values()]) for key in keys}
-    schema = schema if len(set(map(plain_name, keys))) == len(keys) else {}
-    return Table(str(path), keys, chunks)
-
-
-def _json_type(cells: list[Any]) -> Any:
-    kinds = set(map(type, cells)) - {type(None)}
-    is_exact = all(abs(cell) < 2**53 for cell in cells if isinstance(cell, int))
-    return pa.bool_() if kinds == {bool} else pa.float64() if kinds <= {int, float} and is_exact else pa.string()
-
-
-def _regular_json(block: str, schema: dict[str, Any]) -> Any:
-    """Parse `block` with Arrow. The result is None unless every line is an object that fits `schema`."""
-
-    options = pyarrow.json.ParseOptions(pa.schema(schema), unexpected_field_behavior="error")
-    try:
-        table = pyarrow.json.read_json(io.BytesIO(block.encode()), pyarrow.json.ReadOptions(False, 1 << 26), options)
-    except pa.ArrowException:
-        return None
-    return table if len(table) == block.count("\n") else None
-
-
-def _json_column(cells: list[Any]) -> Any:
-    if set(map(type, cells)) <= {float, type(None)}:
-        return pa.array(cells, pa.float64())
-    return pa.array([None if cell is None else str(cell).encode(errors="replace") for cell in cells], pa.string())

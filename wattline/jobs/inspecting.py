@@ -1,28 +1,33 @@
 """Auditing recordings before anything else is set up."""
 
 import json
+import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from wattline.config import Settings
+from wattline.config import Layout, Settings
+from wattline.errors import WattlineError
 from wattline.features import audit
 from wattline.features.alignment import Aligner
-from wattline.io.tables import format_of
+from wattline.io.tables import Table, format_of
 from wattline.io.times import as_stamp
 from wattline.jobs.progress import QUIET, Progress
 from wattline.producers import canbus
+from wattline.producers.drafting import draft_mapping
 from wattline.producers.files import Recordings
-from wattline.producers.layouts import UnknownLayoutError, draft_mapping
+from wattline.producers.layouts import UnknownLayoutError, encoding_advice
+from wattline.producers.shared_times import SharedTimes
+from wattline.producers.vocabulary import is_chinese
 from wattline.schemas.rejections import Rejection
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
 from wattline.telemetry.signals import NAMES, WIDTH
 
-_LISTED_VEHICLES = 100
-"""Chosen to keep the answer readable. The totals cover every vehicle."""
+_LISTED = 100
+"""Of vehicles, files and problems. Chosen to keep the answer readable. The totals cover them all."""
 _PRESENT = 0.2
 """The share of the time that a signal must cover to count as present. It is a judgement, and was not fitted."""
 
@@ -36,7 +41,8 @@ def inspect(sources: Any, settings: Settings, progress: Progress = QUIET) -> dic
         progress: Told how far it has got.
 
     Returns:
-        What `wattline inspect --json` prints. For a layout that is not known, only `problems` and a draft `mapping`.
+        What `wattline inspect --json` prints. For a layout that is not known: `problems`, a draft `mapping` and,
+        if the recordings can be read with that, the same findings under `trial`.
     """
     paths = [
         Path(one)
@@ -52,12 +58,47 @@ def inspect(sources: Any, settings: Settings, progress: Progress = QUIET) -> dic
     try:
         recordings = Recordings(sources, settings)
     except UnknownLayoutError as error:
-        return {"problems": [str(error)], "mapping": draft_mapping(error.header)}
+        return _drafted(sources, settings, error, progress)
+    return _audited(recordings, settings, progress)
+
+
+def _audited(recordings: Recordings, settings: Settings, progress: Progress) -> dict[str, Any]:
     inspection = _Inspection(settings)
-    inspection.read(progress.follow("Reading", recordings))
+    inspection.read(progress.follow("Reading", recordings.by_vehicle()))
     inspection.resampler.quality.check_some_used(recordings.title, inspection.first_rejections)
     files = [one.describe() for one in recordings.members]
-    return {"files": files, **inspection.findings(sum(one["clock_jumps"] for one in files))}
+    findings = inspection.findings(sum(one["clock_jumps"] for one in files))
+    return {"file_count": len(files), "files": files[:_LISTED], **findings}
+
+
+def _drafted(sources: Any, settings: Settings, error: UnknownLayoutError, progress: Progress) -> dict[str, Any]:
+    """A mapping for the tables in `error`, and what came of trying it."""
+    tables, layout = error.tables, settings.layout
+    if encoding_advice(tables[0].header):
+        tables, layout = _decoded(sources, settings)
+    mapping = draft_mapping(tables, layout)
+    drafted = settings.model_copy(update={"layout": Layout(**tomllib.loads(mapping)["layout"])})
+    try:
+        trial = _audited(Recordings(sources, drafted), drafted, progress)
+    except WattlineError as failure:
+        return {"problems": [str(error), f"With this mapping: {failure}"], "mapping": mapping}
+    problems = [f"With this mapping: {problem}" for problem in trial["problems"]]
+    return {"problems": [str(error), *problems], "mapping": mapping, "trial": trial}
+
+
+def _decoded(sources: Any, settings: Settings) -> tuple[list[Table], Layout]:
+    """The tables that are still unknown in the encoding of Chinese Windows if that suits, or else in Western's."""
+    for encoding in ("gb18030", "cp1252"):
+        other = settings.overriding("layout", encoding=encoding)
+        try:
+            Recordings(sources, other)
+        except UnknownLayoutError as error:
+            tables = error.tables
+        else:
+            return [], other.layout
+        if is_chinese(tables[0].header):
+            break
+    return tables, other.layout
 
 
 def _can_mapping(settings: Settings) -> str:
@@ -80,11 +121,13 @@ class _Inspection:
         self.resampler, self.first_rejections = Resampler(settings), list[Rejection]()
         self._aligner, self._audit = Aligner(settings.alignment.max_step_s), audit.Audit()
         self._low, self._high, self._covered_s = np.full(WIDTH, np.nan), np.full(WIDTH, np.nan), np.zeros(WIDTH)
+        self._shared_times = SharedTimes()
         self._steps_s: dict[float, float] = {}
         self._span = [np.inf, -np.inf]
 
     def read(self, batches: Iterable[Records]) -> None:
         for records in batches:
+            self._shared_times.add(records)
             self._add(self.resampler.push(records))
         self._add(self.resampler.flush())
 
@@ -105,16 +148,17 @@ class _Inspection:
         quality, sums = self.resampler.quality, self._audit.sums()
         vehicles, counts = self.resampler.slots.ids.tolist(), quality.by_signal()
         coverage = dict(zip(NAMES, (self._covered_s / sums["covered_s"]).tolist(), strict=True))
+        most_values = max(sum(own.values()) for own in counts.values())
         step_s = max(self._steps_s, key=self._steps_s.__getitem__)
-        problems = audit.problems(sums) + audit.unit_problems(quality, NAMES)
+        problems = self._shared_times.problems() + audit.problems(sums) + audit.unit_problems(quality, NAMES)
         if not problems:
             problems = [f"{vehicle}: {one}" for vehicle, own in self._audit.suspects(vehicles).items() for one in own]
         return {
             "vehicle_count": len(vehicles),
-            "vehicles": {name: _gaps(self._audit.sums(slot)) for slot, name in enumerate(vehicles[:_LISTED_VEHICLES])},
+            "vehicles": {name: _gaps(self._audit.sums(slot)) for slot, name in enumerate(vehicles[:_LISTED])},
             "start": as_stamp(self._span[0]),
             "end": as_stamp(self._span[1]),
-            "step_s": step_s if step_s > 1 else round(sums["covered_s"] / quality.used, 4),
+            "step_s": step_s if step_s > 1 else round(sums["covered_s"] / most_values, 4),
             "records": {name: value for name, value in quality.as_dict().items() if name != "signals"},
             "signals": {
                 name: {
@@ -130,7 +174,7 @@ class _Inspection:
             "clock_jumps": clock_jumps + quality.rejected["wild_time"] + quality.rejected["future_time"],
             "checks": audit.verdicts(sums),
             "supports": _supports({name for name, share in coverage.items() if share >= _PRESENT}, step_s),
-            "problems": problems,
+            "problems": problems[:_LISTED],
         }
 
 

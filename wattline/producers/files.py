@@ -11,16 +11,21 @@ from typing import Any
 import numpy as np
 
 from wattline.config import Settings
-from wattline.errors import WattlineError
+from wattline.errors import WattlineError, did_you_mean
 from wattline.io import archives
 from wattline.io.ownership import is_replays_power
-from wattline.io.tables import Table, format_of, frame_table
-from wattline.producers.layouts import map_columns
-from wattline.producers.opening import SUFFIXES, recordings_in
+from wattline.io.tables import Table, format_of, frame_table, plain_name
+from wattline.producers.layouts import UnknownLayoutError, encoding_advice
+from wattline.producers.opening import SUFFIXES, recording_of, recordings_in
 from wattline.producers.recording import Recording
+from wattline.producers.shared_times import SharedTimes
 from wattline.telemetry.records import Records
+from wattline.telemetry.signals import NAMES
 
 log = logging.getLogger(__name__)
+
+_LISTED_WARNINGS = 8
+"""Of each kind. Chosen to leave the result on the screen."""
 
 
 class Recordings:
@@ -45,17 +50,26 @@ class Recordings:
         self.paths: list[Path] = []
         """Every file that is read."""
         self._unpacked: list[tempfile.TemporaryDirectory[str]] = []
+        self._skipped: list[WattlineError] = []
+        unknown: list[WattlineError] = []
         for source in sources if isinstance(sources, list | tuple) else [sources]:
-            if not isinstance(source, str | os.PathLike):
-                self._add(_frame_table(source))
-            elif Path(source).is_dir():
-                self._add_folder(Path(source))
-            else:
-                self._add_file(Path(source))
+            try:
+                self._add(source)
+            except UnknownLayoutError as error:
+                unknown.append(error)
+        if unknown and not (self.members and settings.layout.has_file_per_signal):
+            raise _first_of(unknown)
         if not self.members:
             raise WattlineError("No recordings were given.")
+        self._check_mapped_columns()
+        _warn_of([f"Skipping {problem}" for problem in (*self._skipped, *unknown)], "files")
+        _warn_of(_unknown_columns(self.members), "unknown columns")
 
     def __iter__(self) -> Iterator[Records]:
+        """Yield the batches of `by_vehicle`, and then raise a `WattlineError` if most would be lost as duplicates."""
+        return self._checked(self.by_vehicle())
+
+    def by_vehicle(self) -> Iterator[Records]:
         """Yield batches in which each vehicle's records are in time order.
 
         Only files that share a vehicle are open together, so memory does not grow with the fleet.
@@ -72,7 +86,7 @@ class Recordings:
 
     def side_by_side(self) -> Iterator[Records]:
         """Yield batches of all the files' records merged by time, as the fleet would have sent them."""
-        return _merged(self._by_start())
+        return self._checked(_merged(self._by_start()))
 
     @property
     def title(self) -> str:
@@ -89,8 +103,34 @@ class Recordings:
             recording.share_read = 0
         return sorted(self.members, key=_start)
 
-    def _add(self, table: Table) -> None:
-        self.members.append(Recording(table, map_columns(table, self._settings.layout), self._settings.fleet.timezone))
+    def _checked(self, batches: Iterator[Records]) -> Iterator[Records]:
+        shared_times = SharedTimes()
+        for records in batches:
+            shared_times.add(records)
+            yield records
+        for problem in shared_times.problems():
+            raise WattlineError(f"{self.title}: {problem}")
+
+    def _check_mapped_columns(self) -> None:
+        """Where each signal has its own file, every mapped one must be in some file."""
+        layout = self._settings.layout
+        present = set[str]().union(*(recording.columns for recording in self.members))
+        for signal, column in layout.signals.items() if layout.has_file_per_signal else ():
+            if plain_name(column.column) not in present:
+                hint = did_you_mean(column.column, present)
+                raise WattlineError(
+                    f"{self.title}: no file has {column.column!r}.{hint} Correct layout.signals.{signal}."
+                )
+
+    def _add(self, source: Any) -> None:
+        if not isinstance(source, str | os.PathLike):
+            self.members.append(
+                recording_of(_frame_table(source), self._settings.layout, self._settings.fleet.timezone)
+            )
+        elif Path(source).is_dir():
+            self._add_folder(Path(source))
+        else:
+            self._add_file(Path(source))
 
     def _add_file(self, path: Path) -> None:
         if path.suffix.lower() == ".zip" and path.is_file():
@@ -125,9 +165,37 @@ class Recordings:
             except WattlineError as problem:
                 problems.append(problem)
         if len(self.members) == before:
-            raise (problems[0] if problems else WattlineError(f"{holder}: holds no {', '.join(SUFFIXES)} file."))
-        for skipped in problems:
-            log.warning("Skipping %s", skipped)
+            raise (
+                _first_of(problems) if problems else WattlineError(f"{holder}: holds no {', '.join(SUFFIXES)} file.")
+            )
+        self._skipped += problems
+
+
+def _first_of(problems: list[WattlineError]) -> WattlineError:
+    """The error to show. One about an unknown layout takes the tables of all the others like it."""
+    unknown = [problem for problem in problems if isinstance(problem, UnknownLayoutError)]
+    if not unknown:
+        return problems[0]
+    return UnknownLayoutError(str(unknown[0]), [table for problem in unknown for table in problem.tables])
+
+
+def _unknown_columns(recordings: list[Recording]) -> list[str]:
+    """A warning for each column that is left out unasked, however many files have it."""
+    first = {name: one.name for one in reversed(recordings) if not one.is_mapped for name in one.unused_columns}
+    # Garbled names come first, since they may be signals.
+    names = sorted(first, key=lambda name: not encoding_advice([name]))
+    return [
+        f"{first[name]}: ignoring the unknown column {name[:60]!r}."
+        + (f" {advice}" if (advice := encoding_advice([name])) else did_you_mean(name[:60], NAMES))
+        for name in names
+    ]
+
+
+def _warn_of(warnings: list[str], what: str) -> None:
+    for warning in warnings[:_LISTED_WARNINGS]:
+        log.warning("%s", warning)
+    if len(warnings) > _LISTED_WARNINGS:
+        log.warning("... and %d more %s.", len(warnings) - _LISTED_WARNINGS, what)
 
 
 def _is_recording(path: Path, *also: str) -> bool:

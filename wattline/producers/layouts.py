@@ -1,11 +1,7 @@
 """Matching a layout to a file's columns."""
 
-import json
-import logging
-import re
-import textwrap
+import os
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,24 +11,25 @@ from wattline.config import Column, Layout
 from wattline.errors import WattlineError, did_you_mean
 from wattline.io.tables import Table, plain_name
 from wattline.producers.known_layouts import KNOWN
+from wattline.producers.reshaping import found_in_name
+from wattline.producers.time_columns import time_columns
 from wattline.producers.vocabulary import is_chinese, may_mean_time, parse_heading
 from wattline.telemetry.cleaning import SENTINEL, UNREADABLE
 from wattline.telemetry.records import Labels
 from wattline.telemetry.signals import COLUMN, CONVERSIONS, NAMES, SIGNALS
 
-log = logging.getLogger(__name__)
-
-_GENERAL = {"decimal", "vehicle_from_name", "vehicle_id", "year", "datum"}
+_GENERAL = {"decimal", "vehicle_from_name", "vehicle_from_folder", "vehicle_id", "year", "datum"}
 """The settings that apply to a known layout too."""
+_DRAFT = "`wattline inspect` drafts a mapping."
 _NOT_SIGNALS = ("time", "date", "vehicle_id", "position")
 
 
 class UnknownLayoutError(WattlineError):
-    """A file whose columns cannot be mapped to signals. It keeps the `header`, to draft a mapping from."""
+    """Files whose columns cannot be mapped to signals. It keeps their `tables`, to draft a mapping from."""
 
-    def __init__(self, message: str, header: list[str]) -> None:
+    def __init__(self, message: str, tables: list[Table]) -> None:
         super().__init__(message)
-        self.header = header
+        self.tables = tables
 
 
 @dataclass(frozen=True)
@@ -108,11 +105,12 @@ def map_columns(table: Table, configured: Layout) -> ColumnMapping:
     names = set(map(plain_name, table.header))
     found = ", ".join(repr(name[:40]) for name in table.header[:12]) + (", ..." if len(table.header) > 12 else "")
 
+    def unknown(fault: str, cure: str) -> WattlineError:
+        return UnknownLayoutError(f"{table.name}: {fault} {encoding_advice(table.header) or cure}", [table])
+
     def missing(column: str, cure: str) -> WattlineError:
         hint = did_you_mean(column, table.header)
-        return UnknownLayoutError(
-            f"{table.name}: no column {column!r} among {found or 'none'}.{hint} {cure}", table.header
-        )
+        return unknown(f"no column {column!r} among {found or 'none'}.{hint}", cure)
 
     if {"tripid", "predictedkw"} <= names:
         raise WattlineError(f"{table.name}: this is a replay's output, not a recording.")
@@ -125,37 +123,34 @@ def map_columns(table: Table, configured: Layout) -> ColumnMapping:
     if title in (None, "SCUT"):
         layout = _with_headings(layout, table)
     if plain_name(layout.time) not in names:
-        raise missing(layout.time, "Name the time column in layout.time in a --config file.")
+        raise missing(layout.time, "Name the time column in layout.time in a --config file. " + _DRAFT)
     if not title:
         named = {f"signals.{signal}": column.column for signal, column in configured.signals.items()}
-        for setting, column in (named | {"date": configured.date, "position": configured.position}).items():
+        named = {} if configured.has_file_per_signal else named | {"position": configured.position or ""}
+        for setting, column in (named | {"date": configured.date}).items():
             if column and plain_name(column) not in names:
                 raise missing(column, f"Correct layout.{setting}.")
 
     vehicle = None
     if plain_name(layout.vehicle_id) not in names:
-        if layout.vehicle_from_name is None:
-            raise missing(layout.vehicle_id, "Set layout.vehicle_id, or layout.vehicle_from_name = '^[^.]+'.")
-        vehicle = _vehicle_from_name(table.name, layout.vehicle_from_name)
+        if layout.vehicle_from_name is None and not layout.vehicle_from_folder:
+            raise missing(layout.vehicle_id, f"Set layout.vehicle_id, or layout.vehicle_from_name = '^[^.]+'. {_DRAFT}")
+        vehicle = _vehicle_of(table.name, layout)
 
     columns = {name: Column(column=name) for name in NAMES} | layout.signals
-    if not (layout.position or any(plain_name(column.column) in names for column in columns.values())):
-        cure = "Map them under [layout.signals] in a --config file; `wattline inspect` drafts one."
-        raise UnknownLayoutError(f"{table.name}: none of its columns ({found}) is a known signal. {cure}", table.header)
+    has_position = layout.position and plain_name(layout.position) in names
+    if not (has_position or any(plain_name(column.column) in names for column in columns.values())):
+        cure = f"Map them under [layout.signals] in a --config file. {_DRAFT}"
+        raise unknown(f"none of its columns ({found}) is a known signal.", cure)
     title = title or ("mapped" if is_mapped else "self-describing" if layout.signals else "native")
     sources = {name: source_of(name, column) for name, column in columns.items()}
-    mapping = ColumnMapping(title, layout, sources, vehicle, "Asia/Shanghai" if is_chinese(table.header) else None)
-    if title not in KNOWN and not is_mapped:
-        for name in table.header:
-            if name.strip() and plain_name(name) not in mapping.columns():
-                log.warning("%s: ignoring the unknown column %r.%s", table.name, name, did_you_mean(name, NAMES))
-    return mapping
+    return ColumnMapping(title, layout, sources, vehicle, "Asia/Shanghai" if is_chinese(table.header) else None)
 
 
 def _with_headings(layout: Layout, table: Table) -> Layout:
     """Fill in what the layout leaves open from headers such as "Speed [mph]" and "总电流"."""
     names, signals = set(map(plain_name, table.header)), dict(layout.signals)
-    keys: dict[str, str] = {}
+    keys: dict[str, str | None] = {}
     claimed = {plain_name(column.column) for column in signals.values()}
     for header in table.header:
         if not (heading := parse_heading(header)) or plain_name(header) in claimed:
@@ -180,48 +175,37 @@ def _with_headings(layout: Layout, table: Table) -> Layout:
             signals[meaning] = Column(column=header, unit=fitting_unit(meaning, unit))
     if "date" in keys and "time" not in keys and plain_name(layout.time) not in names:
         keys["time"] = keys.pop("date")
+    times = [name for name in table.header if (one := parse_heading(name)) and one.meaning in ("time", "date")]
+    if len(times) > 1 and not layout.model_fields_set & {"time", "date"}:
+        # The headings can mislead: a column called "timestamp" may hold only dates.
+        likeliest = plain_name(keys.get("time") or layout.time)
+        times.sort(key=lambda name: plain_name(name) != likeliest)
+        if found := time_columns(table, times):
+            keys["time"], keys["date"] = found
     if "latitude" in signals or "latitude" in names:
         keys.pop("position", None)
-    is_longitude_first = layout.longitude_first or plain_name(keys.get("position", "")).startswith(("lon", "lng", "经"))
+    position = plain_name(keys.get("position") or "")
+    is_longitude_first = layout.longitude_first or position.startswith(("lon", "lng", "经"))
     return layout.model_copy(update={**keys, "signals": signals, "longitude_first": is_longitude_first})
+
+
+def _vehicle_of(name: str, layout: Layout) -> str:
+    if not layout.vehicle_from_folder:
+        return found_in_name(name, layout.vehicle_from_name or "", "vehicle_from_name")
+    folder = os.path.abspath(Path(name).parent).removesuffix(".zip")  # noqa: PTH100 - a link keeps its own name
+    return found_in_name(folder, layout.vehicle_from_name or ".*", "vehicle_from_name")
+
+
+def encoding_advice(names: list[str]) -> str:
+    """Return a sentence that names the encoding setting if any of these column `names` is garbled, or else ''."""
+    is_garbled = any("\ufffd" in name for name in names)
+    return "Its header is in another encoding: set layout.encoding, such as 'gb18030' or 'cp1252'." * is_garbled
 
 
 def fitting_unit(signal: str, unit: str | None) -> str | None:
     """Return `unit` if `signal` can be converted from it, and otherwise None."""
     own = SIGNALS[COLUMN[signal]].unit if signal in COLUMN else None
     return unit if own and unit in (own, *CONVERSIONS.get(own, {})) else None
-
-
-def draft_mapping(header: list[str]) -> str:
-    """Return a `[layout]` in TOML for this `header`, with the columns that are not recognised left in comments."""
-    known = {heading.meaning: (name, heading.unit) for name in reversed(header) if (heading := parse_heading(name))}
-    text = partial(json.dumps, ensure_ascii=False)
-    lines = ["[layout]", f"time = {text(known.get('time', header)[0])}" + ("" if "time" in known else "  # a guess")]
-    lines += [f"{key} = {text(known[key][0])}" for key in _NOT_SIGNALS[1:] if key in known]
-    if "vehicle_id" not in known:
-        lines.append("vehicle_from_name = '^[^.]+'  # the file's name; or vehicle_id = \"COLUMN\"")
-    lines += ["", "[layout.signals]"]
-    for signal, (name, unit) in reversed(known.items()):
-        if signal in COLUMN:
-            unit = fitting_unit(signal, unit) or SIGNALS[COLUMN[signal]].unit
-            lines.append(f"{signal} = {{ column = {text(name)}, unit = {text(unit)} }}")
-    used = {known.get("time", header)[0], *(name for name, _ in known.values())}
-    lines += [
-        f"# SIGNAL = {{ column = {text(name)}, sign = 1 }}" for name in header if name.strip() and name not in used
-    ]
-    return "\n".join(
-        [*lines, "", *(f"# {line}" for line in textwrap.wrap(f"The signals are {', '.join(NAMES)}.", 110))]
-    )
-
-
-def _vehicle_from_name(name: str, pattern: str) -> str:
-    try:
-        found = re.search(pattern, Path(name).name)
-    except re.error as error:
-        raise WattlineError(f"layout.vehicle_from_name: {error}.") from None
-    if not found:
-        raise WattlineError(f"{name}: layout.vehicle_from_name ({pattern}) finds nothing in this name.")
-    return found[found.lastindex or 0]
 
 
 def source_of(name: str, column: Column) -> SignalSource:

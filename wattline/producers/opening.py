@@ -1,17 +1,23 @@
 """Opening a file of any kind as recordings."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from wattline.config import Layout, Settings
 from wattline.errors import WattlineError
 from wattline.io.tables import SUFFIXES as TABLE_SUFFIXES
-from wattline.io.tables import Table, format_of, open_tables, plain_name
+from wattline.io.tables import Table, first_words, format_of, open_tables, plain_name
 from wattline.producers import canbus, hexframes
-from wattline.producers.layouts import fitting_unit, is_header, map_columns
+from wattline.producers.layouts import UnknownLayoutError, fitting_unit, is_header, map_columns
 from wattline.producers.recording import Recording
+from wattline.producers.reshaping import renamed, reshaped
 
 SUFFIXES = (*TABLE_SUFFIXES, *canbus.SUFFIXES, hexframes.SUFFIX)
+_FRAME = re.compile(r"(23 ?23|24 ?24)[\da-f ]{46,}", re.IGNORECASE)
+"""Either version's marker, and the rest of a frame's 25 bytes of header and checksum."""
+_SEARCHED_COLUMNS = 50
+"""For frames. Chosen above the width of any platform's export of raw messages."""
 
 
 def tables_in(path: Path, settings: Settings) -> Iterator[Table]:
@@ -34,24 +40,34 @@ def recordings_in(path: Path, settings: Settings, name: str | None = None) -> li
     layout, zone = settings.layout, settings.fleet.timezone
     if not path.is_file():
         raise WattlineError(f"{path}: no such file.")
-    native = Layout()
+    is_gcj02 = layout.datum == "gcj02"
     if format_of(path) in canbus.SUFFIXES:
-        table = canbus.log_table(path, layout, layout.timezone or zone or "UTC")
-        pairs = [
-            (table, can_layout(settings).model_copy(update={"vehicle_from_name": layout.vehicle_from_name or "^[^.]+"}))
-        ]
+        tables = [canbus.log_table(path, layout, layout.timezone or zone or "UTC")]
+        layout = can_layout(settings).model_copy(update={"vehicle_from_name": layout.vehicle_from_name or "^[^.]+"})
     elif format_of(path) == hexframes.SUFFIX:
-        pairs = [(hexframes.from_lines(path, is_gcj02=layout.datum == "gcj02"), native)]
+        tables, layout = [hexframes.from_lines(path, is_gcj02=is_gcj02)], Layout()
     else:
-        pairs = [
-            (hexframes.from_column(table, is_gcj02=layout.datum == "gcj02"), native)
-            if _holds_frames(table)
-            else (table, layout)
-            for table in tables_in(path, settings)
-        ]
-    for table, _ in pairs:
+        tables = list(tables_in(path, settings))
+    for table in tables:
         table.name = table.name.replace(str(path), name or str(path))
-    return [Recording(table, map_columns(table, own), zone) for table, own in pairs]
+    return [recording_of(table, layout, zone) for table in tables]
+
+
+def recording_of(table: Table, layout: Layout, zone: str | None) -> Recording:
+    """Return `table` as a recording in this `layout`. Times with no offset are in `zone`, unless the layout has one.
+
+    Raises:
+        UnknownLayoutError: If its columns cannot be mapped to signals, and none holds GB/T 32960 frames.
+    """
+    if not (column := _frame_column(table, [name for name in table.header if plain_name(name) == "frame"])):
+        shaped, own = reshaped(table, layout)
+        try:
+            return Recording(shaped, map_columns(shaped, own), zone)
+        except UnknownLayoutError as error:
+            if not (column := _frame_column(table, table.header[:_SEARCHED_COLUMNS])):
+                raise UnknownLayoutError(str(error), [table]) from None
+    frames = hexframes.from_column(renamed(table, column, "frame"), is_gcj02=layout.datum == "gcj02")
+    return Recording(frames, map_columns(frames, Layout()), zone)
 
 
 def can_layout(settings: Settings) -> Layout:
@@ -64,9 +80,7 @@ def can_layout(settings: Settings) -> Layout:
     return layout.model_copy(update={"signals": signals})
 
 
-def _holds_frames(table: Table) -> bool:
-    if "frame" not in map(plain_name, table.header):
-        return False
-    first = next(table.chunks(["frame"]), None)
-    cells = first.columns["frame"][:20].to_pylist() if first and "frame" in first.columns else []
-    return any(str(cell).startswith(("2323", "2424")) and len(str(cell)) >= 50 for cell in cells)
+def _frame_column(table: Table, candidates: list[str]) -> str | None:
+    """The first of the `candidates` whose cells are GB/T 32960 frames in hexadecimal."""
+    words = first_words(table, filter(plain_name, candidates))
+    return next((name for name, own in words.items() if any(map(_FRAME.fullmatch, own[:20]))), None)

@@ -15,6 +15,8 @@ from wattline.errors import WattlineError
 from wattline.io import cells
 from wattline.io.tables import Chunk, Table, plain_name
 from wattline.io.times import DAY_S, TimeReader, from_digits
+from wattline.producers.excursions import RowOrder, Run
+from wattline.producers.known_layouts import KNOWN
 from wattline.producers.layouts import ColumnMapping
 from wattline.producers.ordering import TimeSpans, sorted_on_disk
 from wattline.producers.positions import from_gcj02, split_positions
@@ -23,8 +25,8 @@ from wattline.telemetry.cleaning import UNREADABLE, refuse, refuse_future
 from wattline.telemetry.records import MAX_NAME_LENGTH, Records, quoted
 from wattline.telemetry.signals import COLUMN, LATITUDE, LONGITUDE, WIDTH
 
-_JUMP_S = 300
-"""A step against the file's order counts as a clock jump past this. Chosen well above ordinary disorder."""
+_LISTED_COLUMNS = 100
+"""Chosen to keep a description readable."""
 
 
 def nominal_start(name: str) -> float:
@@ -57,14 +59,21 @@ class Recording:
         self._times = TimeReader(zone, self._layout.time_format, table.name)
         self._soc_scale: float | None = None
 
-    @cached_property
+    @property
     def time_spans(self) -> TimeSpans:
-        """The recording's start, vehicles and order, from a first pass over its time and vehicle columns."""
-        time_spans = TimeSpans()
+        """The recording's start, its vehicles, and whether it is in order."""
+        return self._first_pass[0]
+
+    @cached_property
+    def _first_pass(self) -> tuple[TimeSpans, RowOrder]:
+        """What the time and vehicle columns show by themselves."""
+        time_spans, row_order = TimeSpans(), RowOrder()
         for chunk in self._table.chunks(self._mapping.key_columns()):
-            seconds = self._seconds(chunk)
-            time_spans.add(*self._vehicles(chunk), np.where(seconds > time.time() + DAY_S, np.nan, seconds))
-        return time_spans
+            seconds, vehicles = self._seconds(chunk), self._vehicles(chunk)
+            seconds = np.where(seconds > time.time() + DAY_S, np.nan, seconds)
+            time_spans.add(*vehicles, seconds)
+            row_order.add(*vehicles, seconds, chunk.lines)
+        return time_spans, row_order
 
     def read(self, *, across_vehicles: bool = False) -> Iterator[Records]:
         """Yield batches with each vehicle's records in time order or, if `across_vehicles`, all records."""
@@ -73,34 +82,38 @@ class Recording:
 
     def describe(self) -> dict[str, Any]:
         """Return what `wattline inspect` shows: the layout, the zone, the columns used or not, and clock jumps."""
-        names, used = set(map(plain_name, self._table.header)), self._mapping.columns()
+        names = self.columns
         sources = {name: source.column for name, source in self._mapping.sources.items()}
         return {
             "name": self.name,
             "layout": self._mapping.title,
             "timezone": self._times.zone,
             "columns": {name: column.column for name, column in sources.items() if plain_name(column.column) in names},
-            "unused_columns": [name for name in self._table.header if name.strip() and plain_name(name) not in used],
-            "clock_jumps": self._clock_jumps(),
+            "unused_columns": self.unused_columns[:_LISTED_COLUMNS],
+            "clock_jumps": self._first_pass[1].clock_jumps,
         }
 
-    def _clock_jumps(self) -> int:
-        """How often a vehicle's time steps against the order of the file by more than a few minutes."""
-        forward = backward = 0
-        jumps = [0, 0]
-        for chunk in self._table.chunks(self._mapping.key_columns()):
-            seconds, (_, which) = self._seconds(chunk), self._vehicles(chunk)
-            order = np.argsort(which, kind="stable")
-            order = order[np.isfinite(seconds[order])]
-            steps_s = np.diff(seconds[order])[np.diff(which[order]) == 0]
-            forward, backward = forward + (steps_s > 0).sum(), backward + (steps_s < 0).sum()
-            jumps = [jumps[0] + (steps_s < -_JUMP_S).sum(), jumps[1] + (steps_s > _JUMP_S).sum()]
-        return int(jumps[bool(backward > forward)])
+    @property
+    def columns(self) -> set[str]:
+        """The plain names of the table's columns."""
+        return set(map(plain_name, self._table.header))
+
+    @property
+    def unused_columns(self) -> list[str]:
+        """The columns that are not read."""
+        used = {"", *self._mapping.columns()}
+        return [name for name in self._table.header if plain_name(name) not in used or "\ufffd" in name[:1]]
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the settings or a known layout chose the columns, so that leaving some out is no surprise."""
+        return self._mapping.title in ("mapped", *KNOWN)
 
     def _chunks(self) -> Iterator[Records]:
+        excursions = self._first_pass[1].excursions()
         for chunk in self._table.chunks(self._mapping.columns()):
             self.share_read = chunk.share_read
-            yield self._records(chunk).in_time_order()
+            yield _without_excursions(self._records(chunk), excursions).in_time_order()
 
     def _records(self, chunk: Chunk) -> Records:
         name = self._table.name
@@ -198,3 +211,12 @@ class Recording:
             )
         usable = [word if len(word) <= MAX_NAME_LENGTH and "\ufffd" not in word else "" for word in words]
         return usable, which
+
+
+def _without_excursions(records: Records, excursions: list[tuple[str, Run]]) -> Records:
+    """Reject the rows of `excursions` from `records`, which are still in the order of their file."""
+    lines, is_wild = records.origin[:, 1].copy(), np.zeros(len(records), bool)
+    for vehicle, run in excursions:
+        rows = slice(*lines.searchsorted([run.first_line, run.last_line + 1]))
+        is_wild[rows] |= records.vehicle[rows] == vehicle
+    return refuse(records, is_wild, "wild_time", "the clock leapt away from the rows around it, and came back")

@@ -23,7 +23,7 @@ _SPELLINGS = {
     "power_kw": "power battery_power 功率",
     "energy_kwh": "energy total_energy energy_counter cumulative_energy energy_consumed 累计耗电量",
     "soc_pct": "soc state_of_charge bcell_soc 荷电状态",
-    "odometer_km": "odometer mileage summileage total_mileage vhc_totalmile 累计里程",
+    "odometer_km": "odometer odo mileage summileage total_mileage vhc_totalmile 累计里程",
     "latitude": "lat 纬度",
     "longitude": "lon lng 经度",
     "altitude_m": "altitude elevation 海拔",
@@ -45,6 +45,12 @@ _SPELLINGS = {
 _MEANING = {plain_name(name): name for name in NAMES} | {
     plain_name(spelling): name for name, others in _SPELLINGS.items() for spelling in (name, *others.split())
 }
+NAME_COLUMNS = (
+    *("signal", "signalname", "field", "diagnostic", "diagnosticname", "diagnosticid", "parameter", "metric"),
+    *("variable", "sensor", "channel", "measurement", "key", "tag", "name"),
+)
+VALUE_COLUMNS = ("value", "signalvalue", "data", "reading", "val", "wert", "valeur", "valor", "值", "数值")
+"""The plain names of the two columns of a table that has a row for each signal, with the likeliest first."""
 _UNIT_SPELLINGS = {
     "km/h": "kmh kph kmph",
     "m/s": "mps",
@@ -63,6 +69,8 @@ _UNITS = {
     for unit in (own, *others)
     for spelling in (unit, *_UNIT_SPELLINGS.get(unit, "").split())
 }
+_LONGEST_HEADING = 200
+"""Chosen above any known name with its unit. The patterns below are slow on much longer text."""
 _BRACKETED = re.compile(r"(.*?)\s*[(\[]\s*([^()\[\]]*?)\s*[)\]]\s*")
 _SUFFIXED = re.compile(r"(.+?)(?:[_ ]|\s*/\s*)([^_ ]+)")
 _CHINESE = re.compile(r"[\u4e00-\u9fff]|^sum(voltage|current|mileage)$|^vhc")
@@ -84,6 +92,8 @@ def parse_heading(header: str) -> Heading | None:
     >>> parse_heading("Speed [mph]")
     Heading(meaning='speed_kmh', unit='mph')
     """
+    if len(header) > _LONGEST_HEADING:
+        return None
     if meaning := _MEANING.get(plain_name(header)):
         return Heading(meaning)
     text = unicodedata.normalize("NFKC", header).strip()
@@ -93,6 +103,12 @@ def parse_heading(header: str) -> Heading | None:
         unit = known_unit(found[2])
         return Heading(meaning, unit) if unit or meaning == "time" else None
     return None
+
+
+def names_signal(header: str) -> bool:
+    """Return whether `header` is a known name of a signal."""
+    heading = parse_heading(header)
+    return heading is not None and heading.meaning in NAMES
 
 
 def known_unit(text: str) -> str | None:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from wattline.arrays import Array
+from wattline.io.names import as_seen
 from wattline.schemas.rejections import Rejection
 from wattline.telemetry.signals import WIDTH
 
@@ -29,7 +30,8 @@ class Labels(dict[float, str]):
         return key
 
     def keys_of(self, names: Sequence[object]) -> Array:
-        known = {name: np.nan if name in (None, "") else self.key(str(name)) for name in set(names)}
+        seen = {name: "" if name is None else as_seen(str(name)) for name in set(names)}
+        known = {name: self.key(text) if text else np.nan for name, text in seen.items()}
         return np.fromiter(map(known.__getitem__, names), float, len(names))
 
 
