@@ -1,5 +1,6 @@
 """Heights from an elevation file: GeoTIFF or HGT, in any coordinate system."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,15 @@ from wattline.arrays import Array
 from wattline.errors import WattlineError
 
 _VOID_BELOW_M = -1000  # Not every file declares its no-data value.
+_USUAL_VOIDS = (-32768, -32767, -9999)  # Once scaled, these could pass for heights.
+_UNITS_M = {
+    r"m|met(re|er)s?\b.*": 1.0,
+    r"dm|decimet(re|er)s?": 0.1,
+    r"cm|centimet(re|er)s?": 0.01,
+    r"ft|(international )?f(oo|ee)t": 0.3048,
+    r"us[-_ ]?(ft|survey f(oo|ee)t)|ftus|foot_us": 1200 / 3937,
+}
+"""The units of a band or of a vertical coordinate system, as GDAL, EPSG and Esri spell them."""
 
 
 class Elevation:
@@ -28,6 +38,10 @@ class Elevation:
             ) from None
         if self._file.crs is None:
             raise WattlineError(f"{path}: has no coordinate system. Export it again as a GeoTIFF with one.")
+        unit = self._file.units[0] or "m"
+        if not (unit_m := next((size for name, size in _UNITS_M.items() if re.fullmatch(name, unit, re.I)), None)):
+            raise WattlineError(f"{path}: its heights are in {unit!r}. Export it again in metres or feet.")
+        self._scale_m, self._offset_m = unit_m * self._file.scales[0], unit_m * self._file.offsets[0]
 
     def close(self) -> None:
         self._file.close()
@@ -51,6 +65,7 @@ class Elevation:
                 pixels = self._file.read(1, window=window, masked=True, out_dtype="float32").filled(np.nan)
             except rasterio.errors.RasterioError:
                 raise WattlineError(f"{self.path}: the file is damaged or cut short.") from None
-            pixels[pixels < _VOID_BELOW_M] = np.nan
+            is_void, pixels = np.isin(pixels, _USUAL_VOIDS), pixels * self._scale_m + self._offset_m
+            pixels[is_void | (pixels < _VOID_BELOW_M)] = np.nan
             heights[inside] = map_coordinates(pixels, [row - top, column - left], order=1, mode="nearest")
         return heights
