@@ -8,7 +8,7 @@ import typer
 from wattline.cli.options import Config, Inputs, Json, Planning, Without, listed
 
 Table = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="CSV, xlsx, Parquet or JSON Lines, with a row for each case.")
+    Path, typer.Argument(metavar="TABLE", help="CSV, xlsx, Parquet or JSON, or a folder of them; a row for each case.")
 ]
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from wattline.config import Settings
 from wattline.errors import WattlineError, did_you_mean
 from wattline.io import archives
+from wattline.io.folders import files_in, is_listed
 from wattline.io.ownership import is_replays_power
-from wattline.io.tables import Table, format_of, frame_table, plain_name
+from wattline.io.tables import Table, frame_table, plain_name
 from wattline.producers.layouts import UnknownLayoutError, encoding_advice
 from wattline.producers.opening import SUFFIXES, recording_of, recordings_in
 from wattline.producers.recording import Recording
@@ -135,7 +136,7 @@ class Recordings:
     def _add_file(self, path: Path) -> None:
         if path.suffix.lower() == ".zip" and path.is_file():
             self._unpacked.append(scratch := tempfile.TemporaryDirectory())
-            files = archives.unpack(path, Path(scratch.name), _is_recording)
+            files = archives.unpack(path, Path(scratch.name), lambda member: is_listed(member, SUFFIXES))
             self._add_each(path, files, lambda file: self._add_member(file, scratch.name, path))
         else:
             self.members += recordings_in(path, self._settings)
@@ -149,11 +150,7 @@ class Recordings:
             raise
 
     def _add_folder(self, folder: Path) -> None:
-        files = [
-            path
-            for path in sorted(folder.rglob("*"))
-            if path.is_file() and _is_recording(path.relative_to(folder), ".zip") and not is_replays_power(path)
-        ]
+        files = [path for path in files_in(folder, (*SUFFIXES, ".zip")) if not is_replays_power(path)]
         self._add_each(folder, files, self._add_file)
 
     def _add_each(self, holder: Path, files: list[Path], add: Callable[[Path], None]) -> None:
@@ -196,11 +193,6 @@ def _warn_of(warnings: list[str], what: str) -> None:
         log.warning("%s", warning)
     if len(warnings) > _LISTED_WARNINGS:
         log.warning("... and %d more %s.", len(warnings) - _LISTED_WARNINGS, what)
-
-
-def _is_recording(path: Path, *also: str) -> bool:
-    is_hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-    return format_of(path) in (*SUFFIXES, *also) and not is_hidden
 
 
 def _frame_table(frame: Any) -> Table:

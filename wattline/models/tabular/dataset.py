@@ -11,6 +11,7 @@ from wattline.errors import WattlineError
 from wattline.models.tabular import screening
 from wattline.models.tabular.inputs import SESSION_COLUMNS, TRIP_COLUMNS, InputColumn, Inputs, derive, is_number, take
 from wattline.models.tabular.reading import TypedTable
+from wattline.models.tabular.total_rows import total_rows
 
 MIN_ROWS = 30
 """Chosen: five folds on the later half then have three test rows each."""
@@ -185,8 +186,9 @@ def _start(times: dict[str, Array]) -> str | None:
 
 def _usable(table: TypedTable, target: Array, time: Array | None) -> tuple[Array, dict[str, str]]:
     faults = {"with no readable target": ~np.isfinite(target)}
-    if len(target) > MIN_ROWS and np.isclose(target[-1], np.nansum(target[:-1]), rtol=1e-3, atol=0):
-        faults["with the total of the others"] = table.lines == table.lines[-1]
+    if len(target) > MIN_ROWS:
+        categories = (table.read(name, "category") for name in table.names if table.kind(name) in ("category", "time"))
+        faults["with the total of the others"] = total_rows(target, categories)
     if time is not None:
         faults["with no readable time"] = np.isnan(time)
     if _own_inputs(table) is TRIP_COLUMNS:

@@ -14,6 +14,7 @@ from wattline.arrays import Array
 from wattline.config import Layout
 from wattline.errors import WattlineError, did_you_mean
 from wattline.io import cells
+from wattline.io.folders import folder_table
 from wattline.io.loading import LoadedTable
 from wattline.io.tables import Table, frame_table, open_table, plain_name
 from wattline.io.times import TimeReader, from_digits
@@ -64,7 +65,7 @@ class TypedTable(LoadedTable):
     """A whole table whose columns' kinds are inferred. A file's empty rows are dropped, and broken lines listed.
 
     Args:
-        source: A file or a DataFrame.
+        source: A file, a folder of like files, or a DataFrame.
         wanted: Columns that must be there. The header is the first line that has them.
         layout: The encoding, the decimal mark, and the format and zone of times.
         zone: The zone of times that carry no offset, unless `layout` gives one.
@@ -195,7 +196,7 @@ def _median_within(values: Array, low: float, high: float) -> bool:
 
 def _open(source: Source, is_header: Callable[[set[str]], bool], encoding: str) -> Table:
     if isinstance(source, Path):
-        return open_table(source, is_header, encoding)
+        return (folder_table if source.is_dir() else open_table)(source, is_header, encoding)
     if source.index.dtype.kind == "M":
         source = source.reset_index(names=source.index.name or "time", allow_duplicates=True)
     return frame_table("The DataFrame", source)
