@@ -2,11 +2,13 @@
 
 import json
 import math
+import tomllib
 import zipfile
 from datetime import datetime
 
 import pandas as pd
 import pytest
+from drives import example
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -187,3 +189,12 @@ def test_on_each_day_a_block_has_just_the_services_that_run(data):
     for day in range(3002):
         running = [name for name in "abc" if day in calendars[name]]
         assert [services for own, services in combinations if day in own] == [running] * bool(running)
+
+
+def test_the_roster_mapping_in_the_docs_is_read(tmp_path):
+    (path := tmp_path / "roster.csv").write_text("Coach,Run,Pull-out,Pull-in,Length,km\n7,A,06:00,14:00,100,1\n")
+    with pytest.raises(WattlineError, match=r"no column 'bus'.*charging.roster_columns"):
+        wattline.plan(config=Settings(charging={"roster": path}))
+    mapped = tomllib.loads(example("duties", "toml"))["charging"]
+    [block] = wattline.plan(config=Settings(charging=mapped | {"roster": path})).itertuples()
+    assert (block.vehicle_id, block.block_id, block.distance_km) == ("7", "A", 160.9)

@@ -43,7 +43,7 @@ def influx(rows):
 def each_signal(name, write):
     return {
         name.format(signal.split("_")[0]): write(own[["time", "value"]]) for signal, own in LONG.groupby("signal")
-    } | {name.format("doors"): write(LONG[["time", "value"]][:3])}
+    } | {name.format("wipers"): write(LONG[["time", "value"]][:3])}
 
 
 def as_csv(frame):
@@ -53,7 +53,7 @@ def as_csv(frame):
 RECOGNISED = {
     "rows by signal": {"a.csv": as_csv(LONG)},
     "rows by time": {"a.csv": LONG.sort_values("time").to_csv(index=False, sep=";", decimal=",")},
-    "rows with others": {"a.csv": as_csv(pd.concat([LONG, LONG[:9].assign(signal="Doors", value="open")]))},
+    "rows with others": {"a.csv": as_csv(pd.concat([LONG, LONG[:9].assign(signal="Wipers", value="open")]))},
     "rows named by content": {"a.csv": as_csv(LONG.rename(columns={"signal": "Größe", "value": "Wert"}))},
     "rows in nanoseconds": {"a.csv": as_csv(LONG.assign(time=LONG.time * 10**9))},
     "influxdb": {"a.csv": influx(LONG)},

@@ -8,20 +8,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from wattline.charging.duties import Block, Days, Duty, Leg, Schedule
-from wattline.charging.gtfs_feed import Feed, Trip, length_km, unpacked
-from wattline.charging.roster import BUS_COLUMNS
+from wattline.charging.gtfs_blocks import EMPTY_KMH, LONGEST_LAYOVER_S, blocks_of, empty_run_km, road_km
+from wattline.charging.gtfs_feed import Feed, unpacked
+from wattline.charging.gtfs_trips import Trip, read_trips
+from wattline.charging.roster import BUS_COLUMNS, duty_sheet
 from wattline.config import Charging, Fleet, Place
 from wattline.errors import WattlineError, did_you_mean
-from wattline.io.sheets import Sheet
 
 log = logging.getLogger(__name__)
-
-_DETOUR = 1.35
-"""Road distance over the straight line. It is a rule of thumb for towns, not a fit."""
-_EMPTY_KMH = 25.0
-"""Chosen a little above a town's speed in service, since an empty bus calls nowhere."""
-_SAME_PLACE_KM = 0.3
-"""Chosen as the size of a terminus, whose arrival and departure stops often differ."""
 
 
 def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
@@ -30,7 +24,12 @@ def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
     with unpacked(charging.gtfs) as folder:
         feed = Feed(folder, charging.gtfs)
         zone, calendars = feed.zone(), feed.calendars()
-        blocks = feed.blocks(calendars, charging.stop_chargers_kw)
+        trips = read_trips(feed, calendars, charging.stop_chargers_kw)
+    if not trips:
+        raise WattlineError(f"{charging.gtfs}: the feed has no trip that a bus drives to a timetable.")
+    columns, path = charging.roster_columns, charging.assignments
+    sheet = duty_sheet(path, BUS_COLUMNS, ("bus", "block"), columns) if path else None
+    blocks = blocks_of(trips, set(sheet.words("block")) if sheet else ())
 
     schedule = Schedule(zone)
 
@@ -54,8 +53,7 @@ def read_gtfs(charging: Charging, fleet: Fleet) -> Schedule:
             schedule.duties.setdefault(bus, []).append(Duty(block, days, place))
 
     assigned = set()
-    if charging.assignments:
-        sheet = Sheet(charging.assignments, BUS_COLUMNS, ("bus", "block"))
+    if sheet:
         rows = zip(sheet.filled_words("bus"), sheet.filled_words("block"), sheet.days("date"), strict=True)
         for row, (bus, name, day) in enumerate(rows):
             if name not in blocks:
@@ -95,23 +93,18 @@ def _combinations(services: Collection[str], calendars: dict[str, Days], day: fl
     return combinations
 
 
-def _straight_km(one: Place, other: Place) -> float:
-    return length_km(np.array([one.latitude, other.latitude]), np.array([one.longitude, other.longitude]))
-
-
 def _with_empty_runs(trips: list[Trip], depot: Place | None, default_km: float) -> Iterator[Leg]:
     def depot_run(stop: Place) -> tuple[float, float]:
-        km = _DETOUR * _straight_km(depot, stop) if depot else default_km
-        return km, 3600 * km / _EMPTY_KMH
+        km = road_km(depot, stop) if depot else default_km
+        return km, 3600 * km / EMPTY_KMH
 
     km, seconds = depot_run(trips[0].origin)
     yield Leg(trips[0].leg.start - seconds, trips[0].leg.start, km, trips[0].leg.route)
     for trip, following in zip(trips, [*trips[1:], None], strict=True):
-        apart_km = _straight_km(trip.destination, following.origin) if following else 0
         yield trip.leg
-        if following and apart_km > _SAME_PLACE_KM:
-            start = max(following.leg.start - 3600 * _DETOUR * apart_km / _EMPTY_KMH, trip.leg.end)
-            yield Leg(start, max(following.leg.start, start), _DETOUR * apart_km, following.leg.route)
+        if following and (km := empty_run_km(trip, following)):
+            start = max(following.leg.start - 3600 * km / EMPTY_KMH, trip.leg.end)
+            yield Leg(start, max(following.leg.start, start), km, following.leg.route)
     km, seconds = depot_run(trips[-1].destination)
     end = max(trip.leg.end for trip in trips)
     yield Leg(end, end + seconds, km, trips[-1].leg.route)
@@ -122,7 +115,7 @@ def _merged(legs: Iterator[Leg]) -> Iterator[Leg]:
     current = next(legs)
     for leg in legs:
         wait_s = leg.start - current.end
-        if (current.charger_kw and wait_s > 0) or leg.route != current.route or wait_s > 3600:
+        if (current.charger_kw and wait_s > 0) or leg.route != current.route or wait_s > LONGEST_LAYOVER_S:
             yield current
             current = leg
         else:

@@ -1,6 +1,7 @@
 """A duty roster: a row for each block, or for each leg of one."""
 
 import re
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,15 +10,19 @@ from msgspec.structs import replace
 
 from wattline.arrays import Array
 from wattline.charging.duties import LONGEST_BLOCK_S, MAX_BLOCK_KM, Block, Days, Duty, Leg, Schedule, day_of
+from wattline.config import RosterColumns
 from wattline.errors import WattlineError
 from wattline.io.sheets import Sheet
 from wattline.io.times import DAY_S, clock_at
+from wattline.telemetry.signals import CONVERSIONS
 
+_MILES = ("distancemi", "distancemiles", "miles")
+_UNIT_KM = {"km": 1.0} | {unit: scale for unit, (scale, _) in CONVERSIONS["km"].items()}
 BUS_COLUMNS = {"bus": ("vehicle_id", "vehicle", "bus_id"), "block": ("block_id", "duty"), "date": ("service_date",)}
 _COLUMNS = BUS_COLUMNS | {
     "departure": ("departure_time", "start"),
     "arrival": ("arrival_time", "end"),
-    "distance": ("distance_km", "km"),
+    "distance": ("distance_km", "km", *_MILES),
     "route": ("route_id",),
     **dict.fromkeys(("days", "climb_m", "charger_kw"), ()),
 }
@@ -39,22 +44,32 @@ def clock_seconds(text: str) -> float:
     return 3600 * hours + 60 * int(found[2]) + int(found[3] or 0)
 
 
-def read_roster(path: Path, zone: str) -> Schedule:
+def duty_sheet(
+    path: Path, columns: Mapping[str, tuple[str, ...]], required: tuple[str, ...], mapped: RosterColumns
+) -> Sheet:
+    """Open the table of duties at `path`, as `Sheet` does with its `columns`, `required` and the `mapped` names."""
+    own = mapped.model_dump(include=set(columns), exclude_none=True)
+    return Sheet(path, columns, required, mapped=own, cure="Name its columns under [charging.roster_columns].")
+
+
+def read_roster(path: Path, zone: str, mapped: RosterColumns) -> Schedule:
     """Read a roster.
 
     Args:
         path: The table, with the columns that docs/duties.md gives.
         zone: The time zone of times that have no offset.
+        mapped: The names of those columns that go by others.
 
     Returns:
         Every bus's duties. A row that is unreadable or overlaps another raises a `WattlineError` with its line.
     """
-    sheet = Sheet(path, _COLUMNS, ("bus", "block", "departure", "arrival", "distance"))
+    sheet = duty_sheet(path, _COLUMNS, ("bus", "block", "departure", "arrival", "distance"), mapped)
     if not len(sheet):
         raise WattlineError(f"{path}: the roster holds no duties.")
     buses, names = sheet.filled_words("bus"), sheet.filled_words("block")
     day, departure, arrival = _times(sheet, zone)
-    km = sheet.numbers("distance", 0, MAX_BLOCK_KM, blank=None)
+    unit_km = _UNIT_KM[mapped.distance_unit or ("mi" if sheet.spelling["distance"] in _MILES else "km")]
+    km = unit_km * sheet.numbers("distance", 0, MAX_BLOCK_KM / unit_km, blank=None)
     climb_m, charger_kw = sheet.numbers("climb_m", -5000, 5000, blank=0), sheet.numbers("charger_kw", 0, 2000, blank=0)
 
     legs: dict[tuple[str, str, Days], list[tuple[Leg, int]]] = {}

@@ -56,7 +56,7 @@ class PlanningInputs(msgspec.Struct):
         if charging.roster:
             from wattline.charging.roster import read_roster
 
-            schedule = read_roster(charging.roster, zone)
+            schedule = read_roster(charging.roster, zone, charging.roster_columns)
         elif charging.gtfs:
             from wattline.charging.gtfs import read_gtfs
 

@@ -4,7 +4,7 @@ Unless a setting says where its default comes from, the default is a round figur
 """
 
 from wattline.config.connections import Federation, Gbt32960, Kafka, Link, Login, Mqtt, Vdv463, is_loopback
-from wattline.config.fleet import TYPICAL_CAPACITY_KWH, Charging, Fleet, Place, Vehicle
+from wattline.config.fleet import TYPICAL_CAPACITY_KWH, Charging, Fleet, Place, RosterColumns, Vehicle
 from wattline.config.layout import Column, Layout
 from wattline.config.notifications import Notify, Route
 from wattline.config.processing import Alignment, Trips, Worker
@@ -26,6 +26,7 @@ __all__ = [
     "Mqtt",
     "Notify",
     "Place",
+    "RosterColumns",
     "Route",
     "Section",
     "Settings",

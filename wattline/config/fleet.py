@@ -2,7 +2,7 @@
 
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -63,10 +63,28 @@ class Place(Section):
     longitude: Annotated[float, Field(ge=-180, le=180)]
 
 
+class RosterColumns(Section):
+    """The `[charging.roster_columns]` settings: what a roster, or a table of assignments, calls its columns."""
+
+    bus: str | None = None
+    block: str | None = None
+    date: str | None = None
+    days: str | None = None
+    departure: str | None = None
+    arrival: str | None = None
+    distance: str | None = None
+    distance_unit: Literal["km", "mi", "m"] | None = None
+    """By default km, or miles under a heading such as `distance_mi`."""
+    route: str | None = None
+    climb_m: str | None = None
+    charger_kw: str | None = None
+
+
 class Charging(Section):
     """The `[charging]` settings: where duties come from, and the limits within which charging is planned."""
 
     roster: Path | None = None
+    roster_columns: RosterColumns = RosterColumns()
     gtfs: Path | None = None
     assignments: Path | None = None
     """Which bus runs which of the GTFS feed's blocks."""
@@ -78,7 +96,7 @@ class Charging(Section):
     depot_run_km: Annotated[float, Field(ge=0, le=200)] = 5
     """Each way, for GTFS blocks where no depot has a position."""
     stop_chargers_kw: dict[str, Positive] = Field(default_factory=dict)
-    """By GTFS stop, for the layovers between trips."""
+    """By GTFS stop or station, for the layovers between trips."""
     reserve_pct: Annotated[float, Field(ge=0, lt=100)] = 10
     max_soc_pct: Annotated[float, Field(gt=0, le=100)] = 100
     max_charge_kw: Positive = 100

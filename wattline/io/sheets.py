@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.errors import WattlineError
+from wattline.errors import WattlineError, did_you_mean
 from wattline.io import cells
 from wattline.io.loading import LoadedTable
 from wattline.io.tables import open_table, plain_name
@@ -25,19 +25,32 @@ class Sheet(LoadedTable):
         columns: The columns to read, each with its other accepted spellings.
         required: Those of them that must be there.
         name: What error messages call the file, if not its path.
+        mapped: For some columns, the name that the user gave. Each must be there.
+        cure: A sentence that ends the message about a missing column.
     """
 
     def __init__(
-        self, path: Path, columns: Mapping[str, tuple[str, ...]], required: Collection[str], name: str | None = None
+        self,
+        path: Path,
+        columns: Mapping[str, tuple[str, ...]],
+        required: Collection[str],
+        name: str | None = None,
+        *,
+        mapped: Mapping[str, str] | None = None,
+        cure: str = "",
     ) -> None:
-        name = name or str(path)
+        name, mapped = name or str(path), mapped or {}
         spellings = {column: [plain_name(one) for one in (column, *others)] for column, others in columns.items()}
+        spellings |= {column: [plain_name(own)] for column, own in mapped.items()}
         table = open_table(path, lambda names: all(names & set(spellings[column]) for column in required))
         header = set(map(plain_name, table.header))
         found = {column: next(filter(header.__contains__, own), None) for column, own in spellings.items()}
-        for column in required:
+        for column in (*required, *mapped):
             if not found[column]:
-                raise WattlineError(f"{name}: no column {column!r}. It needs {', '.join(required)}.")
+                hint = did_you_mean(sought := mapped.get(column, column), table.header)
+                raise WattlineError(
+                    f"{name}: no column {sought!r}. It needs {', '.join(required)}.{hint} {cure}".strip()
+                )
         self.spelling = {column: plain for column, plain in found.items() if plain}
         """For each column that is there, the plain name that it goes by."""
 
