@@ -15,6 +15,7 @@ from wattline.features.alignment import Aligner
 from wattline.io.tables import Table, format_of
 from wattline.io.times import as_stamp
 from wattline.jobs.progress import QUIET, Progress
+from wattline.jobs.record_checks import record_problems
 from wattline.producers import canbus
 from wattline.producers.drafting import draft_mapping
 from wattline.producers.files import Recordings
@@ -132,7 +133,7 @@ class _Inspection:
         self._add(self.resampler.flush())
 
     def _add(self, seconds: Seconds) -> None:
-        self.first_rejections = self.first_rejections or seconds.rejected[:1]
+        self.first_rejections += seconds.rejected[: _LISTED - len(self.first_rejections)]
         if not len(rows := seconds.rows):
             return
         frame = self._aligner.align(rows)
@@ -150,7 +151,9 @@ class _Inspection:
         coverage = dict(zip(NAMES, (self._covered_s / sums["covered_s"]).tolist(), strict=True))
         most_values = max(sum(own.values()) for own in counts.values())
         step_s = max(self._steps_s, key=self._steps_s.__getitem__)
-        problems = self._shared_times.problems() + audit.problems(sums) + audit.unit_problems(quality, NAMES)
+        problems = (
+            self._shared_times.problems() + record_problems(quality, self.first_rejections) + audit.problems(sums)
+        )
         if not problems:
             problems = [f"{vehicle}: {one}" for vehicle, own in self._audit.suspects(vehicles).items() for one in own]
         return {

@@ -18,6 +18,7 @@ from wattline.io.writing import Destination, InputFiles, as_json
 from wattline.jobs.backlog import Backlog
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.read_ahead import read_ahead
+from wattline.jobs.record_checks import check_records
 from wattline.jobs.training import train_on_earliest, warn_of_suspects
 from wattline.models.bundle import Bundle
 from wattline.models.router import ModelRouter
@@ -85,6 +86,7 @@ def replay(
             for sink in sinks:
                 sink.write(batch)
         engine.quality.check_some_used(subject, overview.first_rejections)
+        check_records(engine.quality, overview.first_rejections, subject)
         audit.check(engine.quality, subject)
         warn_of_suspects(audit, vehicles)
         _warn_if_mostly_gaps(overview, settings)

@@ -13,6 +13,7 @@ from wattline.features.audit import Audit
 from wattline.features.frame import Frame
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.read_ahead import read_ahead
+from wattline.jobs.record_checks import check_records
 from wattline.models.bundle import Bundle, check_replaceable
 from wattline.models.training import Options, TooLittleDataError, fit_bundle
 from wattline.telemetry.cleaning import Quality
@@ -80,7 +81,9 @@ def align_all(batches: Iterable[Records], settings: Settings, progress: Progress
     frames.append(aligner.align(resampler.flush().rows))
     audit, frame = Audit(), Frame.concat(frames)
     audit.add(frame)
-    audit.check(resampler.quality, getattr(batches, "title", "The recordings"))
+    subject = getattr(batches, "title", "The recordings")
+    check_records(resampler.quality, (), subject)
+    audit.check(resampler.quality, subject)
     warn_of_suspects(audit, resampler.slots.ids.tolist())
     return frame, resampler.slots.ids, resampler.quality
 
