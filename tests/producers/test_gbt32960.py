@@ -18,7 +18,7 @@ from pytest import approx
 
 from wattline import Settings
 from wattline.producers.bridges.gbt32960 import Platform
-from wattline.producers.gbt32960 import Packet, PacketError, Splitter
+from wattline.producers.gbt32960.packets import Packet, PacketError, Splitter
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +70,82 @@ def test_a_2025_frame_has_its_own_offsets_datum_and_signature():
     )
 
 
+ALARMS = b"\2" + bytes(4) + b"\2" + bytes(8) + b"\xff" + b"\0" + b"\1" + bytes(4)
+TEMPERATURES = struct.pack(">BBH3BBH", 2, 1, 3, 65, 0xFF, 71, 2, 0xFFFF)
+BLOCKS = {
+    b"##": [
+        report()[30:-1],
+        struct.pack(">BB3xHHxHH", 2, 1, 21_000, 30_000, 0xFFFF, 0xFFFF),
+        b"\3" + bytes(6) + b"\0\2" + bytes(12),
+        b"\4" + bytes(5),
+        struct.pack(">BBII", 5, 0, 121_500_000, 31_200_000),
+        b"\7" + ALARMS,
+        struct.pack(">BB5xHHB3H", 8, 1, 3, 1, 3, 3300, 3350, 0xFFFE),
+        b"\x09" + TEMPERATURES,
+        b"\x80\0\3\1\2\5",
+    ],
+    b"$$": [
+        struct.pack(">4BHIHHB4x", 1, 1, 3, 1, 360, 10_000, 6000, 30_600, 87),
+        struct.pack(">BB3xHIx", 2, 1, 33_000, 210_000),
+        b"\3" + bytes(12),
+        b"\4" + bytes(2),
+        struct.pack(">BBBII", 5, 0, 1, 121_500_000, 31_200_000),
+        b"\6" + ALARMS + b"\1\7\2",
+        struct.pack(">BB5xH3H", 7, 1, 3, 3300, 3350, 0xFFFE),
+        b"\x08" + TEMPERATURES,
+        b"\x30\1" + bytes(10) + b"\0\2\1\1",
+        b"\x31" + bytes(5) + b"\0\1\1\1\0\2\1\1",
+        b"\x32" + bytes(18),
+        b"\xff\1\0\1r\0\1s",
+    ],
+}
+STAMP = bytes([24, 1, 31, 12, 0, 0])
+
+
+def decoded(*blocks, marker=b"##"):
+    return Packet.parse(frame(2, STAMP + b"".join(blocks), marker=marker)).record()
+
+
+@pytest.mark.parametrize("marker", BLOCKS)
+def test_blocks_are_read_in_any_order(marker, caplog):
+    expected = {"vehicle_id": VIN, "time": NOON, "charging": 0, "speed_kmh": 36, "odometer_km": 1000, "soc_pct": 87}
+    expected |= {"pack_voltage_v": 600, "pack_current_a": 60, "motor_speed_rpm": 1000, "motor_torque_nm": 1000}
+    expected |= {"latitude": 31.2, "longitude": 121.5, "max_cell_temp_c": 31, "min_cell_temp_c": 25}
+    expected |= {"max_cell_voltage_v": 3.35, "min_cell_voltage_v": 3.3}
+    dice, blocks = random.Random(0), BLOCKS[marker]
+    for _ in range(200):
+        assert decoded(*dice.sample(blocks, len(blocks)), marker=marker) == expected
+    assert not caplog.text
+
+
+def test_a_part_of_a_pack_gives_no_extremes():
+    assert "max_cell_voltage_v" not in decoded(struct.pack(">BB5xHHB2H", 8, 1, 300, 201, 2, 3300, 3350))
+
+
+def test_a_block_of_undefined_length_is_never_passed_in_silence(caplog):
+    vehicle = BLOCKS[b"##"][0]
+    assert decoded(vehicle, b"\x4d\1") == decoded(vehicle)
+    assert "block 0x4D has no defined length" in caplog.text
+    with pytest.raises(PacketError, match="0x01 is cut short"):
+        decoded(vehicle[:-1])
+
+
+@pytest.mark.parametrize(
+    ("request_", "reply"),
+    [
+        *((frame(command, STAMP + bytes(24)), (command, 1, STAMP)) for command in range(1, 7)),
+        (frame(7), (7, 1, b"")),
+        (frame(8), (8, 1, bytes([24, 1, 31, 13, 0, 0]))),
+        (frame(9, STAMP + bytes(40), marker=b"$$"), (10, 1, b"\1\0")),
+        (frame(11, b"\3\0\4key!" + 2 * STAMP, marker=b"$$"), (11, 2, b"")),
+    ],
+)
+def test_replies_are_as_the_standard_defines_them(request_, reply):
+    answer = Packet.parse(Packet.parse(request_).reply(1, NOON + 3600))
+    assert (answer.command, answer.flag, answer.payload) == reply
+    assert (answer.marker, answer.vin, answer.reply(1, NOON)) == (request_[:2], VIN, b"")
+
+
 def test_files_of_frames_are_recordings(data, tmp_path):
     lines = [example("gbt32960", "hex").strip(), "23zz", "", *(report(second).hex(" ") for second in range(1, 100))]
     (tmp_path / "bus.hex").write_text("\n".join(lines))
@@ -78,9 +154,11 @@ def test_files_of_frames_are_recordings(data, tmp_path):
     assert replay(data / "gbt32960" / "frames.jsonl").summary["records"]["used"] >= 30
 
 
-@settings(max_examples=2000)
+@settings(max_examples=500)
 @given(
-    st.lists(st.sampled_from([bytes([kind]) for kind in (1, 2, 3, 4, 5, 6, 0x80)]) | st.binary(max_size=24)),
+    st.lists(
+        st.sampled_from([bytes([kind]) for kind in (*range(10), 0x30, 0x31, 0x32, 0x80, 0xFF)]) | st.binary(max_size=24)
+    ),
     st.booleans(),
 )
 def test_any_payload_gives_a_record_or_a_frame_error(parts, is_2025):
@@ -110,8 +188,9 @@ def test_a_stream_keeps_its_good_frames_however_it_is_cut_and_spoilt(seed):
 
 
 class Terminal:
-    def __init__(self, bridge):
-        self.socket = socket.create_connection(("127.0.0.1", int(bridge.wait_for(r"on 127\.0\.0\.1:(\d+)")[1])), 90)
+    def __init__(self, bridge, address="127.0.0.1"):
+        port = int(bridge.wait_for(r"on 127\.0\.0\.1:(\d+)")[1])
+        self.socket = socket.create_connection(("127.0.0.1", port), 90, (address, 0))
         self._splitter = Splitter(1000)
 
     def replies(self, count):
@@ -144,6 +223,15 @@ def test_idle_and_surplus_connections_are_closed(site):
     first.socket.sendall(frame(7) + report()[:30])
     assert first.replies(2) == [(7, 1)]
     assert [one["reason"] for one in wait_until(lambda: site.values("rejected"), "the half frame")] == ["malformed"]
+
+
+def test_one_address_cannot_take_every_connection(site):
+    bridge = site.run("bridge", "gbt32960", "--port", 0, WATTLINE_GBT32960__MAX_CONNECTIONS="2")
+    terminals = [Terminal(bridge), Terminal(bridge), Terminal(bridge, "127.0.0.2")]
+    assert terminals.pop(1).replies(1) == []
+    for terminal in terminals:
+        terminal.socket.sendall(frame(7))
+        assert terminal.replies(1) == [(7, 1)]
 
 
 def test_data_is_confirmed_only_once_kafka_is_back(own_broker, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 from wattline.io import cells
 from wattline.io.tables import Table
 from wattline.io.text_tables import text_lines
-from wattline.producers.gbt32960 import Packet
+from wattline.producers.gbt32960.packets import Packet
 from wattline.producers.spooling import DecodedRow, Spool
 from wattline.producers.writing import SCHEMA
 

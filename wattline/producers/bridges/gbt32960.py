@@ -8,8 +8,7 @@ from contextlib import suppress
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.producers.bridges.send_queue import Item, SendQueue
-from wattline.producers.gbt32960 import (
-    COMMAND,
+from wattline.producers.gbt32960.packets import (
     FAILURE,
     PLATFORM_LOGIN,
     PLATFORM_LOGOUT,
@@ -17,7 +16,7 @@ from wattline.producers.gbt32960 import (
     Packet,
     PacketError,
     Splitter,
-    may_hold_password,
+    may_hold_secret,
 )
 from wattline.schemas.rejections import Rejection
 from wattline.telemetry.records import quoted
@@ -44,7 +43,7 @@ class Platform:
         self._settings, self._send_queue = settings.gbt32960, send_queue
         self._vins = frozenset(self._settings.vins)
         self._is_gcj02 = settings.layout.datum == "gcj02"
-        self._connections = 0
+        self._connections: dict[str, list[asyncio.StreamWriter]] = {}
 
     async def serve(self, host: str, port: int) -> None:
         """Accept connections on `host` and `port` until cancelled. With port 0, a free one is chosen and logged."""
@@ -56,19 +55,33 @@ class Platform:
         await asyncio.Event().wait()
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._connections += 1
+        address, port, *_ = writer.get_extra_info("peername") or ("?", "?")
+        own = self._connections.setdefault(address, [])
+        own.append(writer)
         try:
-            if self._connections > self._settings.max_connections:
-                log.warning("Refusing a connection past gbt32960.max_connections")
-                return
-            with suppress(asyncio.CancelledError):
-                await self._read_frames(reader, writer)
+            if self._make_room(own):
+                with suppress(asyncio.CancelledError):
+                    await self._read_frames(reader, writer, f"gbt32960 from {address}:{port}")
         finally:
-            self._connections -= 1
-            writer.close()
+            if writer in own:
+                own.remove(writer)
+            if not self._connections.get(address):
+                self._connections.pop(address, None)
+            # Closing would wait for a peer that never reads its replies.
+            writer.transport.abort()
 
-    async def _read_frames(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        source = "gbt32960 from {}:{}".format(*writer.get_extra_info("peername") or ("?", "?"))
+    def _make_room(self, own: list[asyncio.StreamWriter]) -> bool:
+        """Whether a new connection may stay. When full, the address that has most gives way, so none takes them all."""
+        if sum(map(len, self._connections.values())) <= self._settings.max_connections:
+            return True
+        log.warning("Closing a connection past gbt32960.max_connections")
+        most = max(self._connections.values(), key=len)
+        if len(most) <= len(own):
+            return False
+        most.pop().transport.abort()
+        return True
+
+    async def _read_frames(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, source: str) -> None:
         splitter, number, faults = Splitter(self._settings.max_frame_bytes), 0, 0
         # Only a good frame puts this off, so that a trickle of bytes cannot hold a connection open.
         idle_at = asyncio.get_running_loop().time() + self._settings.idle_s
@@ -100,7 +113,7 @@ class Platform:
                 raise PacketError(f"{frame.vin!r} is not in gbt32960.vins")
             record = frame.record(is_gcj02=self._is_gcj02)
         except PacketError as error:
-            shown = None if may_hold_password(raw) else quoted(raw.hex())
+            shown = None if may_hold_secret(raw) else quoted(raw.hex())
             rejection = Rejection(reason=reason, detail=str(error), source=source, position=number, record=shown)
-            return rejection, frame.reply(FAILURE, time.time()) if frame and frame.flag == COMMAND else b""
-        return record, frame.reply(SUCCESS, time.time()) if frame.flag == COMMAND else b""
+            return rejection, frame.reply(FAILURE, time.time()) if frame else b""
+        return record, frame.reply(SUCCESS, time.time())
