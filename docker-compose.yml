@@ -1,4 +1,5 @@
 # A broker, a worker, the fleet page, and a simulated fleet at ten times real time: docker compose up --build
+# Servers listen on every interface of their container, and are published on this machine's loopback alone.
 name: wattline
 
 x-wattline: &wattline
@@ -7,6 +8,7 @@ x-wattline: &wattline
   environment: &environment
     WATTLINE_KAFKA__BROKER: broker:19092
     WATTLINE_FLEET__TIMEZONE: Asia/Shanghai
+    WATTLINE_WORKER__HTTP_HOST: 0.0.0.0
     WATTLINE_WORKER__HTTP_PORT: "9464"
 
 x-after-setup: &after-setup
@@ -18,6 +20,7 @@ services:
     image: apache/kafka:4.1.1
     ports: ["127.0.0.1:9092:9092"]
     volumes: [kafka:/var/lib/kafka/data]
+    restart: unless-stopped
     environment:
       KAFKA_NODE_ID: "1"
       KAFKA_PROCESS_ROLES: broker,controller
@@ -50,6 +53,7 @@ services:
   worker:
     <<: *wattline
     command: [worker, --model, model]
+    ports: ["127.0.0.1:9464:9464"]
     depends_on: *after-setup
     restart: unless-stopped
     stop_grace_period: 20s
@@ -64,7 +68,6 @@ services:
 
   page:
     <<: *wattline
-    # Every interface of the container, which is published on this machine's loopback alone.
     command: [serve, --host, 0.0.0.0]
     ports: ["127.0.0.1:8049:8049"]
     depends_on: *after-setup

@@ -61,13 +61,16 @@ def serve(
     broker: Broker = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The page has no login of its own.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 8049,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Another host name that the page is opened by; repeatable.")
+    ] = None,
     config: Config = None,
 ) -> None:
     """Serve the fleet page."""
     from wattline.config import load_settings
     from wattline.web.fleet import server
 
-    run_until_stopped(server.serve(folder, load_settings(config).with_broker(broker), host, port))
+    run_until_stopped(server.serve(folder, load_settings(config).with_broker(broker), host, port, allow_host or ()))
 
 
 def vdv463(

@@ -1,8 +1,10 @@
 """The page's server. It only reads, and it loads nothing from elsewhere."""
 
 import asyncio
+import ipaddress
 import logging
-from collections.abc import Awaitable, Callable
+import socket
+from collections.abc import Awaitable, Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from wattline.config import Settings, is_loopback
+from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.schemas.drift import Drift
 from wattline.schemas.power import Power
@@ -35,8 +37,16 @@ _RECENT_TRIPS_S = 2 * 86_400
 """How far back power and trips are read at the start. Chosen to fill the page without reading whole topics."""
 
 
-async def serve(folder: Path | None, settings: Settings, host: str, port: int) -> None:
-    """Serve the page at `host` and `port` until cancelled, from a replay's `folder` or else from the topics."""
+async def serve(folder: Path | None, settings: Settings, host: str, port: int, names: Sequence[str] = ()) -> None:
+    """Serve the page until cancelled.
+
+    Args:
+        folder: A replay's folder, or None to follow the topics.
+        settings: The Kafka connection, the time zone and the reserve are used.
+        host: The address to listen on.
+        port: The port, or 0 for a free one.
+        names: The host names by which it may be opened, besides localhost and this machine's own.
+    """
     follow: Callable[[], Awaitable[Any]] = asyncio.Event().wait
     if folder:
         from wattline.web.fleet.saved import load
@@ -44,7 +54,8 @@ async def serve(folder: Path | None, settings: Settings, host: str, port: int) -
         view = load(folder, settings.charging.reserve_pct)
     else:
         view, follow = _live(settings)
-    runner = web.AppRunner(_application(view, is_loopback(host)), access_log=None)
+    allowed = {name.lower() for name in ("localhost", host, socket.gethostname(), *names)}
+    runner = web.AppRunner(_application(view, allowed), access_log=None)
     await runner.setup()
     try:
         try:
@@ -72,7 +83,7 @@ def _live(settings: Settings) -> tuple[FleetView, Callable[[], Awaitable[None]]]
     return view, consumer.run
 
 
-def _application(view: FleetView, is_local: bool) -> web.Application:
+def _application(view: FleetView, allowed_names: set[str]) -> web.Application:
     answers: dict[str, Callable[[web.Request], Any]] = {
         "/api/fleet": lambda _: view.fleet(),
         "/api/bus": lambda request: view.bus(request.query.get("id", "")),
@@ -81,8 +92,8 @@ def _application(view: FleetView, is_local: bool) -> web.Application:
 
     async def respond(request: web.Request) -> web.Response:
         # Another site could point a name of its own at this machine, and then read the fleet's positions.
-        if is_local and not is_loopback(request.url.host or ""):
-            raise web.HTTPForbidden(text="Open this page as localhost.")
+        if request.url.host not in allowed_names and not _is_address(request.url.host or ""):
+            raise web.HTTPForbidden(text="Open this page by its IP address, or start it with --allow-host NAME.")
         if request.path in _FILES:
             name, kind = _FILES[request.path]
             text = (files(__package__) / name).read_text(encoding="utf-8")
@@ -94,3 +105,11 @@ def _application(view: FleetView, is_local: bool) -> web.Application:
     application = web.Application()
     application.add_routes(web.get(path, respond) for path in (*_FILES, *answers))
     return application
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
