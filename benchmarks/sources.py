@@ -165,7 +165,10 @@ def gateway(site, leaf):
         bridge.run(send_queue, stop)
         spent.append(time.thread_time())
 
-    with SendQueue(site.kafka) as send_queue, can.Bus("bench", "virtual", preserve_timestamps=True) as sender:
+    with (
+        SendQueue(Settings(kafka=site.kafka)) as send_queue,
+        can.Bus("bench", "virtual", preserve_timestamps=True) as sender,
+    ):
         reading = threading.Thread(target=run, args=[send_queue])
         reading.start()
         time.sleep(1)

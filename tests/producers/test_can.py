@@ -100,7 +100,10 @@ def test_a_missing_or_wrong_mapping_gets_help(tmp_path, layout):
 def test_the_gateway_sends_a_record_a_second(site, layout, caplog):
     caplog.set_level("INFO", "wattline")
     stop, gateway = threading.Event(), Gateway(Settings(layout=layout), "bus", channel="test", interface="virtual")
-    with SendQueue(site.kafka) as send_queue, can.Bus("test", "virtual", preserve_timestamps=True) as bus:
+    with (
+        SendQueue(Settings(kafka=site.kafka)) as send_queue,
+        can.Bus("test", "virtual", preserve_timestamps=True) as bus,
+    ):
         reading = threading.Thread(target=gateway.run, args=(send_queue, stop))
         reading.start()
         wait_until(lambda: "Reading" in caplog.text, "the gateway")

@@ -8,16 +8,19 @@ import subprocess
 import threading
 import time
 
+import msgspec
 import pytest
 import trustme
 from cluster import Site, accepts, wait_until
 from drives import ROOT, T0, example
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from paho.mqtt import publish
 from pytest import approx
 
 from wattline import Settings
 from wattline.kafka.broker import free_port
-from wattline.producers.bridges.payloads import PayloadDecoder
+from wattline.producers.bridges.payloads import PayloadDecoder, PayloadError
 from wattline.producers.bridges.send_queue import SendQueue
 
 
@@ -93,7 +96,7 @@ def test_nothing_is_lost_when_kafka_the_bridge_and_mosquitto_each_go_away(own_br
     with Site(own_broker.address, tmp_path) as site:
         mosquitto, bridge = Mosquitto(site), site.run("bridge", "mqtt")
         bridge.wait_for("Subscribed")
-        send_queue = SendQueue(site.kafka, limit=10)
+        send_queue = SendQueue(Settings(kafka=site.kafka), limit=10)
         own_broker.__exit__()
         try:
             mosquitto.send(readings(range(300)))
@@ -142,3 +145,36 @@ def test_a_bad_element_is_rejected_alone():
     first, empty, torn, last = parsed([{"soc": 1}, {"soc": None}, {"can": {"soc": 5}, "bms": {"soc": 6}}, {"soc": 2}])
     assert (first["soc_pct"], empty.text, last["soc_pct"]) == (1, b'{"soc": null}', 2)
     assert "'can.soc' and 'bms.soc'" in str(torn)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [{"soc": 5, "route_id": "r" * 64_000}, {"soc": 5, "time": "1" * 64_000}, [1] * 20_000, [{}] * 15_000, []],
+    ids=["route", "time", "numbers", "empty objects", "nothing"],
+)
+def test_what_is_past_a_limit_gets_one_short_refusal(message):
+    [error] = parsed(message)
+    assert error.reason == "malformed" and len(str(error)) < 100
+
+
+def test_no_depth_of_nesting_stops_the_bridge():
+    decoder = PayloadDecoder(Settings())
+    for depth in range(850, 1000):
+        payload = b'[{"route_id":' + b"[" * depth + b"]" * depth + b"}]"
+        assert [type(one) for one in decoder.records("fleet/bus", payload, T0)] == [PayloadError]
+
+
+keys = st.sampled_from(["time", "date", "gps", "route_id", "soc", "speed", "charging", "lat", "bms", "value"])
+texts = st.sampled_from(["\ud800", "99999999999999", "9999-12-31", "25:61", "1e999", "٣" * 14]) | st.text(max_size=9)
+values = st.none() | st.booleans() | st.integers() | st.floats() | texts
+
+
+@settings(max_examples=200)
+@given(
+    st.dictionaries(
+        keys, st.recursive(values, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=3)
+    )
+)
+def test_any_message_gives_something_small_that_can_be_sent(message):
+    [one] = parsed(message)
+    assert len(msgspec.json.encode(str(one) if isinstance(one, PayloadError) else one)) < 2000

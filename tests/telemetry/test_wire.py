@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wattline.telemetry.signals import NAMES
-from wattline.telemetry.wire import MessageDecoder
+from wattline.telemetry.wire import MAX_PACK, MessageDecoder, pack
 
 GOOD = json.dumps(leg(0, 1)[0]).encode()
 
@@ -77,6 +77,37 @@ def test_a_dead_sensor_costs_only_its_own_signal(blank):
 def test_one_bad_record_in_a_packed_message_spares_the_others():
     records = decode(b"[" + GOOD + b',{"time": 3},' + GOOD + b"]")
     assert (len(records), len(records.rejected)) == (2, 1)
+
+
+@pytest.mark.parametrize("element", [b"1", b"{}", b"0.123456789012345678901234567890"])
+def test_an_array_of_what_are_not_records_is_one_rejection(element):
+    records = decode(b"[" + (element + b",") * 20 + GOOD + b"]")
+    assert (len(records), [one.detail for one in records.rejected]) == (
+        1,
+        ["20 of the array's 21 elements are not records"],
+    )
+
+
+def test_only_so_many_of_a_messages_bad_records_are_listed():
+    payload = json.dumps([{"vehicle_id": "bus", "time": "soon"}] * 1000).encode()
+    rejected = MessageDecoder("topic[0]", "UTC", 1 << 16).decode([payload], np.zeros(1, int), np.zeros(1)).rejected
+    assert len(rejected) == MAX_PACK + 1 and rejected[-1].detail.startswith(f"{1000 - MAX_PACK} of")
+
+
+@pytest.mark.parametrize("key", ["vehicle_id", "route_id"])
+@pytest.mark.parametrize(("digits", "is_taken"), [(18, True), (19, True), (128, True), (129, False), (800, False)])
+def test_an_integer_id_has_the_limit_of_any_other(key, digits, is_taken):
+    records = decode(json.dumps({"vehicle_id": "bus", "time": T0, key: int("9" * digits)}).encode())
+    assert ("9" * digits in [*records.vehicle, *records.labels.values()]) == is_taken
+    assert len(records.rejected) == (not is_taken)
+
+
+@given(st.lists(st.text(max_size=30), max_size=120), st.integers(2, MAX_PACK), st.integers(200, 2000))
+def test_packed_messages_fit_their_limit_and_keep_every_record_in_order(routes, size, max_bytes):
+    records = [{"route_id": route} for route in routes]
+    values = list(pack(records, size, max_bytes))
+    assert [record for value in values for record in json.loads(value)] == records
+    assert all(len(value) <= max_bytes for value in values)
 
 
 scalars = (

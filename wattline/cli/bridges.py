@@ -1,5 +1,7 @@
 """The commands that bring live feeds into Kafka."""
 
+import os
+import signal
 import threading
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +12,7 @@ from wattline.cli.serving import run_until_stopped, start_logging, until_stopped
 
 if TYPE_CHECKING:
     from wattline.config import Settings
+    from wattline.producers.bridges.send_queue import SendQueue
 
 
 def _settings(config: Config, broker: Broker) -> "Settings":
@@ -17,6 +20,13 @@ def _settings(config: Config, broker: Broker) -> "Settings":
 
     start_logging()
     return load_settings(config).with_broker(broker)
+
+
+def _send_queue(settings: "Settings") -> "SendQueue":
+    from wattline.producers.bridges.send_queue import SendQueue
+
+    # A signal reaches the main thread wherever it is waiting.
+    return SendQueue(settings, on_failure=lambda: os.kill(os.getpid(), signal.SIGTERM))
 
 
 def mqtt(
@@ -30,11 +40,10 @@ def mqtt(
 ) -> None:
     """Bring JSON messages in from an MQTT broker."""
     from wattline.producers.bridges.mqtt import Subscriber
-    from wattline.producers.bridges.send_queue import SendQueue
 
     settings = _settings(config, broker).overriding("mqtt", host=host, port=port, topics=topic)
     subscriber = Subscriber(settings)
-    with SendQueue(settings.kafka) as send_queue, until_stopped():
+    with _send_queue(settings) as send_queue, until_stopped():
         subscriber.run(send_queue)
 
 
@@ -46,10 +55,9 @@ def gbt32960(
 ) -> None:
     """Take GB/T 32960 terminals' connections."""
     from wattline.producers.bridges.gbt32960 import Platform
-    from wattline.producers.bridges.send_queue import SendQueue
 
     settings = _settings(config, broker)
-    with SendQueue(settings.kafka) as send_queue:
+    with _send_queue(settings) as send_queue:
         run_until_stopped(Platform(settings, send_queue).serve(host, port))
 
 
@@ -63,9 +71,8 @@ def can(
 ) -> None:
     """Read the CAN interface of a gateway on the bus."""
     from wattline.producers.bridges.can import Gateway
-    from wattline.producers.bridges.send_queue import SendQueue
 
     settings = _settings(config, broker).overriding("layout", dbc=dbc)
     gateway = Gateway(settings, vehicle, channel=channel, interface=interface)
-    with SendQueue(settings.kafka) as send_queue, until_stopped():
+    with _send_queue(settings) as send_queue, until_stopped():
         gateway.run(send_queue, threading.Event())

@@ -1,9 +1,12 @@
 """The producer through which `wattline produce` and the bridges write to Kafka."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from kafka import KafkaProducer
+from kafka.errors import InvalidRecordError, MessageSizeTooLargeError, RecordListTooLargeError, UnknownError
 
 from wattline.config import Kafka
 from wattline.kafka.connection import client_options
@@ -16,6 +19,10 @@ _BATCH_BYTES = 256 << 10
 """Chosen to hold several packed messages, which the default of 16 KiB does not, within a broker's limit of 1 MB."""
 _MAX_RECONNECT_WAIT_MS = 1000
 """Chosen so that sending resumes within a second of a broker's return."""
+_REFUSALS = (MessageSizeTooLargeError, RecordListTooLargeError, InvalidRecordError)
+"""The errors that are a message's own fault, so that sending it again cannot help."""
+
+OnRefusal = Callable[[Exception], None]
 
 
 class Producer:
@@ -35,7 +42,7 @@ class Producer:
         # Longer than the delivery timeout, so that a message's own error is the one that is raised.
         self._confirm_timeout_s = 2 * timeout_ms / 1000 if timeout_ms else None
         self._kafka = kafka
-        self._unconfirmed: list[Any] = []
+        self._unconfirmed: list[tuple[Any, OnRefusal | None]] = []
         self._unconfirmed_bytes = 0
         self._client = KafkaProducer(
             **client_options(kafka),
@@ -46,18 +53,41 @@ class Producer:
             **options,
         )
 
-    def send(self, topic: str, key: str | None, value: bytes, headers: list[tuple[str, bytes]] | None = None) -> None:
-        """Queue a message with this `key`, `value` and `headers` for `topic`, and wait only if the buffer is full.
+    def send(
+        self,
+        topic: str,
+        key: str | None,
+        value: bytes,
+        headers: list[tuple[str, bytes]] | None = None,
+        *,
+        on_refusal: OnRefusal | None = None,
+    ) -> None:
+        """Queue a message, and wait only if the buffer is full.
+
+        Args:
+            topic: The topic's full name.
+            key: Chooses the partition.
+            value: The message.
+            headers: Its Kafka headers.
+            on_refusal: Is given the error, which is then not raised, if Kafka will never take this message. It
+                needs the option `enable_idempotence=False`, or one refusal fails all later messages alike.
 
         Raises:
             KafkaError: If this message or an earlier one is known to have failed.
         """
-        self._keep(self._client.send(topic, value, key.encode() if key else None, headers), len(value))
+        try:
+            delivery = self._client.send(topic, value, key.encode() if key else None, headers)
+        except _REFUSALS as error:
+            if not on_refusal:
+                raise
+            on_refusal(error)
+        else:
+            self._keep(delivery, len(value), on_refusal)
 
-    def _keep(self, delivery: Any, size: int) -> None:
-        self._unconfirmed.append(delivery)
+    def _keep(self, delivery: Any, size: int, on_refusal: OnRefusal | None = None) -> None:
+        self._unconfirmed.append((delivery, on_refusal))
         self._unconfirmed_bytes += size
-        if self._unconfirmed[0].failed() or self._unconfirmed_bytes > _MAX_UNCONFIRMED_BYTES:
+        if self._unconfirmed[0][0].failed() or self._unconfirmed_bytes > _MAX_UNCONFIRMED_BYTES:
             self.confirm()
 
     def send_summary(self, summary: AnySummary) -> None:
@@ -75,10 +105,17 @@ class Producer:
         Raises:
             KafkaError: If one of them failed or timed out.
         """
-        self._client.flush(self._confirm_timeout_s)
-        for delivery in self._unconfirmed:
-            if not delivery.succeeded():
-                delivery.get(self._confirm_timeout_s)
+        # kafka-python's flush gives up if a batch is split to fit the broker's limit. Its messages are still sent.
+        with suppress(UnknownError):
+            self._client.flush(self._confirm_timeout_s)
+        for delivery, on_refusal in self._unconfirmed:
+            try:
+                if not delivery.succeeded():
+                    delivery.get(self._confirm_timeout_s)
+            except _REFUSALS as error:
+                if not on_refusal:
+                    raise
+                on_refusal(error)
         self._unconfirmed, self._unconfirmed_bytes = [], 0
 
     def close(self, timeout_s: float) -> None:

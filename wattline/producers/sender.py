@@ -67,6 +67,7 @@ class Sender:
         self._kafka = settings.kafka
         self._pace = _Pace(speed) if speed else None
         self._pack_size = pack_size or (1 if speed else MAX_PACK)
+        self._max_bytes = settings.worker.max_message_bytes
         self._resampler = Resampler(settings)
         self._topic = settings.kafka.topic("telemetry")
         self.sent = 0
@@ -126,12 +127,12 @@ class Sender:
         vehicles = self._resampler.slots.ids[rows["slot"]]
         records = list(as_objects(vehicles, rows["time"].astype(np.int64), rows["values"], self._resampler.labels))
         if self._pack_size == 1:
-            for record, value in zip(records, pack(records, 1), strict=True):
+            for record, value in zip(records, pack(records, 1, self._max_bytes), strict=True):
                 if self._pace:
                     self._pace.wait_for(record.time)
                 self._producer.send(self._topic, record.vehicle_id, value)
             return
         starts = (np.flatnonzero(np.diff(rows["slot"])) + 1).tolist()
         for start, end in pairwise([0, *starts, len(rows)]):
-            for value in pack(records[start:end], self._pack_size):
+            for value in pack(records[start:end], self._pack_size, self._max_bytes):
                 self._producer.send(self._topic, vehicles[start], value)

@@ -26,9 +26,11 @@ CONTROL_HEADER = "wattline"
 """Marks a message as a `Control`, so that other readers of the topic can skip it."""
 
 MAX_PACK = 50
-"""The most records in a message. Chosen so that, with every signal, they fit the default limit on its size."""
+"""The most records that are packed in a message. Chosen so that, with every signal, they fit its default limit."""
 
-_Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | int
+_Name = (
+    Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+)
 _NUMERIC = [name for name in NAMES if name != "route_id"]
 
 _WireRecord: Any = msgspec.defstruct(
@@ -50,6 +52,9 @@ _decode_packed = msgspec.json.Decoder(list[_WireRecord], strict=False).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # One dead sensor must not cost a record its other signals. Python's own json module writes NaN.
 _NO_READING = re.compile(rb'"\s*:\s*(?:NaN|-?Infinity|"(?:n/?a|none|-)?")(?=\s*[,}])', re.IGNORECASE)
+# msgspec bounds only 64-bit integers. A longer id, such as a SIM card's, is read as text and bounded as that is.
+_LONG_ID = re.compile(rb'("(?:vehicle|route)_id"\s*:\s*)(-?\d{19,})(?=\s*[,}])')
+_SHORTEST_RECORD_BYTES = len('{"vehicle_id":1,"time":1}')
 _numbers = itemgetter(slice(2, 2 + len(_NUMERIC)))
 
 
@@ -90,7 +95,8 @@ class MessageDecoder:
             sent_s: Each one's Kafka timestamp, in Unix seconds.
 
         Returns:
-            Their records, with a rejection for each message or record that cannot be read.
+            Their records, with a rejection for each message or record that cannot be read. The elements of an
+            array that are too short to be records, or past its first `MAX_PACK` faults, share one rejection.
         """
         rejected: list[Rejection] = []
         rows = self._all_plain(payloads)
@@ -132,7 +138,7 @@ class MessageDecoder:
         except _UNREADABLE:
             pass
         try:
-            parts = _decode_either(_NO_READING.sub(b'":null', payload))
+            parts = _decode_either(_LONG_ID.sub(rb'\1"\2"', _NO_READING.sub(b'":null', payload)))
         except _UNREADABLE as error:
             refuse("malformed", str(error), payload)
             return []
@@ -140,12 +146,16 @@ class MessageDecoder:
             return [parts]
         if not parts:
             refuse("malformed", "an empty array", payload)
-        rows = []
-        for part in parts:
+        rows, listed = [], 0
+        for part in [part for part in parts if len(part) >= _SHORTEST_RECORD_BYTES]:
             try:
                 rows.append(_decode(part))
             except _UNREADABLE as error:
-                refuse("malformed", str(error), bytes(part))
+                if listed < MAX_PACK and bytes(part).startswith(b"{"):
+                    refuse("malformed", str(error), bytes(part))
+                    listed += 1
+        if unlisted := len(parts) - len(rows) - listed:
+            refuse("malformed", f"{unlisted} of the array's {len(parts)} elements are not records", payload)
         return rows
 
     def _seconds(self, times: list[Any], sent_s: Array) -> Array:
@@ -184,18 +194,28 @@ def as_objects(vehicle: Array, time: Array, values: Array, labels: Labels) -> It
     return map(_Sparse, vehicle.tolist(), time.tolist(), *columns.tolist())
 
 
-def pack(records: Sequence[Any], size: int) -> Iterator[bytes]:
+def pack(records: Sequence[Any], size: int, max_bytes: int) -> Iterator[bytes]:
     """Encode records as message values, in order.
 
     Args:
         records: Dictionaries, or what `as_objects` gives. Those that share a message must be one vehicle's.
         size: The most records in a message. With 1, each is a JSON object; with more, each message is an array.
+        max_bytes: A longer message is split. Only a single record can exceed it.
 
     Returns:
         The messages' values.
 
-    >>> list(pack([{"time": 1}, {"time": 2}, {"time": 3}], 2))
+    >>> list(pack([{"time": 1}, {"time": 2}, {"time": 3}], 2, 1000))
     [b'[{"time":1},{"time":2}]', b'[{"time":3}]']
     """
-    values = records if size == 1 else (records[start : start + size] for start in range(0, len(records), size))
-    return map(msgspec.json.encode, values)
+    if size == 1:
+        return map(msgspec.json.encode, records)
+    slices = (records[start : start + size] for start in range(0, len(records), size))
+    return chain.from_iterable(_arrays_within(some, max_bytes) for some in slices)
+
+
+def _arrays_within(records: Sequence[Any], max_bytes: int) -> list[bytes]:
+    value, half = msgspec.json.encode(records), len(records) // 2
+    if len(value) <= max_bytes or not half:
+        return [value]
+    return _arrays_within(records[:half], max_bytes) + _arrays_within(records[half:], max_bytes)

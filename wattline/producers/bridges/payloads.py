@@ -21,6 +21,8 @@ from wattline.telemetry.signals import NAMES
 
 _MAX_NESTING = 8
 """Bounds recursion. Chosen well above the two or three levels of an ordinary payload."""
+_MAX_KEY_LENGTH = 256
+"""A longer key, with its parents, is no signal's. Chosen far above real ones, to bound the cache of meanings."""
 _VALUE_KEYS = ("value", "val", "v")
 _GROUPS = frozenset(
     {
@@ -76,7 +78,8 @@ class PayloadDecoder:
             arrival: The Unix seconds to use if it has no time, or None for a message that may be old.
 
         Yields:
-            A record for each element, or the error for which that element or the whole message is rejected.
+            A record for each element, or the error for which that element or the whole message is rejected. The
+            elements that are not objects, or are empty, share one error.
         """
         if len(payload) > self._max_bytes:
             yield PayloadError("oversized", f"{len(payload)} bytes, and the limit is {self._max_bytes}", payload)
@@ -87,13 +90,19 @@ class PayloadDecoder:
             yield PayloadError("malformed", str(error), payload)
             return
         named = next((found.groupdict() for pattern in self._patterns if (found := pattern.fullmatch(topic))), {})
-        for one in parsed if isinstance(parsed, list) and parsed else [parsed]:
+        elements = [one for one in parsed if one and isinstance(one, dict)] if isinstance(parsed, list) else [parsed]
+        if isinstance(parsed, list) and (len(elements) < len(parsed) or not parsed):
+            detail = f"{len(parsed) - len(elements)} of the array's {len(parsed)} elements are not records"
+            yield PayloadError("malformed", detail if parsed else "an empty array", payload)
+        for one in elements:
             try:
-                yield self._record(self._known(one, named.get("signal")), named.get("vehicle_id"), arrival)
+                yield self._record(
+                    self._known(one, named.get("signal", "")[:_MAX_KEY_LENGTH]), named.get("vehicle_id"), arrival
+                )
             except PayloadError as error:
-                yield PayloadError(error.reason, str(error), payload if one is parsed else json.dumps(one).encode())
+                yield PayloadError(error.reason, str(error), payload if one is parsed else _as_json(one) or payload)
 
-    def _known(self, message: Any, signal: str | None) -> dict[str, _Value]:
+    def _known(self, message: Any, signal: str) -> dict[str, _Value]:
         """The message's recognised values, by meaning. Of two keys with one meaning, the less nested wins."""
         known: dict[str, _Value] = {}
         for key, value in _flattened(message if isinstance(message, dict) else {"value": message}):
@@ -109,6 +118,9 @@ class PayloadDecoder:
 
     def _record(self, known: dict[str, _Value], vehicle: str | None, arrival: float | None) -> dict[str, Any]:
         texts = {name: str(known[name].value) for name in _TEXTS if name in known}
+        for name, text in texts.items():
+            if len(text) > MAX_NAME_LENGTH and name != "vehicle_id":
+                raise PayloadError("malformed", f"its {name} is longer than {MAX_NAME_LENGTH} characters")
         # The topic's vehicle wins over the payload's, since that is what a broker's access list controls.
         vehicle = vehicle or texts.get("vehicle_id")
         if not vehicle or len(vehicle) > MAX_NAME_LENGTH or not vehicle.isprintable():
@@ -190,10 +202,21 @@ def _flattened(message: dict[str, Any], prefix: str = "", depth: int = 0) -> Ite
     if depth > _MAX_NESTING:
         raise PayloadError("malformed", f"it is nested more than {_MAX_NESTING} deep")
     for key, value in message.items():
+        if len(prefix) + len(key) > _MAX_KEY_LENGTH:
+            continue
+        if isinstance(value, list) and any(isinstance(one, list | dict) for one in value):
+            continue
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.", depth + 1)
         else:
             yield prefix + key, value
+
+
+def _as_json(element: Any) -> bytes | None:
+    try:
+        return json.dumps(element).encode()
+    except RecursionError:
+        return None
 
 
 def _number(value: Any) -> float:
