@@ -98,7 +98,8 @@ def _file_name_settings(tables: list[Table], layout: Layout) -> dict[str, Any]:
     signal, vehicle = patterns = max(_FILE_NAMES, key=signals_named)
     shaped, own = reshaped(tables[0], layout)
     has_bare_values = value_column(shaped, layout) and not any(map(names_signal, shaped.header))
-    if own.signal or not (has_bare_values or signals_named(patterns) > 1):
+    is_narrow = len(shaped.header) <= 3  # A time, a value and perhaps a vehicle.
+    if own.signal or not ((has_bare_values and (is_narrow or signals_named(patterns))) or signals_named(patterns) > 1):
         return {}
     return {"signal_from_name": signal} | ({"vehicle_from_name": vehicle} if vehicle else {"vehicle_from_folder": True})
 

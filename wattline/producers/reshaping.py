@@ -11,7 +11,7 @@ import pyarrow as pa
 from wattline.arrays import Array
 from wattline.config import Layout
 from wattline.errors import WattlineError
-from wattline.io import cells
+from wattline.io import cells, tables
 from wattline.io.tables import Chunk, Table, first_words, plain_name
 from wattline.producers.vocabulary import NAME_COLUMNS, VALUE_COLUMNS, names_signal
 
@@ -122,11 +122,14 @@ def _pivoted(table: Table, name_column: str, value_column: str, layout: Layout) 
             headings, which = _headings(chunk, naming, mapped)
             plain_headings = np.array(list(map(plain_name, headings)), object)
             # A row that names nothing stays, to be rejected with its line.
-            rows = np.flatnonzero(np.isin(plain_headings, [*asked, ""])[which])
-            columns = {plain: chunk.columns[plain].take(rows) for plain in shared if plain in chunk.columns}
-            for plain in set(asked).intersection(plain_headings) if value in chunk.columns else ():
-                columns[plain] = chunk.columns[value].take(pa.array(rows, mask=(plain_headings != plain)[which[rows]]))
-            yield replace(chunk, columns=columns, lines=chunk.lines[rows])
+            kept = np.flatnonzero(np.isin(plain_headings, [*asked, ""])[which])
+            # Such rows are short, so a chunk of text holds several times the usual number.
+            for part, rows in enumerate(np.array_split(kept, len(kept) // tables.CHUNK_ROWS + 1)):
+                columns = {plain: chunk.columns[plain].take(rows) for plain in shared if plain in chunk.columns}
+                for plain in set(asked).intersection(plain_headings) if value in chunk.columns else ():
+                    is_other = (plain_headings != plain)[which[rows]]
+                    columns[plain] = chunk.columns[value].take(pa.array(rows, mask=is_other))
+                yield replace(chunk, columns=columns, lines=chunk.lines[rows], broken=[] if part else chunk.broken)
 
     return Table(table.name, [*others, *signals.values()], chunks)
 
