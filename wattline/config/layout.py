@@ -1,9 +1,9 @@
 """The `[layout]` settings: how recordings and messages name and write their signals."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wattline.config.section import Section, Zone
 
@@ -14,6 +14,10 @@ def _known_encoding(name: str) -> str:
     except LookupError:
         raise ValueError(f"{name!r} is not an encoding; use a name such as 'cp1252'") from None
     return name
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 class Column(Section):
@@ -31,11 +35,32 @@ class Column(Section):
     """Values that stand for 'no reading'."""
     true_values: tuple[str, ...] = ("1", "true", "yes", "on", "charging", "停车充电")
     """For `charging`: the cells that mean that the bus is on charge."""
+    channel: Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], BeforeValidator(_listed)] = ()
+    """For CAN: the channel or channels to read it from, as the log names them."""
+    source: Annotated[tuple[Annotated[int, Field(ge=0, le=255)], ...], BeforeValidator(_listed)] = ()
+    """For CAN: the J1939 source address or addresses to read it from."""
+    others: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """For CAN: the DBC's signals for the other packs, where it has a message for each."""
+    combine: Literal["sum", "mean", "min", "max"] | None = None
+    """How the readings of several channels, sources or `others` make one."""
 
     @model_validator(mode="before")
     @classmethod
     def _bare_name(cls, value: Any) -> Any:
         return {"column": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _packs_are_combined(self) -> Self:
+        lists = (len(self.channel) > 1) + (len(self.source) > 1) + bool(self.others)
+        if lists > 1:
+            raise ValueError("list the packs in only one of channel, source and others")
+        if lists and not self.combine:
+            raise ValueError('say how its senders make one value: combine = "sum", "mean", "min" or "max"')
+        if self.combine and not lists:
+            raise ValueError("combine needs the senders, as a list in channel, source or others")
+        if self.combine == "sum" and self.offset:
+            raise ValueError("an offset would be added to the sum only once; put it in the DBC")
+        return self
 
 
 class Layout(Section):

@@ -71,10 +71,12 @@ def recording_of(table: Table, layout: Layout, zone: str | None) -> Recording:
 
 
 def can_layout(settings: Settings) -> Layout:
-    """Return the layout in `settings`, with the DBC's unit for each signal that has none."""
+    """Return the layout in `settings`, as it applies to decoded frames, with the DBC's unit where it gives none."""
     layout, units = settings.layout, canbus.units_of(settings.layout)
     signals = {
-        name: column.model_copy(update={"unit": column.unit or fitting_unit(name, units[name])})
+        name: column.model_copy(
+            update={"column": canbus.column_name(name, column), "unit": column.unit or fitting_unit(name, units[name])}
+        )
         for name, column in layout.signals.items()
     }
     return layout.model_copy(update={"signals": signals})

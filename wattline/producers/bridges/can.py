@@ -11,7 +11,7 @@ import numpy as np
 from wattline.config import Settings
 from wattline.errors import WattlineError, require
 from wattline.producers.bridges.send_queue import SendQueue
-from wattline.producers.canbus import EARLIEST_TIME, CanDecoder
+from wattline.producers.canbus import EARLIEST_TIME, CanDecoder, MixedSendersError
 from wattline.producers.layouts import source_of
 from wattline.producers.opening import can_layout
 from wattline.schemas.rejections import Rejection
@@ -26,6 +26,8 @@ _BATCH_S = 0.5
 """How long frames are collected before they are resampled. A judgement: half of one record's second."""
 _QUIET_S = 3.0
 """After this long with no mapped frame, the last second is sent. A judgement: three periods of a 1 Hz message."""
+_UNHEARD_S = 30.0
+"""After this long, signals that have not come are logged. Chosen to outlast slow messages, and not the installer."""
 _RETRY_S = 2.0
 """The wait before a lost interface is opened again. Chosen to lose little data without flooding the log."""
 
@@ -80,6 +82,7 @@ class Gateway:
 
     def _listen(self, bus: Any, send_queue: SendQueue, stop: threading.Event) -> None:
         heard_at = time.monotonic()
+        check_at = heard_at + _UNHEARD_S
         while not stop.is_set():
             rows, faults, until = [], [], time.monotonic() + _BATCH_S
             try:
@@ -92,6 +95,10 @@ class Gateway:
                             rows.append(cells | {"": frame.timestamp if is_clock else time.time()})
                     except ValueError as error:
                         faults.append(self._malformed(frame, error))
+                    except MixedSendersError as error:
+                        # Nobody may be at hand to restart a gateway, and its other signals are still right.
+                        log.error("%s Until then, the signal is left out.", error)
+                        faults.append(self._malformed(frame, error))
             finally:
                 records = self._records(rows)
                 records.rejected = faults
@@ -99,8 +106,12 @@ class Gateway:
             heard_at = time.monotonic() if rows else heard_at
             if time.monotonic() - heard_at > _QUIET_S:
                 self._send(self._resampler.flush(final=False), send_queue)
+            if time.monotonic() > check_at:
+                check_at = np.inf
+                for sentence in self._decoder.unheard():
+                    log.warning("%s", sentence)
 
-    def _malformed(self, frame: Any, error: ValueError) -> Rejection:
+    def _malformed(self, frame: Any, error: Exception) -> Rejection:
         return Rejection(
             reason="malformed", detail=str(error), source=self._source, position=self._count, record=str(frame)
         )
