@@ -5,6 +5,7 @@ import threading
 import time
 import tomllib
 from datetime import datetime
+from types import SimpleNamespace
 
 import can
 import pandas as pd
@@ -133,6 +134,25 @@ def test_the_gateway_sends_a_record_a_second(site, layout, caplog):
     ]
 
 
+def test_a_gateway_that_meets_a_mix_says_so_and_carries_on_with_its_other_signals(layout, caplog):
+    caplog.set_level("INFO", "wattline")
+    signals = {"pack_current_a": "Current", "pack_voltage_v": {"column": "Voltage", "source": 0xF3}}
+    gateway = Gateway(Settings(layout=layout | {"signals": signals}), "bus", channel="mix", interface="virtual")
+    stop, sent = threading.Event(), []
+    reading = threading.Thread(target=gateway.run, args=(SimpleNamespace(submit=sent.extend), stop))
+    with can.Bus("mix", "virtual", preserve_timestamps=True) as bus:
+        reading.start()
+        try:
+            wait_until(lambda: "Reading" in caplog.text, "the gateway")
+            for frame in two_packs(30):
+                bus.send(frame)
+            wait_until(lambda: {"vehicle_id": "bus", "time": T0 + 25, "pack_voltage_v": 599} in sent, "a record", 20)
+        finally:
+            stop.set()
+            reading.join()
+    assert "is sent by both" in caplog.text
+
+
 def test_two_meanings_of_one_pgn_are_told_apart_by_their_source(tmp_path):
     names = {"Voltage": 0x98FF00F3, "Fan": 0x98FF0019}
     (tmp_path / "bus.dbc").write_text(
@@ -217,8 +237,9 @@ def test_a_stray_frame_is_rejected_and_a_sender_with_no_reading_is_no_mix(layout
         {},
         {"Current": 20},
     ]
-    with pytest.raises(ValueError, match="0xF4"):
-        decoder.decode(message(0x18FF10F4, 40))
+    for hour in range(20):
+        with pytest.raises(ValueError, match="0xF4"):
+            decoder.decode(message(0x18FF10F4, 40, second=3600 * hour))
     assert decoder.decode(message(0x18FF10F3, 21)) == {"Current": 21}
 
 

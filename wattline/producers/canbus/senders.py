@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 _MAX_STRAY_FRAMES = 10
 """From other senders, before they are taken for a mix and not for noise. A judgement: a second at 10 Hz."""
+_FORGET_STRAYS_S = 60.0
+"""Strays further apart are not counted together. Chosen above any regular message's period, so noise never adds up."""
 _MIN_HOLD_S = 5.0
 """How long one pack's reading waits for the others'. A judgement: five periods of a 1 Hz message."""
 _COMBINE: dict[str, Any] = {"sum": sum, "mean": fmean, "min": min, "max": max}
@@ -62,7 +64,7 @@ class SenderSelection:
         self._passed_over: Sender | None = None
         self._latest: dict[Sender, tuple[float, float]] = {}
         self._complete_at: float | None = None
-        self._strays, self._has_warned = 0, False
+        self._strays, self._stray_at, self._has_warned = 0, 0.0, False
 
     def choice_for(self, sender: Sender) -> Sender | None:
         """Return the layout's choice that covers `sender`, or None if its readings are not wanted."""
@@ -85,7 +87,8 @@ class SenderSelection:
         if self._strays >= _MAX_STRAY_FRAMES:
             return None
         if (first := self._senders.setdefault(choice, sender)) != sender:
-            self._strays += 1
+            self._strays = self._strays + 1 if time - self._stray_at <= _FORGET_STRAYS_S else 1
+            self._stray_at = time
             raise (ValueError if self._strays < _MAX_STRAY_FRAMES else MixedSendersError)(
                 f"layout.signals.{self._signal} is sent by both {first} and {sender}. Give it the channel or "
                 'source that is meant. For several packs, list them and add combine = "sum" or "mean".'
