@@ -1,4 +1,4 @@
-"""The energy forecast on real trips, and charging in a closed loop through a simulated cold snap."""
+"""The energy forecast on real trips, requests and alerts on real nights, and a simulated cold snap."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -6,11 +6,12 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 import wattline
 from benchmarks import recordings
 from examples.scheduler import allocate
-from wattline.charging.service import PlanningInputs
+from wattline.charging.inputs import PlanningInputs
 from wattline.engine.fleet import FleetStage
 from wattline.engine.vehicles import Engine
 from wattline.jobs import training
@@ -18,6 +19,7 @@ from wattline.jobs.backlog import Backlog
 from wattline.models.router import ModelRouter
 from wattline.models.training import Options
 from wattline.producers.simulator import CAPACITY_KWH, HZ, ZONE, Fault, Simulation
+from wattline.study.nights import summarise
 from wattline.telemetry.signals import COLUMN
 
 BUSES, DAYS, HOURS, WARM_UP_DAYS = 10, 28, 8, 7
@@ -25,6 +27,7 @@ SNAP = Fault("cold_snap", day=15, lasting_s=7 * 86_400)
 DEPOT_KW, NIGHT_H, STEP_H = 250, 13, 0.05
 RESERVE_PCT, STRANDED_PCT, EFFICIENCY = 10, 2, 0.93
 FORECAST_ERROR_K = 2
+HELD_OUT_AFTER = "2000-04-15"
 
 
 def run_depot(requests):
@@ -73,6 +76,7 @@ def closed_loop(fleet, bundle, settings, margin):
                 used_pct.append(before - soc[bus])
         for summaries in backlog.in_time_order():
             stage.step(summaries, issuing=False)
+        stage.run_clock(summaries[-1].time + 3600)  # By which time every bus is known to be back.
         requests = msgspec.to_builtins(stage.finish().rows("charging"))
         if margin is not None or day < WARM_UP_DAYS:
             # Every block is as long, so the first week's kWh/km comes to its mean use.
@@ -84,7 +88,7 @@ def closed_loop(fleet, bundle, settings, margin):
     return np.array(returns)
 
 
-def main():
+def forecasts():
     zurich = wattline.Settings(fleet={"timezone": "Europe/Zurich"})
     scores = wattline.backtest(recordings.folder() / "ztbus" / "metaData.csv", "2022-01-01", config=zurich).attrs
     print("ZTBus from 2022:", {name: round(value, 2) for name, value in scores.items() if value})
@@ -97,6 +101,24 @@ def main():
             scores["capacity_kwh"] = result.charging.capacity_kwh[0]
             print(f"SCUT {name}, after its first week:", {name: round(value, 2) for name, value in scores.items()})
 
+
+def nights():
+    shanghai = wattline.Settings(fleet={"timezone": ZONE})
+    rows = pd.concat([wattline.backtest(path, config=shanghai) for path in recordings.scut().values()])
+    for title, own in (
+        ("to 15 April", rows[rows.night <= HELD_OUT_AFTER]),
+        ("held out", rows[rows.night > HELD_OUT_AFTER]),
+    ):
+        print(f"SCUT nights, {title}:", summarise(own))
+    for path in recordings.scut().values():
+        alerts = wattline.replay(path, wattline.Bundle.untrained(), config=shanghai).alerts
+        for alert in alerts[alerts.event == "raised"].itertuples():
+            print(f"{alert.time.tz_convert(ZONE):%d %b %H:%M} {alert.kind}: {alert.message}")
+
+
+def cold_snap():
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
         fleet = Simulation(BUSES, DAYS, HOURS, seed=11, faults=[SNAP])
         history = (records[::HZ] for records in Simulation(2, 7, HOURS, seed=12))
         bundle = training.train(history, wattline.Settings(), Options())
@@ -108,7 +130,9 @@ def main():
         policies = {
             "Wattline, with a weather forecast": (informed, None),
             "Wattline, without one": (blind, None),
-            **{f"kWh/km + {margin:.0%}": (blind, margin) for margin in (0, 0.2, 0.6)},
+            "kWh/km + 60%": (blind, 0.6),
+            # The depot has power for this, so no foresight could strand fewer.
+            "Full every night": (blind, np.inf),
         }
         for title, (settings, margin) in policies.items():
             soc = closed_loop(fleet, bundle, settings, margin)
@@ -118,3 +142,9 @@ def main():
                 f"{(soc < RESERVE_PCT).sum():3} into the reserve; {excess_kwh:.0f} kWh of excess each",
                 flush=True,
             )
+
+
+def main():
+    forecasts()
+    nights()
+    cold_snap()

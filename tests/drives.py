@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import wattline
-from wattline.charging.service import PlanningInputs
+from wattline.charging.inputs import PlanningInputs
 from wattline.config import Settings
 from wattline.engine.fleet import FleetStage
 from wattline.engine.vehicles import Engine

@@ -17,7 +17,7 @@ import wattline
 from wattline import Settings, WattlineError
 from wattline.charging import gtfs
 from wattline.charging.duties import Days
-from wattline.charging.service import PlanningInputs
+from wattline.charging.inputs import PlanningInputs
 
 HEADER = "bus,block,departure,arrival,distance\n"
 ZONE = "Europe/Zurich"

@@ -57,7 +57,7 @@ def test_simulate_train_and_evaluate_work_together(tmp_path):
         ("train bus.csv --out model", "training needs"),
         ("train bus.csv --out model --learner catbost", "Did you mean 'catboost'"),
         ("evaluate model bus.csv --tune -1", "0 to 1000"),
-        ("backtest bus.csv --from 2022-01-01", "no column 'start'"),
+        ("backtest bus.csv --from 2022-01-01", "no night to score"),
         ("plan --temp -10", "nothing to plan"),
         ("plan --assignments odd.csv", "need the GTFS feed"),
         ("serve nowhere", "not a replay's folder"),

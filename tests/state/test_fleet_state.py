@@ -32,14 +32,17 @@ def lines(name):
 
 
 UNREAD = [decode_summary(line) for line in lines("unread")]
-EXPECTED = {name: [msgspec.json.decode(line) for line in lines(name)] for name in ("drift", "charging")}
+RELEASED = {name: [msgspec.json.decode(line) for line in lines(name)] for name in ("drift", "charging")}
 
 
 def carried_on(saved, summaries=UNREAD):
     stage = FleetStage(SETTINGS, saved)
     batches = stage.step(summaries), stage.finish()
-    rows = {name: [row for batch in batches for row in batch.rows(name)] for name in EXPECTED}
+    rows = {name: [row for batch in batches for row in batch.rows(name)] for name in RELEASED}
     return msgspec.json.decode(msgspec.json.encode(rows))
+
+
+EXPECTED = carried_on(FORMAT_1)
 
 
 def unpacked(saved):
@@ -63,7 +66,18 @@ def saved():
 
 
 def test_format_1_gives_what_its_release_gave(saved):
-    assert carried_on(FORMAT_1) == EXPECTED
+    """But for usual duties, which are now learnt otherwise, and for bounds that a faulty bus's trips widened."""
+    assert EXPECTED["drift"] == RELEASED["drift"]
+    found, released = (
+        [row for row in one["charging"] if row["vehicle_id"] == "bus-01"] for one in (EXPECTED, RELEASED)
+    )
+    assert found[:5] == released[:5] != []
+    same = ("revision", "issued", "state", "expected_arrival", "arrival_soc_pct", "next_departure", "next_energy_kwh")
+    assert [[row[name] for name in same] for row in found] == [[row[name] for name in same] for row in released]
+    for new, old in zip(EXPECTED["charging"][-3:], RELEASED["charging"][-3:], strict=True):
+        same = ("vehicle_id", "soc_pct", "capacity_kwh", "energy_used_kwh", "flags", "next_block_id")
+        assert [new[name] for name in same] == [old[name] for name in same]
+        assert new["next_energy_kwh"] == approx(old["next_energy_kwh"], rel=0.1)
     assert unpacked(saved)["format"] == 2 and carried_on(saved) == EXPECTED
 
 

@@ -10,22 +10,29 @@ import pandas as pd
 from wattline.api.arguments import Config, PathLike, as_settings, config_file, optional_path
 
 
-def backtest(trips: PathLike, first: str, out: PathLike | None = None, *, config: Config = None) -> pd.DataFrame:
-    """Forecast the energy of past trips, each from only the trips that had ended before it began.
+def backtest(
+    trips: Sequence[PathLike] | PathLike,
+    first: str | None = None,
+    out: PathLike | None = None,
+    *,
+    config: Config = None,
+) -> pd.DataFrame:
+    """Score past trips' forecasts, or past nights' charging requests, each made from only what was known by then.
 
     Args:
-        trips: A table of past trips, such as a replay's `trips.csv`.
-        first: The day to forecast from, such as `2024-01-31`.
+        trips: A table of past trips, such as a replay's `trips.csv`; or recordings of several days.
+        first: The day to score from, such as `2024-01-31`. Recordings need none.
         out: A CSV file to write the rows in.
         config: A TOML file of settings, or a `Settings`.
 
     Returns:
-        A row for each trip from that day on, with its actual and forecast energy. `attrs` holds the mean errors.
+        A row for each trip, with its actual and forecast energy; or for each bus at 21:00, 23:30 and 03:00 of each
+        night, with its request and what it then did. `attrs` holds the summary.
     """
     from wattline.jobs import planning
 
     rows, summary = planning.backtest(
-        Path(trips), first, as_settings(config), optional_path(out), [config_file(config)]
+        _as_paths(trips), first, as_settings(config), optional_path(out), [config_file(config)]
     )
     rows.attrs = summary
     return rows
@@ -55,8 +62,12 @@ def plan(
     """
     from wattline.jobs import planning
 
-    paths = list(map(Path, [trips] if isinstance(trips, str | os.PathLike) else trips))
+    paths = _as_paths(trips)
     settings, inputs = as_settings(config), [config_file(config)]
     return pd.DataFrame(
         planning.plan(paths, settings, temp_c, health_pct, day, None, optional_path(consumption), inputs)
     )
+
+
+def _as_paths(files: Sequence[PathLike] | PathLike) -> list[Path]:
+    return list(map(Path, [files] if isinstance(files, str | os.PathLike) else files))

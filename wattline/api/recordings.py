@@ -1,6 +1,7 @@
 """The functions that work on recordings."""
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +20,7 @@ from wattline.api.arguments import (
     optional_path,
 )
 from wattline.config import load_settings
+from wattline.io.times import read_moment
 from wattline.jobs import replaying, training
 from wattline.models.bundle import Bundle
 from wattline.models.training import Options
@@ -119,6 +121,7 @@ def replay(
     model: Bundle | PathLike | None = None,
     out: PathLike | None = None,
     *,
+    until: str | datetime | None = None,
     config: Config = None,
 ) -> Replay:
     """Run recordings through the engine, with no broker.
@@ -127,6 +130,7 @@ def replay(
         recordings: Files, folders or DataFrames of records, or a list of them.
         model: A bundle, or the folder that one is saved in. With none, the earliest 60% of the recordings trains one.
         out: A folder to write the files and the report in.
+        until: A time at which to stop, such as `2024-01-31 23:30`. Requests and alerts are those of that moment.
         config: A TOML file of settings, or a `Settings`.
 
     Returns:
@@ -143,8 +147,8 @@ def replay(
     bundle = Options() if model is None else as_bundle(model)
     inputs = [*batches.paths, *settings.files(), config_file(config)]
     folder = None if out is None else replaying.destination(Path(out), inputs)
-    sink = FrameSink()
-    _, summary = replaying.replay(batches, bundle, settings, folder, batches.title, sinks=[sink])
+    sink, end = FrameSink(), None if until is None else read_moment(str(until), settings.fleet.zone, "until")
+    _, summary = replaying.replay(batches, bundle, settings, folder, batches.title, sinks=[sink], until=end)
     return Replay(**sink.frames(), summary=summary)
 
 

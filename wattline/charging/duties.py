@@ -38,6 +38,19 @@ class Block(msgspec.Struct, gc=False, frozen=True):
     legs: tuple[Leg, ...]
     spread: float = 0
     """How much longer than this, as a share, it may turn out to be."""
+    kwh_per_km: float | None = None
+    temp_c: float | None = None
+    """What it has used on past days, and at what temperature, if it is inferred from those."""
+
+    @property
+    def is_inferred(self) -> bool:
+        """Whether it comes from a bus's past days. No other block has a spread."""
+        return self.spread > 0
+
+    @property
+    def routes(self) -> set[str]:
+        """Those that its legs name."""
+        return {leg.route for leg in self.legs if leg.route}
 
     @property
     def departure(self) -> float:

@@ -144,15 +144,18 @@ class Forecaster:
         kwh = self.energy_kwh(drive)
         return Forecast(kwh, kwh + abs(kwh) * self.margin(kwh))
 
-    def learn(self, drive: Drive, kwh: float, time: float) -> None:
-        """Learn that a `drive` which ended at the Unix `time` used `kwh`, unless that is not plausible."""
+    def learn(self, drive: Drive, kwh: float, time: float, *, is_faulty: bool = False) -> None:
+        """Learn that a `drive` which ended at the Unix `time` used `kwh`, unless that is not plausible.
+
+        The error of a bus that `is_faulty` does not widen the others' bounds. Its own alarm widens its own.
+        """
         if not is_plausible(kwh, drive.km):
             return
         state, features = self.state, np.array(self._features(drive))
         factors, base_kwh = self._factors(drive), max(self._base_kwh([drive])[0], 0.1)
         expected_kwh = base_kwh * (1 + sum(factors.values()))
         error = (kwh / expected_kwh - 1) / _error_scale(expected_kwh)
-        if state.trips >= _FIRST_TRIPS // 2:
+        if state.trips >= _FIRST_TRIPS // 2 and not is_faulty:
             state.errors = [*state.errors[1 - _KEPT_ERRORS :], error]
             state.quantile_shift = min(
                 max(state.quantile_shift + _QUANTILE_STEP * ((error > self._margin) - _MISS_RATE), -0.04), 0.05

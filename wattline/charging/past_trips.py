@@ -10,6 +10,7 @@ from wattline.charging.forecast import is_plausible
 from wattline.charging.terms import Drive
 from wattline.errors import WattlineError
 from wattline.io.sheets import Sheet
+from wattline.io.tables import open_table, plain_name
 from wattline.io.times import to_local
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,19 @@ class PastTrip(NamedTuple):
     soc_start_pct: float
     soc_end_pct: float
     """NaN unless the table has both, and the whole trip was measured."""
+
+
+def is_trip_table(path: Path) -> bool:
+    """Whether the file at `path` is a table with a trip's start and end, and so not a recording."""
+    spellings = [{plain_name(name) for name in (column, *_COLUMNS[column])} for column in ("start", "end")]
+
+    def is_header(names: set[str]) -> bool:
+        return all(names & own for own in spellings)
+
+    try:
+        return is_header(set(map(plain_name, open_table(path, is_header).header)))
+    except WattlineError:
+        return False
 
 
 def read_trips(path: Path, zone: str) -> list[PastTrip]:

@@ -3,97 +3,39 @@
 The constants are chosen, not fitted.
 """
 
-import logging
-from collections.abc import Callable, Iterator
-from typing import Self
+import copy
+from collections.abc import Callable, Iterable
 
-import msgspec
+from msgspec.structs import replace
 
 from wattline.charging.dead_band import differs
-from wattline.charging.duties import Schedule, day_of
+from wattline.charging.dispatch import Dispatch
+from wattline.charging.duties import Schedule
 from wattline.charging.forecast import Forecaster, ForecasterState
-from wattline.charging.planning import Planner
+from wattline.charging.inputs import PlanningInputs
+from wattline.charging.itinerary import LOST_AFTER_S, Itinerary
+from wattline.charging.learnt import Learnt, LearntVehicle
+from wattline.charging.monitor import AlertMonitor
+from wattline.charging.planning import Plan, Planner
 from wattline.charging.saved_models import SavedModels
-from wattline.charging.soc_projection import EnergyEstimator, Temperature
-from wattline.charging.vehicle_history import BlockStart, VehicleHistory
+from wattline.charging.soc_projection import EnergyEstimator
+from wattline.charging.state import ChargingState, RequestState
+from wattline.charging.usual_duty import ENOUGH_DAYS, KEPT_DAYS, usual_duty, with_borrowed
+from wattline.charging.vehicle_history import EARLY_S, BlockStart
+from wattline.charging.weather import Weather
 from wattline.config import Settings
-from wattline.errors import did_you_mean
-from wattline.features.calendar import read_weather
+from wattline.io.times import as_stamp
+from wattline.schemas.batch import Batch
 from wattline.schemas.requests import VALID_S, Request
-from wattline.schemas.summaries import Status
-
-log = logging.getLogger(__name__)
+from wattline.schemas.summaries import ChargePlan, ChargerReport, Status
 
 _REPLAN_S = 300
 """A bus in service uses up to a point of SOC in this time, which is the default dead band."""
 _PLANS_PER_TICK = 300
 """It bounds the time that one tick takes when a large fleet falls silent at once."""
-_EARLY_S = 900
-"""A bus may leave this long before its block, or be first heard this long into it, and still be followed."""
-_NOW_S = 3 * 3600
-"""For this long, the bus's own thermometer is taken to say more than a forecast of the day's mean."""
-_FORECAST_UNCERTAINTY_K, _PERSISTENCE_UNCERTAINTY_K = 3.0, 6.0
-"""Allowances for a forecast's error, and for taking the last few hours' temperature to last."""
-
-
-class PlanningInputs(msgspec.Struct):
-    """The duties, weather and time zone that requests are planned from.
-
-    They are saved with the service's state, so that messages which are read again give the same requests.
-    """
-
-    schedule: Schedule = msgspec.field(default_factory=Schedule)
-    temps_c: dict[int, float] = {}
-    """By local day."""
-    zone: str = "UTC"
-    unknown: dict[str, str] = {}
-    """The buses with duties that `fleet.vehicles` lacks, each with a sentence that says so."""
-
-    @classmethod
-    def read(cls, settings: Settings, zone: str) -> Self:
-        """Read the roster or GTFS feed and the weather that `settings` name, with local times in `zone`."""
-        charging, schedule = settings.charging, Schedule(zone)
-        if charging.roster:
-            from wattline.charging.roster import read_roster
-
-            schedule = read_roster(charging.roster, zone, charging.roster_columns)
-        elif charging.gtfs:
-            from wattline.charging.gtfs import read_gtfs
-
-            schedule = read_gtfs(charging, settings.fleet)
-        listed, unknown = settings.fleet.vehicles, {}
-        for bus in (bus for bus in schedule.duties if listed and bus and bus not in listed):
-            place = schedule.duties[bus][0].place
-            unknown[bus] = f"{place}: bus {bus!r} is not in fleet.vehicles.{did_you_mean(bus, listed)}"
-            log.warning("%s", unknown[bus])
-        return cls(schedule, read_weather(settings.fleet.weather).temps_c(), zone, unknown)
-
-
-class RequestState(msgspec.Struct, gc=False):
-    """One bus's history, and its last published `request`."""
-
-    history: VehicleHistory = msgspec.field(default_factory=VehicleHistory)
-    heard_at: float | None = None
-    """By the wall clock: the first tick after its latest status."""
-    block_check_at: float = 0
-    """When to look again for a block that is about to begin."""
-    planned_at: float = 0
-    published_at: float = 0
-    request: Request | None = None
-
-
-class ChargingState(msgspec.Struct):
-    """All that the service saves."""
-
-    inputs: PlanningInputs = msgspec.field(default_factory=PlanningInputs)
-    vehicles: dict[str, RequestState] = {}
-    forecasters: dict[str, ForecasterState] = {}
-    """By vehicle type."""
-    latest_time: float = 0
-    """The fleet's newest status, by the data's clock."""
-    latest_heard_at: float | None = None
-    """By the wall clock: the first tick after that status."""
-    wall_time: float = 0
+_FLEET_CHECK_S = 60
+_REAL_S, _REAL_STATUSES, _STRAY_KEPT_S = 45, 5, 3600
+"""An id that no file lists is a bus once it has sent this many seconds or statuses. Until then it is soon forgotten."""
 
 
 class ChargingService:
@@ -111,119 +53,269 @@ class ChargingService:
     ) -> None:
         self._state, self._settings, self._saved_models, self._excess_of = state, settings, saved_models, excess_of
         self._forecasters: dict[str, Forecaster] = {}
+        self._monitor = AlertMonitor(state, settings)
+        self._recorded_time: float | None = None
+        """Set in a replay, whose clock is that of its data."""
+        self._recently_heard: dict[str, RequestState] = {}
 
     def take(self, inputs: PlanningInputs) -> None:
         """Plan from these `inputs` from now on, and mark every request as due to be worked out again."""
-        self._state.inputs, self._forecasters = inputs, {}
-        for vehicle in filter(None, (*inputs.schedule.duties, *self._settings.fleet.vehicles)):
-            self._state.vehicles.setdefault(vehicle, RequestState())
-        for entry in self._state.vehicles.values():
+        state, rostered = self._state, self._state.inputs.schedule.duties
+        state.inputs, state.fleet_checked_at, self._forecasters = inputs, 0, {}
+        for vehicle in (*inputs.schedule.duties, *self._settings.fleet.vehicles, *inputs.availability):
+            if self._is_listed(vehicle) and inputs.availability.get(vehicle) != "retired":
+                self._entry(vehicle)
+        duties = inputs.schedule.duties
+        for vehicle, entry in state.vehicles.items():
             entry.planned_at = entry.block_check_at = 0
+            was_rostered = entry.is_off_roster or vehicle in rostered
+            entry.is_off_roster = was_rostered and bool(duties) and vehicle not in duties
 
-    def update(self, status: Status) -> bool:
-        """Learn from a `status`, and return whether its bus's request should be worked out again."""
+    def start_from(self, learnt: Learnt, kinds: Iterable[str]) -> None:
+        """Take up what was `learnt` in training, for the vehicle types in `kinds`, where the service knows less."""
+        state, zone = self._state, self._state.inputs.zone
+        for kind in kinds:
+            source = kind if kind in learnt.forecasters else "default"
+            if (given := learnt.forecasters.get(source)) and given.trips > self._forecaster(kind).state.trips:
+                state.forecasters[kind] = copy.deepcopy(given)
+                del self._forecasters[kind]
+            if not state.fleet_patterns.get(kind):
+                state.fleet_patterns[kind] = learnt.in_zone(learnt.fleet_patterns.get(source, []), zone)
+        for vehicle, own in learnt.vehicles.items():
+            if not (vehicle in state.vehicles and state.vehicles[vehicle].history.status):
+                state.trained_vehicles[vehicle] = replace(own, patterns=learnt.in_zone(own.patterns, zone))
+
+    def learnt(self) -> Learnt:
+        """What it has learnt, for `start_from`."""
         state = self._state
-        entry = state.vehicles.get(status.vehicle_id) or state.vehicles.setdefault(status.vehicle_id, RequestState())
-        before, entry.heard_at = entry.history.status, None
-        if status.time > state.latest_time:
-            state.latest_time, state.latest_heard_at = status.time, None
-        capacity_kwh, _ = entry.history.capacity.estimate(self._settings.fleet.vehicle(status.vehicle_id).capacity_kwh)
-        if trip := entry.history.update(status, state.inputs.zone, capacity_kwh):
-            self._forecaster(status.vehicle_id).learn(*trip, status.time)
-        if status.time >= entry.block_check_at and status.vehicle_id in state.inputs.schedule.duties:
+        vehicles = {
+            vehicle: LearntVehicle(history.status.time, history.capacity, history.patterns)
+            for vehicle, entry in state.vehicles.items()
+            if (history := entry.history).status and self._is_real(vehicle)
+        }
+        return Learnt(state.inputs.zone, state.latest_time, state.forecasters, state.fleet_patterns, vehicles)
+
+    def update(self, status: Status, output: Batch) -> None:
+        """Learn from a `status`, and add the alerts and the request that follow to `output`."""
+        state, vehicle = self._state, status.vehicle_id
+        if state.inputs.availability.get(vehicle) == "retired":
+            return
+        entry = self._entry(vehicle)
+        history, before = entry.history, entry.history.status
+        if not status.is_silent:
+            state.any_heard_at = None
+        if self._recorded_time is not None:
+            self._recently_heard[vehicle] = entry
+        was_unpowered = history.charge.is_unpowered
+        self.learn(status)
+        if status.time >= entry.block_check_at and self._monitor.dispatch.has_duties(vehicle):
             self._record_block_start(entry, status)
-        if before is None or entry.request is None or status.is_silent or before.is_silent:
-            return True
-        return before.activity != status.activity or abs(status.time - entry.planned_at) >= _REPLAN_S
+        if status.suspect != (before.suspect if before else ""):
+            output.add("alerts", self._monitor.check_signals(status, status.time))
+        has_changed = before is None or before.activity != status.activity or before.is_silent or status.is_silent
+        is_due = abs(status.time - entry.planned_at) >= _REPLAN_S or was_unpowered != history.charge.is_unpowered
+        if has_changed or is_due:
+            self._review(vehicle, output, always=status.is_silent)
 
-    def issue(self, vehicle: str, *, always: bool = False) -> list[Request]:
-        """The new request of `vehicle`, or none if it is within the dead band and `always` is not set."""
-        entry = self._state.vehicles[vehicle]
-        entry.planned_at = now = self._now(entry)
-        request, last = self._plan(vehicle, entry.history, now), entry.request
-        is_due = always or abs(now - entry.published_at) >= VALID_S / 2
-        if last and not is_due and not differs(request, last, self._settings.charging.dead_band_pct):
-            return []
-        request.session_kwh = self._saved_models.session_kwh(request)
-        request.revision = last.revision + 1 if last else 1
-        entry.request, entry.published_at = request, now
-        return [request]
+    def hear(self, message: ChargerReport | ChargePlan, output: Batch) -> None:
+        """Take a depot's or a scheduler's `message`, and add what follows to `output`. One for no bus is ignored."""
+        vehicle = message.vehicle_id
+        entry = self._state.vehicles.get(vehicle)
+        if entry is None or self._state.inputs.availability.get(vehicle) == "retired":
+            return
+        if isinstance(message, ChargePlan):
+            entry.charge_plan = message
+            return
+        entry.report = message
+        output.add("alerts", self._monitor.check_report(message, message.time))
+        if message.soc_pct is not None and 0 <= message.soc_pct <= 100:
+            entry.history.charger = message
+            if entry.history.newer_charger_report:
+                self._review(vehicle, output)
 
-    def tick(self, wall_time: float) -> Iterator[Request]:
-        """Move the clock to `wall_time`, and yield the renewed requests of silent buses, a few at a time."""
+    def tick(self, wall_time: float, output: Batch) -> None:
+        """Move the clock to `wall_time`, and add to `output` what follows for silent buses, a few at a time."""
         state, due = self._state, []
         state.wall_time = wall_time
         state.latest_heard_at = state.latest_heard_at or wall_time
+        state.any_heard_at = state.any_heard_at or wall_time
+        if abs(wall_time - state.fleet_checked_at) >= _FLEET_CHECK_S:
+            state.fleet_checked_at = wall_time
+            output.add("alerts", self._monitor.check_fleet(self._fleet_now(), wall_time - state.any_heard_at))
         for vehicle, entry in list(state.vehicles.items()):
             entry.heard_at = entry.heard_at or wall_time
-            if wall_time - entry.heard_at >= self._settings.worker.evict_after_s and not self._is_listed(vehicle):
+            kept_s = self._settings.worker.evict_after_s if entry.request else _STRAY_KEPT_S
+            if (wall_time - entry.heard_at >= kept_s or not entry.history.status) and not self._is_listed(vehicle):
+                self._withdraw(vehicle, output)
                 del state.vehicles[vehicle]
-            elif abs(self._now(entry) - entry.planned_at) >= _REPLAN_S + 90:
+            elif abs(self._now(entry) - entry.planned_at) >= _REPLAN_S + 90 and self._is_real(vehicle):
                 due.append((entry.planned_at, vehicle))
         for _, vehicle in sorted(due)[:_PLANS_PER_TICK]:
-            yield from self.issue(vehicle)
+            self._review(vehicle, output)
 
-    def issue_all(self) -> list[Request]:
-        """Every bus's request, whether or not it has changed."""
-        return [request for vehicle in sorted(self._state.vehicles) for request in self.issue(vehicle, always=True)]
+    def run_clock(self, time: float, output: Batch) -> None:
+        """Run a replay's clock on to the Unix `time`, and add the alerts on the way to `output`.
+
+        From then on, only `issue_all` gives requests.
+        """
+        if self._recorded_time is None:
+            self._recorded_time = self._state.latest_time or time
+            self._recently_heard = {bus: one for bus, one in self._state.vehicles.items() if one.history.status}
+        while self._recently_heard and (now := (self._recorded_time // _REPLAN_S + 1) * _REPLAN_S) <= time:
+            self._recorded_time = now
+            output.add("alerts", self._monitor.check_fleet(now, now - self._state.latest_time))
+            for vehicle, entry in list(self._recently_heard.items()):
+                silent_s = now - (entry.history.heard_at or 0)
+                if now - entry.planned_at >= _REPLAN_S and silent_s > _REPLAN_S / 2:
+                    self._review(vehicle, output)
+                if silent_s > (LOST_AFTER_S + _REPLAN_S if self._is_real(vehicle) else 0):
+                    del self._recently_heard[vehicle]
+        self._recorded_time = max(self._recorded_time, time)
+
+    def issue_all(self, output: Batch) -> None:
+        """Add every bus's request to `output`, whether or not it has changed, with the alerts that follow."""
+        state, now = self._state, self._fleet_now()
+        output.add("alerts", self._monitor.check_fleet(now, now - state.latest_time))
+        # A recording that is only a snippet has nothing to tell stray ids from.
+        for vehicle in sorted([bus for bus in state.vehicles if self._is_real(bus)] or state.vehicles):
+            self._issue(vehicle, output, always=True)
+
+    def preview(self, vehicle: str) -> Request:
+        """The request of `vehicle`, which has been heard, as it would be now. Nothing is published or changed."""
+        return self._plan(vehicle, self._now(self._state.vehicles[vehicle])).request
+
+    def learn(self, status: Status) -> None:
+        """Add a `status` to its bus's history, and any trip or day that it ends to the fleet's."""
+        state, entry = self._state, self._entry(status.vehicle_id)
+        history, entry.heard_at, entry.statuses = entry.history, None, entry.statuses + 1
+        if status.time > state.latest_time:
+            state.latest_time, state.latest_heard_at = status.time, None
+        # Days that come after this status would be hindsight.
+        if (trained := state.trained_vehicles.pop(status.vehicle_id, None)) and history.status is None:
+            history.capacity, history.patterns = trained.capacity, trained.patterns * (trained.until <= status.time)
+        listed = self._settings.fleet.vehicle(status.vehicle_id)
+        patterns, today = history.patterns, history.today
+        if trip := history.update(status, state.inputs.zone, history.capacity.estimate(listed.capacity_kwh)[0]):
+            self._forecaster(listed.type).learn(*trip, status.time, is_faulty=self._excess_of(status.vehicle_id) > 0)
+        if history.patterns is not patterns:
+            earlier = state.fleet_patterns.get(listed.type, [])
+            state.fleet_patterns[listed.type] = [*earlier[1 - KEPT_DAYS :], history.patterns[-1]]
+        if history.today and history.today is not today:
+            entry.is_off_roster = False
+
+    def _review(self, vehicle: str, output: Batch, *, always: bool = False) -> None:
+        state, entry = self._state, self._state.vehicles[vehicle]
+        if not self._is_real(vehicle):
+            return
+        if self._recorded_time is None:
+            self._issue(vehicle, output, always=always)
+            return
+        # A replay plans only for the sake of alerts, and most kinds need a duty.
+        has_pattern = any(len(days) >= ENOUGH_DAYS for days in state.fleet_patterns.values())
+        if has_pattern or state.inputs.schedule.duties or entry.history.charge.is_unpowered or state.alerts.of(vehicle):
+            self._checked_plan(vehicle, output)
+
+    def _checked_plan(self, vehicle: str, output: Batch) -> Plan:
+        entry = self._state.vehicles[vehicle]
+        entry.planned_at = now = self._now(entry)
+        plan = self._plan(vehicle, now)
+        if self._monitor.follow_dispatch(entry, plan):
+            plan, entry.block_check_at = self._plan(vehicle, now), 0
+        output.add("alerts", self._monitor.check_plan(entry, plan))
+        return plan
+
+    def _issue(self, vehicle: str, output: Batch, *, always: bool) -> None:
+        entry = self._state.vehicles[vehicle]
+        if self._state.inputs.availability.get(vehicle) == "retired":
+            self._withdraw(vehicle, output)
+            return
+        request, last = self._checked_plan(vehicle, output).request, entry.request
+        is_due = always or abs(entry.planned_at - entry.published_at) >= VALID_S / 2
+        if not last or is_due or differs(request, last, self._settings.charging.dead_band_pct):
+            request.session_kwh = self._saved_models.session_kwh(request)
+            self._publish(entry, request, output)
+
+    def _withdraw(self, vehicle: str, output: Batch) -> None:
+        entry = self._state.vehicles[vehicle]
+        entry.planned_at = now = self._now(entry)
+        entry.standing = entry.abandoned = None
+        output.add("alerts", self._monitor.close(vehicle, now))
+        if entry.request and not entry.request.is_withdrawn:
+            times = {"issued": as_stamp(now), "valid_until": as_stamp(now + VALID_S)}
+            self._publish(entry, replace(entry.request.withdrawn(), **times), output)
+
+    @staticmethod
+    def _publish(entry: RequestState, request: Request, output: Batch) -> None:
+        request.revision = entry.request.revision + 1 if entry.request else 1
+        entry.request, entry.published_at = request, entry.planned_at
+        output.add("charging", [request])
 
     def _record_block_start(self, entry: RequestState, now: Status) -> None:
         """Note the counters as each block is about to begin, which is what its progress is measured from."""
         entry.block_check_at, free_from = now.time + 3600, 0.0
-        for block in self._state.inputs.schedule.blocks(now.vehicle_id, now.time, now.time + 3600 + _EARLY_S):
-            record_at, free_from = max(block.departure - _EARLY_S, free_from), block.arrival
+        for block in self._monitor.dispatch.blocks(now.vehicle_id, now.time, now.time + 3600 + EARLY_S):
+            record_at, free_from = max(block.departure - EARLY_S, free_from), block.arrival
             if record_at > now.time:
                 entry.block_check_at = min(entry.block_check_at, record_at)
             elif not (entry.history.block_start and entry.history.block_start.departure == block.departure):
-                is_in_time = now.time <= block.departure + _EARLY_S or (now.moved_at or 0) < block.departure
+                is_in_time = now.time <= block.departure + EARLY_S or (now.moved_at or 0) < block.departure
                 entry.history.block_start = BlockStart(block.departure, now.km, now.gap_s) if is_in_time else None
 
+    def _entry(self, vehicle: str) -> RequestState:
+        return self._state.vehicles.get(vehicle) or self._state.vehicles.setdefault(vehicle, RequestState())
+
     def _is_listed(self, vehicle: str) -> bool:
-        return vehicle in self._state.inputs.schedule.duties or vehicle in self._settings.fleet.vehicles
+        inputs = self._state.inputs
+        is_named = vehicle in inputs.schedule.duties or vehicle in inputs.availability
+        return vehicle in self._settings.fleet.vehicles or bool(vehicle and is_named and vehicle not in inputs.unknown)
+
+    def _is_real(self, vehicle: str) -> bool:
+        entry = self._state.vehicles[vehicle]
+        status = entry.history.status
+        has_sent = entry.statuses >= _REAL_STATUSES or (status and status.covered_s >= _REAL_S)
+        return bool(entry.request or has_sent) or self._is_listed(vehicle)
+
+    def _fleet_now(self) -> float:
+        state = self._state
+        if self._recorded_time is not None or not state.latest_time:
+            return self._recorded_time or state.wall_time
+        # One bus whose clock runs ahead must not make the others look stale.
+        silent_s = state.wall_time - (state.latest_heard_at or state.wall_time)
+        return min(state.latest_time + silent_s, state.wall_time or state.latest_time)
 
     def _now(self, entry: RequestState) -> float:
         """By the data's clock, which a replay runs at its own pace: the last that was heard, and the silence since."""
-        state, status = self._state, entry.history.status
-        fleet_now = state.wall_time
-        if state.latest_time:
-            # One bus whose clock runs ahead must not make the others look stale.
-            fleet_now = min(
-                state.latest_time + state.wall_time - (state.latest_heard_at or state.wall_time),
-                state.wall_time or state.latest_time,
-            )
-        if status is None:
-            return fleet_now
-        own_now = status.time + state.wall_time - (entry.heard_at or state.wall_time)
-        return max(own_now, fleet_now) if status.is_silent else own_now
+        status, wall_time = entry.history.status, self._state.wall_time
+        if status is None or self._recorded_time is not None:
+            return max(self._fleet_now(), entry.history.heard_at or 0)
+        own_now = max(status.time + wall_time - (entry.heard_at or wall_time), entry.history.heard_at or 0)
+        return max(own_now, self._fleet_now()) if status.is_silent else own_now
 
-    def _forecaster(self, vehicle: str) -> Forecaster:
-        kind = self._settings.fleet.vehicle(vehicle).type
+    def _forecaster(self, kind: str) -> Forecaster:
         if kind not in self._forecasters:
             learnt = self._state.forecasters.setdefault(kind, ForecasterState())
             self._forecasters[kind] = Forecaster(learnt, self._saved_models.trip_model(self._state.inputs.zone))
         return self._forecasters[kind]
 
-    def _plan(self, vehicle: str, history: VehicleHistory, now: float) -> Request:
-        inputs, rules, flags = self._state.inputs, self._settings.charging, set()
-        heard = history.status.time if history.status else now
-
-        def weather_at(time: float) -> Temperature:
-            if abs(time - heard) < _NOW_S and history.temp_c is not None:
-                return Temperature(history.temp_c, _FORECAST_UNCERTAINTY_K)
-            if (temp_c := inputs.temps_c.get(day_of(time, inputs.zone))) is not None:
-                return Temperature(temp_c, _FORECAST_UNCERTAINTY_K)
-            if time - now < 86_400:
-                flags.add("no_weather")
-            if history.day_temp_c is None:
-                # The coldest that the fleet has known, or a cold day.
-                seen = self._forecaster(vehicle).state
-                return Temperature(seen.ranges["temp_c"][0] if "temp_c" in seen.ranges else None if seen.trips else 5.0)
-            return Temperature(history.day_temp_c, _PERSISTENCE_UNCERTAINTY_K)
-
+    def _plan(self, vehicle: str, now: float) -> Plan:
+        inputs, rules, entry = self._state.inputs, self._settings.charging, self._state.vehicles[vehicle]
+        history, listed = entry.history, self._settings.fleet.vehicle(vehicle)
+        dispatch, availability = self._monitor.dispatch, inputs.availability.get(vehicle)
         excess = self._excess_of(vehicle)
-        estimator = EnergyEstimator(
-            self._forecaster(vehicle), vehicle, inputs.zone, rules.efficiency, weather_at, excess
-        )
-        listed = self._settings.fleet.vehicle(vehicle)
-        flags |= {"drift"} if excess else set()
-        return Planner(vehicle, listed, history, inputs.schedule, estimator, rules, now, flags).request()
+        checks = {"drift": excess, "off_roster": entry.is_off_roster, "swapped": vehicle in dispatch.swaps}
+        flags = {name for name, holds in checks.items() if holds} | ({availability} if availability else set())
+
+        days = with_borrowed(history.working_days(inputs.zone, now), self._state.fleet_patterns.get(listed.type, []))
+        is_working = history.status and not (availability or entry.is_off_roster)
+        usual = usual_duty(tuple(days)) if days and is_working else None
+        if availability == "workshop":
+            dispatch = Dispatch(Schedule(), {})
+        itinerary = Itinerary(vehicle, history, dispatch, usual, inputs.zone, now, rules.stale_after_s)
+        forecaster = self._forecaster(listed.type)
+        weather = Weather(history, inputs, forecaster.state, now)
+        estimator = EnergyEstimator(forecaster, vehicle, inputs.zone, rules.efficiency, weather.at, excess)
+        is_resting = availability == "workshop" or (entry.is_off_roster and not availability)
+        plan = Planner(itinerary, listed, estimator, rules, flags, is_resting).plan()
+        if weather.lacks_forecast:
+            plan.request.flags = " ".join(sorted([*plan.request.flags.split(), "no_weather"]))
+        return plan

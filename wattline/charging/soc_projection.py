@@ -65,7 +65,7 @@ class SocProjection:
             block: With Unix times.
             estimator: How its legs are forecast.
             start: For a block that has begun, the time from which to count.
-            factor: Scales what the forecaster says.
+            factor: Scales what the forecaster says, unless the block has its own kWh/km.
 
         Returns:
             A step for each leg. One that is over takes nothing.
@@ -91,11 +91,16 @@ class SocProjection:
         forecasts = forecaster.energies_kwh([*drives.values(), *harsher.values()])
         usual_kwh = dict(zip(drives, forecasts, strict=False))
         extra_kwh = sum(max(kwh - usual_kwh[at], 0) for at, kwh in zip(harsher, forecasts[len(drives) :], strict=True))
+        if block.kwh_per_km and drives:
+            # Past days give its size and scatter, and the forecaster only the difference that the weather makes.
+            past = [drive if block.temp_c is None else drive._replace(temp_c=block.temp_c) for drive in drives.values()]
+            scale = block.kwh_per_km * sum(drive.km for drive in past) / max(sum(forecaster.energies_kwh(past)), 1e-9)
+            factor, extra_kwh = scale, scale * extra_kwh * (block.temp_c is not None)
         legs_kwh = [factor * usual_kwh.get(index, 0.0) for index in range(len(block.legs))]
 
         # The forecaster's error, the weather's and the length's are independent, and a fault comes on top.
         total_kwh = max(sum(map(abs, legs_kwh)), 1e-9)
-        shares = (forecaster.margin(total_kwh), extra_kwh / total_kwh, block.spread)
+        shares = (0 if block.kwh_per_km else forecaster.margin(total_kwh), extra_kwh / total_kwh, block.spread)
         margin = sum(share**2 for share in shares) ** 0.5 + estimator.widening
         steps = zip(legs_kwh, offered_kwh, strict=True)
         return cls([Step(kwh, kwh + margin * abs(kwh), offered) for kwh, offered in steps])

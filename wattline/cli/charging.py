@@ -14,19 +14,27 @@ _TRIPS = "A table of past trips, such as a replay's trips.csv."
 
 
 def backtest(
-    trips: Annotated[Path, typer.Argument(metavar="FILE", help=_TRIPS)],
-    first: Annotated[str, typer.Option("--from", metavar="DATE", help="Forecast the trips from this day on.")],
-    out: Annotated[Path | None, typer.Option(metavar="CSV", help="For a row for each trip.")] = None,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help=f"{_TRIPS} Or recordings of several days.")],
+    first: Annotated[
+        str | None, typer.Option("--from", metavar="DATE", help="Score from this day on. Trips need it.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="CSV", help="For a row for each trip or request.")] = None,
+    roster: Roster = None,
+    gtfs: Gtfs = None,
+    assignments: Assignments = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Forecast past trips from what was known before each."""
+    """Score past trips' forecasts, or past nights' charging requests."""
     from wattline.cli import terminal
     from wattline.config import load_settings
     from wattline.jobs import planning
 
-    _, summary = planning.backtest(trips, first, load_settings(config), out, [config])
-    terminal.show(summary, json, lambda: terminal.backtested(summary, out))
+    settings = load_settings(config).with_duties(roster, gtfs, assignments)
+    with terminal.ProgressBars() as progress:
+        _, summary = planning.backtest(files, first, settings, out, [config], progress)
+    shown = terminal.scored_nights if "nights" in summary else terminal.backtested
+    terminal.show(summary, json, lambda: shown(summary, out))
 
 
 def plan(
@@ -51,7 +59,10 @@ def plan(
 
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     blocks = planning.plan(trips or [], settings, temp, health, date and date.date(), out, consumption, [config])
-    terminal.show({"blocks": blocks}, json, lambda: terminal.planned(blocks, temp, health, consumption))
+    zone = settings.fleet.zone
+    terminal.show(
+        {"timezone": zone, "blocks": blocks}, json, lambda: terminal.planned(blocks, temp, health, zone, consumption)
+    )
 
 
 def serve(

@@ -74,12 +74,16 @@ def replay(
     roster: Roster = None,
     gtfs: Gtfs = None,
     assignments: Assignments = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Stop there, and give the requests and alerts of that moment.")
+    ] = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
     """Run recordings through the engine, with no broker."""
     from wattline.cli import terminal
     from wattline.config import load_settings
+    from wattline.io.times import read_moment
     from wattline.jobs import replaying
     from wattline.models.bundle import Bundle
     from wattline.models.training import Options
@@ -88,11 +92,14 @@ def replay(
     if model and dem:
         raise WattlineError("A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model.")
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
+    end = None if until is None else read_moment(until, settings.fleet.zone, "--until")
     recordings = Recordings(files, settings)
     folder = replaying.destination(out, [*recordings.paths, *settings.files(), config, dem])
     with terminal.ProgressBars(recordings.share_read) as progress:
         bundle = Bundle.load(model) if model else Options(dem=dem)
-        overview, summary = replaying.replay(recordings, bundle, settings, folder, recordings.title, progress)
+        overview, summary = replaying.replay(
+            recordings, bundle, settings, folder, recordings.title, progress, until=end
+        )
     terminal.show(summary, json, lambda: terminal.replayed(overview, summary, out, recordings.title))
 
 

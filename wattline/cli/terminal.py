@@ -211,10 +211,29 @@ def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[Renderable
         yield f"Wrote {out}"
 
 
+def scored_nights(summary: dict[str, Any], out: Path | None) -> Iterator[RenderableType]:
+    """The scores in the `summary` of a back-test of recordings. `out` is the file written, if any."""
+    titles = {
+        "state_right": "In service or parked, as it was",
+        "need_right": "kWh needed fits its real SOC",
+        "feasible_if_managed": "Feasible, where it managed",
+        "ready_in_time": "Asked for in time, from 04:00",
+        "within_bound": "Next day within the bound",
+    }
+    checks = summary["checks"]
+    rows = [
+        [title, *("{right} of {of}".format(**own[name]) for own in checks.values())] for name, title in titles.items()
+    ]
+    rows.append(["Points of SOC to spare", *(number(own["spare_soc_points"]) for own in checks.values())])
+    yield table(f"Requests on {summary['nights']:,} bus-nights", [summary["timezone"], *checks], rows)
+    if out:
+        yield f"Wrote {out}"
+
+
 def planned(
-    blocks: list[dict[str, Any]], temp_c: float, health_pct: float, written: Path | None
+    blocks: list[dict[str, Any]], temp_c: float, health_pct: float, zone: str, written: Path | None
 ) -> Iterator[RenderableType]:
-    """The failing `blocks` at `temp_c` and `health_pct`, or else the worst. `written` is the consumption table."""
+    """The failing `blocks` at `temp_c` and `health_pct`, or the worst, in `zone`. `written` is any table's file."""
     failing = [block for block in blocks if not block["feasible"]]
     figures = {
         "distance_km": "km",
@@ -224,12 +243,17 @@ def planned(
         "shortfall_kwh": "Short kWh",
     }
     rows = (
-        [block["block_id"], block["vehicle_id"] or "-", *(number(block[name]) for name in figures)]
+        [
+            block["block_id"],
+            block["vehicle_id"] or "-",
+            local_time(block["departure"], zone)[-5:],
+            *(number(block[name]) for name in figures),
+        ]
         for block in failing or blocks[:_TRIPS_SHOWN]
     )
     if blocks:
         title = f"{len(failing)} of {len(blocks)} blocks fail at {temp_c:g} C with batteries at {health_pct:g}%"
-        yield table(title, ["Block", "Vehicle", *figures.values()], rows, text_columns=2)
+        yield table(title, ["Block", "Vehicle", zone, *figures.values()], rows, text_columns=3)
     if any(block["extrapolated"] for block in blocks):
         yield "Past trips do not reach to this temperature, or to some blocks' speeds, so figures are extrapolated."
     if any(block["capacity_source"] == "assumed" for block in blocks):
@@ -261,4 +285,4 @@ def replayed(overview: "ReplaySummary", summary: dict[str, Any], out: Path, subj
     yield from accuracy(summary)
     yield _requests(overview)
     yield record_counts(summary["records"])
-    yield f"Drift alarms: {summary['drift_alarms']}. Report: {out / 'report.html'}"
+    yield f"Alerts: {summary['alerts']}. Drift alarms: {summary['drift_alarms']}. Report: {out / 'report.html'}"

@@ -29,7 +29,7 @@ class Fleet(Section):
     """The `[fleet]` settings: the buses, their models, and their calendar and weather."""
 
     timezone: Zone | None = None
-    """For periods of the day, rest days and weather. Defaults to the bundle's, or else UTC."""
+    """For times that are read or shown with no offset. Unset, it is UTC, though a bundle keeps its own calendar."""
     holidays: tuple[date, ...] = ()
     """Rest days besides Saturday and Sunday."""
     weather: Path | None = None
@@ -48,7 +48,7 @@ class Fleet(Section):
 
     @property
     def zone(self) -> str:
-        """The fleet's time zone, or UTC. For use where no model bundle supplies one."""
+        """The fleet's time zone, or UTC."""
         return self.timezone or "UTC"
 
     def vehicle(self, name: str) -> Vehicle:
@@ -88,6 +88,8 @@ class Charging(Section):
     gtfs: Path | None = None
     assignments: Path | None = None
     """Which bus runs which of the GTFS feed's blocks."""
+    availability: Path | None = None
+    """A table of the buses that are spare, in the workshop or retired."""
     trip_model: Path | None = None
     """A saved learner, to forecast the energy of drives."""
     session_model: Path | None = None
@@ -106,6 +108,8 @@ class Charging(Section):
     stale_after_s: Positive = 600
     dead_band_pct: Annotated[float, Field(ge=0, le=20)] = 1
     """A smaller change in SOC is no reason for a new request."""
+    alert_lead_s: Positive = 7200
+    """How long before a rostered bus must start charging someone is told that it has not."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

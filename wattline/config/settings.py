@@ -59,7 +59,8 @@ class Settings(BaseSettings):
     def files(self) -> list[Path | None]:
         """Return the data files that the settings name, or None where unset. A command must not overwrite them."""
         charging = self.charging
-        return [*self.layout.dbc, self.fleet.weather, charging.roster, charging.gtfs, charging.assignments]
+        duties = charging.roster, charging.gtfs, charging.assignments, charging.availability
+        return [*self.layout.dbc, self.fleet.weather, *duties]
 
     def overriding(self, section: str, **flags: Any) -> Self:
         """Return a copy in which `flags` replace those settings of `section`, unless they are None or [].

@@ -1,15 +1,20 @@
-"""The fleet stage: drift alarms and charging requests. It reads summaries, and never alters a second or a trip."""
+"""The fleet stage: from summaries to drift alarms, alerts and charging requests. It alters no second or trip."""
 
 from collections.abc import Iterable
 
 import cramjam
 import msgspec
 
+from wattline.charging.inputs import PlanningInputs
+from wattline.charging.learnt import Learnt
 from wattline.charging.saved_models import SavedModels
-from wattline.charging.service import ChargingService, ChargingState, PlanningInputs
+from wattline.charging.service import ChargingService
+from wattline.charging.state import ChargingState
 from wattline.config import Settings
 from wattline.drift.monitor import DriftMonitor, DriftState
+from wattline.models.router import ModelRouter
 from wattline.schemas.batch import Batch
+from wattline.schemas.requests import Request
 from wattline.schemas.summaries import AnySummary, ResidualWindow, Status
 from wattline.state import migrations
 
@@ -64,7 +69,7 @@ class FleetState(msgspec.Struct):
 
 
 class FleetStage:
-    """Turns summaries into drift alarms and charging requests.
+    """Turns summaries into drift alarms, alerts and charging requests.
 
     Like the engine, it does no I/O and reads no clock, so its results depend only on its input and that input's order.
 
@@ -86,7 +91,7 @@ class FleetStage:
         if saved:
             packed = bytes(cramjam.zstd.decompress(saved))
             self._state = migrations.FLEET_STATE.decode(packed, FleetState, "The saved state", msgspec.msgpack)
-        self._evict_after_s = settings.worker.evict_after_s
+        self._fleet, self._evict_after_s = settings.fleet, settings.worker.evict_after_s
         self._monitor = DriftMonitor(self._state.drift, len(settings.fleet.vehicles))
         self._charging = ChargingService(
             self._state.charging, settings, saved_models or SavedModels(), self._monitor.excess_of
@@ -96,27 +101,58 @@ class FleetStage:
         """Plan from these `inputs` from now on."""
         self._charging.take(inputs)
 
+    def start_from(self, router: ModelRouter) -> None:
+        """Take up what the bundles of `router` learnt in training, where the stage knows less. Call `take` first."""
+        kinds = {"default", *(vehicle.type for vehicle in self._fleet.vehicles.values())} - self._fleet.models.keys()
+        for bundle, own in zip(router.bundles, [sorted(kinds), *([kind] for kind in self._fleet.models)], strict=False):
+            if bundle.fleet_json:
+                self._charging.start_from(msgspec.json.decode(bundle.fleet_json, type=Learnt), own)
+
+    def learn(self, summaries: Iterable[AnySummary]) -> None:
+        """Learn from `summaries`, in order of time, with no planning and no output. It is for training."""
+        for summary in summaries:
+            if isinstance(summary, Status):
+                self._charging.learn(summary)
+
+    def learnt(self) -> bytes:
+        """Its forecasters, capacities and patterns as JSON, for a bundle's `fleet_json`."""
+        return msgspec.json.encode(self._charging.learnt())
+
     def step(self, summaries: Iterable[AnySummary], *, issuing: bool = True) -> Batch:
         """Process summaries.
 
         Args:
             summaries: In the order in which they were sent.
-            issuing: Whether to work out requests. A replay keeps only the last ones, and so turns this off.
+            issuing: Whether to give requests. A replay keeps only the last ones, and so turns this off. It has no
+                ticks, so the summaries must then be in order of time, and they move the clock.
 
         Returns:
-            The rows of `drift` and `charging` that follow from them.
+            The rows of `drift`, `alerts` and `charging` that follow from them.
         """
         output = Batch()
         for summary in summaries:
+            if not issuing:
+                self._charging.run_clock(summary.time, output)
             if isinstance(summary, ResidualWindow):
                 self._state.seen_since_sweep.add(summary.vehicle_id)
                 output.add("drift", self._monitor.update(summary))
-            elif isinstance(summary, Status) and self._charging.update(summary) and issuing:
-                output.add("charging", self._charging.issue(summary.vehicle_id, always=summary.is_silent))
+            elif isinstance(summary, Status):
+                self._charging.update(summary, output)
+            else:
+                self._charging.hear(summary, output)
         return output
 
+    def run_clock(self, time: float) -> Batch:
+        """Run a replay's clock on to the Unix `time`, and return the alerts on the way."""
+        self._charging.run_clock(time, output := Batch())
+        return output
+
+    def preview(self, vehicle: str) -> Request:
+        """The request of `vehicle`, which has been heard, as it would be now. Nothing is published or changed."""
+        return self._charging.preview(vehicle)
+
     def tick(self, wall_time: float) -> Batch:
-        """Move the clock to `wall_time`, forget long-silent vehicles, and return the requests that need renewing."""
+        """Move the clock to `wall_time`, forget long-silent vehicles, and return the alerts and requests due."""
         state = self._state
         if wall_time - state.swept_at >= self._evict_after_s:
             state.drift.vehicles = {
@@ -125,11 +161,13 @@ class FleetStage:
                 if vehicle in state.seen_since_sweep or health.is_alarmed
             }
             state.swept_at, state.seen_since_sweep = wall_time, set()
-        return Batch(charging=list(self._charging.tick(wall_time)))
+        self._charging.tick(wall_time, output := Batch())
+        return output
 
     def finish(self) -> Batch:
-        """Every bus's request, for the end of a replay."""
-        return Batch(charging=self._charging.issue_all())
+        """Every bus's request, and any last alerts, for the end of a replay."""
+        self._charging.issue_all(output := Batch())
+        return output
 
     def save(self) -> bytes:
         """The state, as compressed MessagePack that the constructor takes."""

@@ -126,6 +126,18 @@ def _offsets(seconds: Floats, moment_at: Callable[[float], datetime]) -> Floats:
     return np.array([offset.total_seconds() if offset else 0.0 for offset in offsets])[which]
 
 
+def read_moment(text: str, zone: str, option: str) -> float:
+    """Return the Unix time that a user wrote as `text` for this `option`. Without an offset it is in `zone`.
+
+    >>> read_moment("2023-11-14 23:14", "Europe/Zurich", "--until")
+    1700000040.0
+    """
+    time = float(TimeReader(zone, place=option).read([text])[0])
+    if np.isnan(time):
+        raise WattlineError(f"{option}: {text!r} is not a date; write it as 2024-01-31 or 2024-01-31T23:30.")
+    return time
+
+
 class TimeReader:
     """Reads one column of written times, and remembers whether that column puts the day first.
 

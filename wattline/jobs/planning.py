@@ -6,46 +6,70 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from wattline.charging.past_trips import read_trips
-from wattline.charging.service import PlanningInputs
+from wattline.charging.inputs import PlanningInputs
+from wattline.charging.past_trips import is_trip_table, read_trips
+from wattline.charging.saved_models import SavedModels
 from wattline.charging.what_if import FleetModel
 from wattline.config import Settings
+from wattline.engine.fleet import FleetStage
 from wattline.errors import WattlineError
 from wattline.io.csv_files import write_csv
-from wattline.io.times import TimeReader
+from wattline.io.times import read_moment
 from wattline.io.writing import InputFiles, staged_file
+from wattline.jobs.progress import QUIET, Progress
+from wattline.jobs.summarising import Summariser
+from wattline.producers.files import Recordings
 from wattline.study import backtest as backtesting
+from wattline.study import nights
 
 log = logging.getLogger(__name__)
 
 
 def backtest(
-    trips: Path, first: str, settings: Settings, out: Path | None, inputs: InputFiles = ()
+    files: list[Path],
+    first: str | None,
+    settings: Settings,
+    out: Path | None,
+    inputs: InputFiles = (),
+    progress: Progress = QUIET,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Forecast past trips, each from those that had ended before it began.
+    """Score what would have been forecast, each time from only what had happened by then.
 
     Args:
-        trips: A table of past trips.
-        first: The day to forecast from, as the user wrote it.
-        settings: Give the zone and the vehicles.
+        files: A table of past trips, whose energies are forecast, or recordings, whose nightly requests are scored.
+        first: The day to score from, as the user wrote it. Recordings need none.
+        settings: Give the zone, the vehicles and any duties.
         out: A CSV file to write the rows in.
         inputs: Other files that the command reads, which `out` must not replace.
+        progress: Told how far it has got through recordings.
 
     Returns:
-        A row for each forecast trip, and the mean errors.
+        A row for each trip, or for each bus, night and check; and their summary.
     """
     zone = settings.fleet.zone
-    start = TimeReader(zone, place="--from").read([first])[0]
-    if np.isnan(start):
-        raise WattlineError(f"--from: {first!r} is not a date; write it as 2024-01-31.")
-    with staged_file(out, [trips, *settings.files(), *inputs]) if out else nullcontext() as path:
-        rows = backtesting.backtest(read_trips(trips, zone), start, settings)
+    start = None if first is None else read_moment(first, zone, "--from")
+    with staged_file(out, [*files, *settings.files(), *inputs]) if out else nullcontext() as path:
+        if len(files) != 1 or not is_trip_table(files[0]):
+            rows = _score_nights(files, start or 0, settings, progress)
+            summary = nights.summarise(rows)
+        elif start is None:
+            raise WattlineError("A table of trips needs --from, the day to forecast from.")
+        else:
+            rows = backtesting.backtest(read_trips(files[0], zone), start, settings)
+            summary = backtesting.summarise(rows)
         if path:
             write_csv(path, list(rows.columns), rows.itertuples(index=False))
-    return rows, backtesting.summarise(rows)
+    return rows, summary | {"timezone": zone}
+
+
+def _score_nights(files: list[Path], first: float, settings: Settings, progress: Progress) -> pd.DataFrame:
+    stage, summariser = FleetStage(settings, saved_models=SavedModels.load(settings.charging)), Summariser(settings)
+    stage.take(PlanningInputs.read(settings, settings.fleet.zone))
+    for records in progress.follow("Replaying", Recordings(files, settings)):
+        summariser.add(records)
+    return nights.score_nights(summariser.in_time_order(), stage, settings, first)
 
 
 def plan(

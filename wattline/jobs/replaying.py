@@ -3,17 +3,20 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from wattline.charging.inputs import PlanningInputs, check_zone
 from wattline.charging.saved_models import SavedModels
-from wattline.charging.service import PlanningInputs
 from wattline.config import Settings
 from wattline.engine.fleet import FleetStage
 from wattline.engine.vehicles import Engine
+from wattline.errors import WattlineError
 from wattline.features.audit import Audit
+from wattline.io.times import as_stamp
 from wattline.io.writing import Destination, InputFiles, as_json
 from wattline.jobs.backlog import Backlog
 from wattline.jobs.progress import QUIET, Progress
@@ -53,6 +56,7 @@ def replay(
     subject: str = "Replay",
     progress: Progress = QUIET,
     sinks: Sequence[Sink] = (),
+    until: float | None = None,
 ) -> tuple[ReplaySummary, dict[str, Any]]:
     """Run the engine and then the fleet stage over recordings.
 
@@ -64,11 +68,14 @@ def replay(
         subject: What messages and the report call the recordings.
         progress: Told how far it has got.
         sinks: Each is given every row, and of those that are revised only the last.
+        until: A Unix time. Later records are left out, and the clock runs on to it.
 
     Returns:
         What the report shows, and the contents of `summary.json`.
     """
-    zone = settings.fleet.timezone or (model.manifest.timezone if isinstance(model, Bundle) else "UTC")
+    zone, batches = settings.fleet.zone, batches if until is None else _Until(batches, until)
+    if isinstance(model, Bundle):
+        check_zone(settings, model.manifest.timezone, is_live=False)
     planning, stage = (
         PlanningInputs.read(settings, zone),
         FleetStage(settings, saved_models=SavedModels.load(settings.charging)),
@@ -79,9 +86,10 @@ def replay(
         bundle = model if isinstance(model, Bundle) else train_on_earliest(batches, settings, model, progress)
         audit, vehicles, overview = Audit(), list[str | None](), ReplaySummary(zone)
         engine = Engine(ModelRouter.configured(bundle, settings.fleet), settings, audit.add)
+        stage.start_from(engine.router)
         sinks = [overview, *sinks, *([stack.enter_context(FolderSink(folder))] if folder else [])]
         # Reading, the engine and writing each have a thread, and spend most of their time outside the interpreter.
-        outputs = _both_stages(engine, stage, progress.follow("Replaying", read_ahead(batches)), vehicles)
+        outputs = _both_stages(engine, stage, progress.follow("Replaying", read_ahead(batches)), vehicles, until)
         for batch in last_revisions(read_ahead(outputs)):
             for sink in sinks:
                 sink.write(batch)
@@ -101,8 +109,25 @@ def replay(
     return overview, summary
 
 
+@dataclass
+class _Until:
+    """The records of `batches` up to a Unix `time`. Like them, it can be read again."""
+
+    batches: Iterable[Records]
+    time: float
+
+    def __iter__(self) -> Iterator[Records]:
+        count = 0
+        for records in self.batches:
+            kept = replace(records[~(records.time > self.time)], rejected=records.rejected)
+            count += len(kept)
+            yield kept
+        if not count:
+            raise WattlineError(f"--until: the recordings begin after {as_stamp(self.time)}.")
+
+
 def _both_stages(
-    engine: Engine, stage: FleetStage, batches: Iterable[Records], vehicles: list[str | None]
+    engine: Engine, stage: FleetStage, batches: Iterable[Records], vehicles: list[str | None], until: float | None
 ) -> Iterator[Batch]:
     """The engine's batches, and then the fleet stage's. It fills `vehicles` with the ids of the slots."""
 
@@ -117,6 +142,8 @@ def _both_stages(
         yield batch
     for summaries in backlog.in_time_order():
         yield stage.step(summaries, issuing=False)
+    if until is not None:
+        yield stage.run_clock(until)
     yield stage.finish()
 
 
@@ -132,5 +159,5 @@ def _warn_if_mostly_gaps(overview: ReplaySummary, settings: Settings) -> None:
 
 def _warn_of_absent_buses(overview: ReplaySummary, planning: PlanningInputs) -> None:
     for bus, duties in planning.schedule.duties.items():
-        if bus and overview.requests[bus].telemetry_as_of is None:
+        if bus in overview.requests and overview.requests[bus].telemetry_as_of is None:
             log.warning("%s: these recordings hold nothing of bus %r.", duties[0].place, bus)

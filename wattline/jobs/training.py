@@ -1,19 +1,22 @@
 """Training a bundle on recordings."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from wattline.arrays import Array
+from wattline.charging.inputs import PlanningInputs
 from wattline.config import Settings
+from wattline.engine.fleet import FleetStage
 from wattline.features.alignment import Aligner
 from wattline.features.audit import Audit
 from wattline.features.frame import Frame
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.read_ahead import read_ahead
 from wattline.jobs.record_checks import check_records
+from wattline.jobs.summarising import Summariser
 from wattline.models.bundle import Bundle, check_replaceable
 from wattline.models.training import Options, TooLittleDataError, fit_bundle
 from wattline.telemetry.cleaning import Quality
@@ -48,11 +51,17 @@ def train(
     """
     if out:
         check_replaceable(out)
-    frame, vehicles, quality = align_all(batches, settings, progress)
+    summariser = Summariser(settings)
+    frame, vehicles, quality = align_all(batches, settings, progress, summariser.add)
     if quality.rejected:
         reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
         log.warning("Left out of training: %s. `wattline replay` lists them.", reasons)
     bundle = fit_bundle(frame, vehicles, options, settings.fleet, progress.begin)
+    stage = FleetStage(settings)
+    stage.take(PlanningInputs(zone=settings.fleet.zone))
+    for summaries in summariser.in_time_order():
+        stage.learn(summaries)
+    bundle.fleet_json = stage.learnt()
     if out:
         bundle.save(out)
     return bundle
@@ -72,11 +81,17 @@ def train_on_earliest(
         return Bundle.untrained()
 
 
-def align_all(batches: Iterable[Records], settings: Settings, progress: Progress) -> tuple[Frame, Array, Quality]:
-    """All of `batches` as one frame of aligned seconds, with each slot's vehicle id and the counts of records."""
+def align_all(
+    batches: Iterable[Records],
+    settings: Settings,
+    progress: Progress,
+    on_read: Callable[[Records], Records] = lambda one: one,
+) -> tuple[Frame, Array, Quality]:
+    """`batches`, each shown to `on_read`, as a frame of aligned seconds, each slot's id and the counts of records."""
     resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
     frames = [
-        aligner.align(resampler.push(records).rows) for records in progress.follow("Reading", read_ahead(batches))
+        aligner.align(resampler.push(records).rows)
+        for records in progress.follow("Reading", read_ahead(map(on_read, batches)))
     ]
     frames.append(aligner.align(resampler.flush().rows))
     audit, frame = Audit(), Frame.concat(frames)

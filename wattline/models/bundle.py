@@ -24,6 +24,7 @@ from wattline.state import migrations
 
 MANIFEST = "manifest.json"
 _GRID = "slope.npz"
+_FLEET = "fleet.json"
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -68,6 +69,8 @@ class Bundle:
     grid: SlopeGrid | None = None
     native_models: dict[str, bytes] = field(default_factory=dict)
     """Each library's own model file, by file name."""
+    fleet_json: bytes = b""
+    """The energy forecasters, battery capacities and working days that the fleet stage learnt in training."""
 
     def __post_init__(self) -> None:
         manifest = self.manifest
@@ -95,6 +98,8 @@ class Bundle:
                     forest.save(new / f"{stage}.{learner}.npz")
             if self.grid:
                 self.grid.save(new / _GRID)
+            if self.fleet_json:
+                (new / _FLEET).write_bytes(self.fleet_json)
             self.manifest.files = {path.name: digest(path) for path in sorted(new.iterdir())}
             (new / MANIFEST).write_bytes(as_json(self.manifest))
 
@@ -124,12 +129,13 @@ class Bundle:
             grid = SlopeGrid.load(folder / _GRID) if _GRID in manifest.files else None
         except (OSError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
             raise WattlineError(f"{folder}: the bundle is damaged ({error}). Copy or train it again.") from None
-        return cls(manifest, forests, grid, native_models)
+        fleet_json = native_models.pop(_FLEET, b"")
+        return cls(manifest, forests, grid, native_models, fleet_json)
 
 
 def check_replaceable(folder: Path) -> None:
     """Raise `WattlineError` now if a bundle could not be saved in `folder` later."""
-    Destination(folder, "bundle").check([MANIFEST, _GRID])
+    Destination(folder, "bundle").check([MANIFEST, _GRID, _FLEET])
 
 
 def _content_id(manifest: Manifest, native_models: dict[str, bytes]) -> str:

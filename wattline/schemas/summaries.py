@@ -65,6 +65,8 @@ class Status(Summary):
     degree_s: float
     """The ambient temperature, summed over the `thermometer_s` seconds that had one."""
     thermometer_s: float
+    suspect: str = ""
+    """The names of the checks that its signals fail."""
 
     @property
     def net_kwh(self) -> float:
@@ -75,6 +77,11 @@ class Status(Summary):
     def gap_s(self) -> float:
         """The time in gaps, which the counters do not cover."""
         return self.time - self.since - self.covered_s
+
+    @property
+    def is_standing(self) -> bool:
+        """Whether it stood still at the last reading."""
+        return self.moved_at is None or self.moved_at < self.time - 1
 
     @property
     def has_fresh_soc(self) -> bool:

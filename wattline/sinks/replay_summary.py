@@ -7,6 +7,7 @@ import numpy as np
 
 from wattline.arrays import Array, Columns
 from wattline.models.evaluation import Scorecard, trip_errors
+from wattline.schemas.alerts import Alert
 from wattline.schemas.batch import Batch
 from wattline.schemas.drift import Drift
 from wattline.schemas.flags import Flag
@@ -36,6 +37,7 @@ class ReplaySummary:
         """The fleet's, which people are shown times in."""
         self.unseen, self.seen = Scorecard(), Scorecard()
         self.drift: list[Drift] = []
+        self.alerts: list[Alert] = []
         self.requests: dict[str, Request] = {}
         self.first_rejections: list[Rejection] = []
         self.sample: Columns = {name: np.empty(0) for name in (*_SAMPLE_COLUMNS, "draw")}
@@ -50,6 +52,7 @@ class ReplaySummary:
         self._segments += batch.rows("trips") + batch.rows("stops")
         self.requests.update((request.vehicle_id, request) for request in batch.rows("charging"))
         self.drift += batch.rows("drift")
+        self.alerts += batch.rows("alerts")
         self.first_rejections += batch.rows("rejected")[: _SHOWN_REJECTIONS - len(self.first_rejections)]
         if power := batch.columns.get("power"):
             seen = power["flag_bits"] & Flag.seen_in_training.value > 0
@@ -101,6 +104,7 @@ class ReplaySummary:
             },
             "readings_seen_in_training": self.seen.readings,
             "drift_alarms": sum(alarm.event == "raised" for alarm in self.drift),
+            "alerts": sum(alert.event == "raised" for alert in self.alerts),
             "failing_blocks": sum(len(request.failing_blocks) for request in self.requests.values()),
             "records": quality.as_dict(),
         }

@@ -81,7 +81,7 @@ def request_list(requests: Iterable[Request], rules: Vdv463, now: float) -> Requ
 
 def whole_message(requests: list[Request], rules: Vdv463) -> list[Any]:
     """The message for a file: the `requests` under these `rules`, as of the newest. Its id depends on them alone."""
-    issued = max(request.issued for request in requests)
+    issued = max((request.issued for request in requests), default=as_stamp(0))
     payload = request_list(requests, rules, _seconds(issued)).payload
     return message(
         REQUEST, rules.presystem_id, issued, str(uuid.uuid5(uuid.NAMESPACE_URL, repr(payload))), REQUESTS, payload

@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 from aiokafka.partitioner import murmur2
 
+from wattline.charging.inputs import PlanningInputs
 from wattline.charging.saved_models import SavedModels
-from wattline.charging.service import PlanningInputs
 from wattline.config import Settings
 from wattline.engine.fleet import FleetStage, decode_summary
 from wattline.engine.published import PublishedPower
@@ -141,14 +141,17 @@ class SummaryProcessor(Processor):
     def _restore(self, settings: Settings, state: bytes) -> None:
         self._stage = FleetStage(settings, state, self._context.saved_models)
         self._duties: PlanningInputs | None = None
+        self._router: ModelRouter | None = None
 
     def _state(self) -> bytes:
         return self._stage.save()
 
     def _adopt_files(self) -> bool:
-        if is_new := self._duties is not self._context.duties.value:
-            self._duties = self._context.duties.value
+        context = self._context
+        if is_new := self._duties is not context.duties.value or self._router is not context.router.value:
+            self._duties, self._router = context.duties.value, context.router.value
             self._stage.take(self._duties)
+            self._stage.start_from(self._router)
         return is_new
 
     def _step(self, messages: Sequence[Any]) -> Batch:

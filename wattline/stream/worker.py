@@ -20,8 +20,8 @@ from aiokafka.errors import KafkaError
 from faust.exceptions import ProducerSendError
 from faust.types import TP
 
+from wattline.charging.inputs import PlanningInputs, check_zone
 from wattline.charging.saved_models import SavedModels
-from wattline.charging.service import PlanningInputs
 from wattline.config import Settings
 from wattline.engine.vehicles import Engine
 from wattline.errors import WattlineError
@@ -53,9 +53,9 @@ def run(model: Path | None, settings: Settings) -> None:
     fleet, charging = settings.fleet, settings.charging
     manifests = [folder / MANIFEST for folder in (model, *fleet.models.values()) if folder]
     router = ReloadingFile("models", [*manifests, fleet.weather], lambda: _load_router(model, settings))
-    zone = fleet.timezone or router.value.bundles[0].manifest.timezone
-    duties = [charging.roster, charging.gtfs, charging.assignments, fleet.weather]
-    planning = ReloadingFile("duties", duties, lambda: PlanningInputs.read(settings, zone))
+    check_zone(settings, router.value.bundles[0].manifest.timezone, is_live=True)
+    duties = [charging.roster, charging.gtfs, charging.assignments, charging.availability, fleet.weather]
+    planning = ReloadingFile("duties", duties, lambda: PlanningInputs.read(settings, fleet.zone))
     saved_models = SavedModels.load(charging)
     topics = prepare_topics(settings.kafka)
     wait_for_coordinators(settings.kafka)

@@ -166,6 +166,7 @@ def status_columns(ledgers: Array, vehicles: Array, labels: Labels) -> Columns:
         **{name: nan_as_none(ledgers[name]) for name in ("moved_at", "soc_as_of")},
         **{name: ledgers[name].copy() for name in ("since", "is_silent")},
         "used_kwh": ledgers["used_kwh"].round(6),
+        "suspect": np.full(len(ledgers), "", object),
         **{name: totals[name].round(6) for name in Status.__struct_fields__ if name in totals},
     }
 
