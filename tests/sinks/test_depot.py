@@ -74,7 +74,7 @@ def test_the_bridge_sends_only_whole_lists_through_restarts(site, depot, data, t
 
 def test_a_depots_replies_reach_the_fleet_stage(site, depot):
     def latest(field):
-        return {report["vehicle_id"]: report[field] for report in site.values("summaries")}
+        return {report["vehicle_id"]: report[field] for report in site.values("summaries") if report["vehicle_id"]}
 
     known, unknown = sample_requests(2)
     publish(site, [known, unknown])
@@ -97,6 +97,23 @@ def test_a_depots_replies_reach_the_fleet_stage(site, depot):
 
     publish(site, [known.withdrawn(), unknown.withdrawn()])
     wait_until(lambda: depot.lists()[-1] == [], "the withdrawals")
+
+
+def test_a_chargers_fault_is_an_alert_and_its_soc_updates_a_silent_bus(site, depot):
+    def alerts():
+        depot.call(depot.inform())
+        time.sleep(0.4)  # The depot allows only so many messages a minute.
+        return [(one["vehicle_id"], one["event"]) for one in site.values("alerts") if one["kind"] == "charger_fault"]
+
+    site.run("worker")
+    site.run("bridge", "vdv463", "--url", f"wss://127.0.0.1:{depot.port}/vdv")
+    site.send(leg(0, 100, soc_pct=50))
+    wait_until(lambda: depot.accepted, "a request that the depot accepts")
+    depot.points = [point("A/1", vin="bus", soc=71, chargingPointStatus="Faulted")]
+    wait_until(alerts, "the alert")
+    depot.points = [point("A/1", vin="bus", soc=74)]
+    wait_until(lambda: alerts() == [("bus", "raised"), ("bus", "cleared")], "its clearing")
+    assert site.values("charging")[-1]["soc_pct"] == 74
 
 
 def test_a_dry_run_shows_one_depots_list_with_its_guards(site):

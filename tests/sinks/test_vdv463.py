@@ -10,7 +10,8 @@ from depot import information, point, refusal
 from drives import sample_requests
 from msgspec.structs import replace
 
-from wattline.config import Vdv463
+from wattline.config import Settings, Vdv463
+from wattline.engine.fleet import FleetStage
 from wattline.io.times import as_stamp
 from wattline.sinks.vdv463 import request_list
 from wattline.sinks.vdv463_information import read_information
@@ -72,7 +73,8 @@ def test_two_buses_cannot_share_a_vin():
 
 
 def told(reporter, payload, after_s):
-    return {one.vehicle_id: one for one in reporter.take_information(read_information(payload), NOW + after_s)}
+    reports = reporter.take_information(read_information(payload), NOW + after_s)
+    return {one.vehicle_id: one for one in reports if one.vehicle_id}
 
 
 @pytest.fixture
@@ -148,6 +150,21 @@ def test_the_chargers_soc_and_plan_are_reported_for_our_buses_alone(reporter, se
 def test_a_fault_is_laid_to_the_bus_at_that_charger(reporter, at_point, at_station, fault):
     payload = information(point("A/1", vin="VIN-A", soc=30, **at_point), **at_station)
     assert told(reporter, payload, 10)["a"].fault == fault
+
+
+def test_faulty_chargers_with_no_bus_are_one_alert_until_every_depot_has_mended_them(sent):
+    stage, (north, south) = FleetStage(Settings()), (Reporter(RULES, name) for name in ("north", "south"))
+    north.take_answer(sent, None, NOW)
+    south.take_answer(sent, None, NOW)
+    broken = information(point("A/9", chargingPointStatus="Faulted"))
+    alerts = [
+        stage.step(reporter.take_information(read_information(payload), NOW)).rows("alerts")
+        for reporter, payload in ((north, broken), (south, broken), (north, information()), (south, information()))
+    ]
+    assert [[one.event for one in step] for step in alerts] == [["raised"], [], [], ["cleared"]]
+    [raised] = alerts[0]
+    assert (raised.vehicle_id, raised.kind, raised.severity) == (None, "charger_fault", "warning")
+    assert "north" in raised.message and "A/9: Faulted" in raised.message
 
 
 def test_an_unreadable_point_does_not_hide_the_rest(reporter, caplog):

@@ -55,6 +55,14 @@ class AlertMonitor:
         )
         return self._log(bus, now, findings)
 
+    def check_idle_chargers(self, report: ChargerReport) -> list[Alert]:
+        """Pass on a depot's `report` of its chargers that have no bus. All depots share the one alert."""
+        depots = self._state.depots_with_faults
+        others = [depot for depot in depots if depot != report.depot]
+        depots[:] = [*others, report.depot] if report.fault else others
+        message = f"Chargers at {report.depot or 'the depot'} have faults: {report.fault}. Park no bus at them."
+        return self._log("", report.time, [Finding("charger_fault", message if depots else None, "warning")])
+
     def follow_dispatch(self, entry: RequestState, plan: Plan) -> bool:
         """Work out which block the bus of this `entry` and `plan` is really on, and return whether that has changed."""
         itinerary, status, dispatch = plan.itinerary, entry.history.status, self.dispatch
@@ -105,7 +113,7 @@ class AlertMonitor:
             alerts += self._log(bus, now, [Finding("unknown_bus", cure)])
         if quiet_s < self._settings.charging.stale_after_s:
             return alerts + self._log("", now, [Finding("feed_down")])
-        if not state.alerts.of("") and (count := self._count_out(now)) >= _LEAST_OUT:
+        if "feed_down" not in state.alerts.of("") and (count := self._count_out(now)) >= _LEAST_OUT:
             message = (
                 f"No bus has been heard since {clock_text(now - quiet_s, state.inputs.zone)}, though {count} are in "
                 "service. Check the telemetry's source and its bridge."

@@ -118,8 +118,10 @@ class ChargingService:
             self._review(vehicle, output, always=status.is_silent)
 
     def hear(self, message: ChargerReport | ChargePlan, output: Batch) -> None:
-        """Take a depot's or a scheduler's `message`, and add what follows to `output`. One for no bus is ignored."""
+        """Take a depot's or a scheduler's `message`, and add what follows to `output`. An unknown bus is ignored."""
         vehicle = message.vehicle_id
+        if isinstance(message, ChargerReport) and not vehicle:
+            output.add("alerts", self._monitor.check_idle_chargers(message))
         entry = self._state.vehicles.get(vehicle)
         if entry is None or self._state.inputs.availability.get(vehicle) == "retired":
             return

@@ -54,6 +54,8 @@ class ChargingState(msgspec.Struct):
     """What a bundle knows of the buses that have not yet been heard."""
     swaps: dict[str, Swap] = {}
     alerts: AlertLog = msgspec.field(default_factory=AlertLog)
+    depots_with_faults: list[str | None] = []
+    """Those that have a faulty charger with no bus at it."""
     latest_time: float = 0
     """The fleet's newest status, by the data's clock."""
     latest_heard_at: float | None = None

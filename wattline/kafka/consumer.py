@@ -120,6 +120,7 @@ class OutputConsumer:
         decode: Callable[[bytes], Any] = msgspec.json.Decoder(subscription.row_type).decode
         for message in messages:
             subscription.written_at = message.timestamp / 1000
+            self._positions[partition] = message.offset + 1  # So that no row is handled again after a reconnection.
             try:
                 subscription.handle(decode(message.value or b""))
             except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -105,6 +105,8 @@ class ChargerReport(_Versioned, tag=True):
     """What is wrong with its charger. A `charger_fault` alert is in force for as long as there is one."""
     refusal: str | None = None
     """Why its request was refused. A `request_refused` alert is in force for as long as there is one."""
+    depot: str | None = None
+    """Given only with an empty `vehicle_id`, where `fault` is of that depot's chargers that have no bus."""
 
 
 class ChargePlan(_Versioned, tag=True):

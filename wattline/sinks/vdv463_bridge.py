@@ -57,7 +57,7 @@ class Bridge:
         self._requests: dict[str, tuple[Request, float]] = {}
         self._subscription = Subscription(Request, self._keep)
         self._consumer = OutputConsumer(settings.kafka, {"charging": self._subscription})
-        self._reporter, self._writer = Reporter(self._rules), SummaryWriter(settings.kafka)
+        self._reporter, self._writer = Reporter(self._rules, depot), SummaryWriter(settings.kafka)
         self._sent_at = deque[float](maxlen=_MAX_MESSAGES_A_MINUTE)
 
     async def dry_run(self, show: Callable[[list[Any]], None]) -> None:

@@ -12,6 +12,8 @@ from wattline.sinks.vdv463_information import Information
 
 _RENEW_S = 120.0
 """A report that says something is repeated this often, well within the time after which a bus's SOC is stale."""
+_NAMED_FAULTS = 5
+"""Chosen to keep an alert short when a whole depot fails."""
 
 
 class Reporter:
@@ -22,10 +24,12 @@ class Reporter:
 
     Args:
         rules: The VINs, and how long the depot has to show a request.
+        depot: The depot's name, if the bridge serves only one.
     """
 
-    def __init__(self, rules: Vdv463) -> None:
-        self._rules = rules
+    def __init__(self, rules: Vdv463, depot: str | None = None) -> None:
+        self._rules, self._depot = rules, depot
+        self._other_faults: str | None = None
         self._sent = RequestList({}, {})
         self._error: str | None = None
         self._unlisted_since: dict[str, float | None] = {}
@@ -53,7 +57,7 @@ class Reporter:
     def take_information(self, information: Information, now: float) -> list[ChargerReport]:
         """Return the reports that follow from `information`, which came at the Unix time `now`."""
         reports = {vehicle: ChargerReport(vehicle, now) for vehicle in (*self._sent.entries, *self._sent.left_out)}
-        self._read_points(information, reports)
+        others = self._report_others(self._read_points(information, reports), now)
         for vehicle, report in list(reports.items()):
             is_known, report.refusal = self._refusal(vehicle, information, now)
             if not is_known and vehicle not in self._reported and _is_blank(report):
@@ -61,9 +65,10 @@ class Reporter:
         gone = [ChargerReport(vehicle, now) for vehicle in sorted(self._reported.keys() - reports.keys())]
         for report in gone:
             del self._reported[report.vehicle_id]
-        return [*gone, *self._changed(reports)]
+        return [*gone, *self._changed(reports), *others]
 
-    def _read_points(self, information: Information, reports: dict[str, ChargerReport]) -> None:
+    def _read_points(self, information: Information, reports: dict[str, ChargerReport]) -> list[str]:
+        """Fill in the `reports`, and return the faults of the points that none of their buses is at or due at."""
         by_vin = {self._rules.vin(vehicle): report for vehicle, report in reports.items()}
         by_request = {_id_of(entry): reports[vehicle] for vehicle, entry in self._sent.entries.items()}
         for point, fault in information.points:
@@ -78,6 +83,17 @@ class Reporter:
             if report := by_vin.get(point.vin or "") or by_request.get(request):
                 report.soc_pct, report.fault = point.soc_pct, fault
                 report.is_charging, report.is_queued = point.status == "Charging", point.status == "Queued"
+        of_buses = {report.fault for report in reports.values()}
+        return sorted(fault for _, fault in information.points if fault and fault not in of_buses)
+
+    def _report_others(self, faults: list[str], now: float) -> list[ChargerReport]:
+        more = f"; and {len(faults) - _NAMED_FAULTS} more" if len(faults) > _NAMED_FAULTS else ""
+        text = "; ".join(faults[:_NAMED_FAULTS]) + more
+        # Until a list has been sent, no bus is known, and every fault would seem to be of this kind.
+        if text == self._other_faults or not (self._sent.entries or self._sent.left_out):
+            return []
+        self._other_faults = text
+        return [ChargerReport("", now, fault=text or None, depot=self._depot)]
 
     def _refusal(self, vehicle: str, information: Information, now: float) -> tuple[bool, str | None]:
         """Whether the fate of the bus's request is known, and why it was refused. Until it is, the last one stands."""
