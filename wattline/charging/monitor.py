@@ -94,7 +94,7 @@ class AlertMonitor:
             entry.standing = entry.relief = None
             return self._log(vehicle, now, map(Finding, _OF_DUTY))
         entry.standing = Standing.of(plan, rules.efficiency)
-        if "feed_down" in self._state.alerts.of(""):
+        if "feed_down" in self._state.alerts.of("") or "suspect" in plan.request.flags.split():
             return []
         checks = EnergyChecks(plan, entry.charge_plan, entry.report, rules, partial(self._advise, vehicle, now))
         alerts = self._log(vehicle, now, [*self._block_findings(entry, plan), *checks.findings()])

@@ -87,7 +87,9 @@ class Planner:
 
         projections = [SocProjection.of(block, self.estimator) for block in coming]
         is_inferred = bool(coming) and coming[0].is_inferred
-        target_kwh = self._target_kwh(projections, soc_pct is None or any(map(itinerary.is_guess, coming[:1])))
+        is_suspect = bool(status and status.suspect)
+        is_guess = soc_pct is None or is_suspect or any(map(itinerary.is_guess, coming[:1]))
+        target_kwh = self._target_kwh(projections, is_guess)
         battery_kwh = max(target_kwh - lower_kwh, 0) if coming or soc_pct is not None or not self.is_resting else 0
         # Nobody has promised that an inferred day will be its heaviest, so only a typical one can fail.
         start_kwh = expected_kwh if is_inferred else lower_kwh
@@ -106,6 +108,7 @@ class Planner:
             "stale": itinerary.is_stale,
             "parked": itinerary.is_parked,
             "charger_soc": soc_pct is not None and report is not None,
+            "suspect": is_suspect,
             "no_soc": soc_pct is None,
             "inferred": any(block.is_inferred for block in (*itinerary.begun, *coming)),
             "no_duty": not coming,

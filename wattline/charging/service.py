@@ -1,26 +1,24 @@
-"""The charging service: it keeps every bus's history, trains the forecasters, and issues requests.
+"""The charging service: it follows each bus and the clock, and issues requests and alerts.
 
 The constants are chosen, not fitted.
 """
 
-import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from wattline.charging.dead_band import differs
 from wattline.charging.dispatch import Dispatch
 from wattline.charging.duties import Schedule
-from wattline.charging.forecast import Forecaster, ForecasterState
 from wattline.charging.inputs import PlanningInputs
 from wattline.charging.itinerary import LOST_AFTER_S, Itinerary
-from wattline.charging.learnt import Learnt, LearntVehicle
+from wattline.charging.learning import FleetLearner
 from wattline.charging.monitor import AlertMonitor
 from wattline.charging.planning import Plan, Planner
 from wattline.charging.saved_models import SavedModels
 from wattline.charging.soc_projection import EnergyEstimator
 from wattline.charging.state import ChargingState, RequestState
-from wattline.charging.usual_duty import ENOUGH_DAYS, KEPT_DAYS, usual_duty, with_borrowed
+from wattline.charging.usual_duty import ENOUGH_DAYS
 from wattline.charging.vehicle_history import EARLY_S, BlockStart
 from wattline.charging.weather import Weather
 from wattline.config import Settings
@@ -34,8 +32,8 @@ _REPLAN_S = 300
 _PLANS_PER_TICK = 300
 """It bounds the time that one tick takes when a large fleet falls silent at once."""
 _FLEET_CHECK_S = 60
-_REAL_S, _REAL_STATUSES, _STRAY_KEPT_S = 45, 5, 3600
-"""An id that no file lists is a bus once it has sent this many seconds or statuses. Until then it is soon forgotten."""
+_STRAY_KEPT_S = 3600
+"""For how long an id that has sent too little to be a bus is remembered."""
 
 
 class ChargingService:
@@ -52,7 +50,7 @@ class ChargingService:
         self, state: ChargingState, settings: Settings, saved_models: SavedModels, excess_of: Callable[[str], float]
     ) -> None:
         self._state, self._settings, self._saved_models, self._excess_of = state, settings, saved_models, excess_of
-        self._forecasters: dict[str, Forecaster] = {}
+        self.learner = FleetLearner(state, settings.fleet, saved_models, excess_of)
         self._monitor = AlertMonitor(state, settings)
         self._recorded_time: float | None = None
         """Set in a replay, whose clock is that of its data."""
@@ -61,53 +59,29 @@ class ChargingService:
     def take(self, inputs: PlanningInputs) -> None:
         """Plan from these `inputs` from now on, and mark every request as due to be worked out again."""
         state, rostered = self._state, self._state.inputs.schedule.duties
-        state.inputs, state.fleet_checked_at, self._forecasters = inputs, 0, {}
+        state.inputs, state.fleet_checked_at = inputs, 0
         for vehicle in (*inputs.schedule.duties, *self._settings.fleet.vehicles, *inputs.availability):
             if self._is_listed(vehicle) and inputs.availability.get(vehicle) != "retired":
-                self._entry(vehicle)
+                state.entry(vehicle)
         duties = inputs.schedule.duties
         for vehicle, entry in state.vehicles.items():
             entry.planned_at = entry.block_check_at = 0
             was_rostered = entry.is_off_roster or vehicle in rostered
             entry.is_off_roster = was_rostered and bool(duties) and vehicle not in duties
 
-    def start_from(self, learnt: Learnt, kinds: Iterable[str]) -> None:
-        """Take up what was `learnt` in training, for the vehicle types in `kinds`, where the service knows less."""
-        state, zone = self._state, self._state.inputs.zone
-        for kind in kinds:
-            source = kind if kind in learnt.forecasters else "default"
-            if (given := learnt.forecasters.get(source)) and given.trips > self._forecaster(kind).state.trips:
-                state.forecasters[kind] = copy.deepcopy(given)
-                del self._forecasters[kind]
-            if not state.fleet_patterns.get(kind):
-                state.fleet_patterns[kind] = learnt.in_zone(learnt.fleet_patterns.get(source, []), zone)
-        for vehicle, own in learnt.vehicles.items():
-            if not (vehicle in state.vehicles and state.vehicles[vehicle].history.status):
-                state.trained_vehicles[vehicle] = replace(own, patterns=learnt.in_zone(own.patterns, zone))
-
-    def learnt(self) -> Learnt:
-        """What it has learnt, for `start_from`."""
-        state = self._state
-        vehicles = {
-            vehicle: LearntVehicle(history.status.time, history.capacity, history.patterns)
-            for vehicle, entry in state.vehicles.items()
-            if (history := entry.history).status and self._is_real(vehicle)
-        }
-        return Learnt(state.inputs.zone, state.latest_time, state.forecasters, state.fleet_patterns, vehicles)
-
     def update(self, status: Status, output: Batch) -> None:
         """Learn from a `status`, and add the alerts and the request that follow to `output`."""
         state, vehicle = self._state, status.vehicle_id
         if state.inputs.availability.get(vehicle) == "retired":
             return
-        entry = self._entry(vehicle)
+        entry = state.entry(vehicle)
         history, before = entry.history, entry.history.status
         if not status.is_silent:
             state.any_heard_at = None
         if self._recorded_time is not None:
             self._recently_heard[vehicle] = entry
         was_unpowered = history.charge.is_unpowered
-        self.learn(status)
+        self.learner.learn(status)
         if status.time >= entry.block_check_at and self._monitor.dispatch.has_duties(vehicle):
             self._record_block_start(entry, status)
         if status.suspect != (before.suspect if before else ""):
@@ -186,25 +160,6 @@ class ChargingService:
         """The request of `vehicle`, which has been heard, as it would be now. Nothing is published or changed."""
         return self._plan(vehicle, self._now(self._state.vehicles[vehicle])).request
 
-    def learn(self, status: Status) -> None:
-        """Add a `status` to its bus's history, and any trip or day that it ends to the fleet's."""
-        state, entry = self._state, self._entry(status.vehicle_id)
-        history, entry.heard_at, entry.statuses = entry.history, None, entry.statuses + 1
-        if status.time > state.latest_time:
-            state.latest_time, state.latest_heard_at = status.time, None
-        # Days that come after this status would be hindsight.
-        if (trained := state.trained_vehicles.pop(status.vehicle_id, None)) and history.status is None:
-            history.capacity, history.patterns = trained.capacity, trained.patterns * (trained.until <= status.time)
-        listed = self._settings.fleet.vehicle(status.vehicle_id)
-        patterns, today = history.patterns, history.today
-        if trip := history.update(status, state.inputs.zone, history.capacity.estimate(listed.capacity_kwh)[0]):
-            self._forecaster(listed.type).learn(*trip, status.time, is_faulty=self._excess_of(status.vehicle_id) > 0)
-        if history.patterns is not patterns:
-            earlier = state.fleet_patterns.get(listed.type, [])
-            state.fleet_patterns[listed.type] = [*earlier[1 - KEPT_DAYS :], history.patterns[-1]]
-        if history.today and history.today is not today:
-            entry.is_off_roster = False
-
     def _review(self, vehicle: str, output: Batch, *, always: bool = False) -> None:
         state, entry = self._state, self._state.vehicles[vehicle]
         if not self._is_real(vehicle):
@@ -263,9 +218,6 @@ class ChargingService:
                 is_in_time = now.time <= block.departure + EARLY_S or (now.moved_at or 0) < block.departure
                 entry.history.block_start = BlockStart(block.departure, now.km, now.gap_s) if is_in_time else None
 
-    def _entry(self, vehicle: str) -> RequestState:
-        return self._state.vehicles.get(vehicle) or self._state.vehicles.setdefault(vehicle, RequestState())
-
     def _is_listed(self, vehicle: str) -> bool:
         inputs = self._state.inputs
         is_named = vehicle in inputs.schedule.duties or vehicle in inputs.availability
@@ -273,9 +225,7 @@ class ChargingService:
 
     def _is_real(self, vehicle: str) -> bool:
         entry = self._state.vehicles[vehicle]
-        status = entry.history.status
-        has_sent = entry.statuses >= _REAL_STATUSES or (status and status.covered_s >= _REAL_S)
-        return bool(entry.request or has_sent) or self._is_listed(vehicle)
+        return bool(entry.request or entry.has_sent_enough) or self._is_listed(vehicle)
 
     def _fleet_now(self) -> float:
         state = self._state
@@ -293,12 +243,6 @@ class ChargingService:
         own_now = max(status.time + wall_time - (entry.heard_at or wall_time), entry.history.heard_at or 0)
         return max(own_now, self._fleet_now()) if status.is_silent else own_now
 
-    def _forecaster(self, kind: str) -> Forecaster:
-        if kind not in self._forecasters:
-            learnt = self._state.forecasters.setdefault(kind, ForecasterState())
-            self._forecasters[kind] = Forecaster(learnt, self._saved_models.trip_model(self._state.inputs.zone))
-        return self._forecasters[kind]
-
     def _plan(self, vehicle: str, now: float) -> Plan:
         inputs, rules, entry = self._state.inputs, self._settings.charging, self._state.vehicles[vehicle]
         history, listed = entry.history, self._settings.fleet.vehicle(vehicle)
@@ -307,13 +251,11 @@ class ChargingService:
         checks = {"drift": excess, "off_roster": entry.is_off_roster, "swapped": vehicle in dispatch.swaps}
         flags = {name for name, holds in checks.items() if holds} | ({availability} if availability else set())
 
-        days = with_borrowed(history.working_days(inputs.zone, now), self._state.fleet_patterns.get(listed.type, []))
-        is_working = history.status and not (availability or entry.is_off_roster)
-        usual = usual_duty(tuple(days)) if days and is_working else None
+        usual = None if availability or entry.is_off_roster else self.learner.usual_duty(vehicle, now)
         if availability == "workshop":
             dispatch = Dispatch(Schedule(), {})
         itinerary = Itinerary(vehicle, history, dispatch, usual, inputs.zone, now, rules.stale_after_s)
-        forecaster = self._forecaster(listed.type)
+        forecaster = self.learner.forecaster(listed.type)
         weather = Weather(history, inputs, forecaster.state, now)
         estimator = EnergyEstimator(forecaster, vehicle, inputs.zone, rules.efficiency, weather.at, excess)
         is_resting = availability == "workshop" or (entry.is_off_roster and not availability)

@@ -14,6 +14,9 @@ from wattline.charging.vehicle_history import VehicleHistory
 from wattline.schemas.requests import Request
 from wattline.schemas.summaries import ChargePlan, ChargerReport
 
+_REAL_S, _REAL_STATUSES = 45, 5
+"""Chosen as more seconds and statuses than a couple of records give, and fewer than a bus's first minute or two."""
+
 
 class RequestState(msgspec.Struct, gc=False):
     """One bus's history, and its last published `request`."""
@@ -41,6 +44,12 @@ class RequestState(msgspec.Struct, gc=False):
     relief: str | None = None
     """The bus that its alerts in force have advised to take its place."""
 
+    @property
+    def has_sent_enough(self) -> bool:
+        """Whether its id is a bus's and not a stray one, going by its telemetry alone."""
+        status = self.history.status
+        return self.statuses >= _REAL_STATUSES or (status is not None and status.covered_s >= _REAL_S)
+
 
 class ChargingState(msgspec.Struct):
     """The fleet's part of the state, with each bus's under `vehicles`."""
@@ -64,3 +73,7 @@ class ChargingState(msgspec.Struct):
     """Likewise, after any status of a bus that is reporting, whatever its clock says."""
     fleet_checked_at: float = 0
     wall_time: float = 0
+
+    def entry(self, vehicle: str) -> RequestState:
+        """The state of `vehicle`, which is added if it is new."""
+        return self.vehicles.get(vehicle) or self.vehicles.setdefault(vehicle, RequestState())

@@ -106,17 +106,17 @@ class FleetStage:
         kinds = {"default", *(vehicle.type for vehicle in self._fleet.vehicles.values())} - self._fleet.models.keys()
         for bundle, own in zip(router.bundles, [sorted(kinds), *([kind] for kind in self._fleet.models)], strict=False):
             if bundle.fleet_json:
-                self._charging.start_from(msgspec.json.decode(bundle.fleet_json, type=Learnt), own)
+                self._charging.learner.start_from(msgspec.json.decode(bundle.fleet_json, type=Learnt), own)
 
     def learn(self, summaries: Iterable[AnySummary]) -> None:
         """Learn from `summaries`, in order of time, with no planning and no output. It is for training."""
         for summary in summaries:
             if isinstance(summary, Status):
-                self._charging.learn(summary)
+                self._charging.learner.learn(summary)
 
     def learnt(self) -> bytes:
         """Its forecasters, capacities and patterns as JSON, for a bundle's `fleet_json`."""
-        return msgspec.json.encode(self._charging.learnt())
+        return msgspec.json.encode(self._charging.learner.learnt())
 
     def step(self, summaries: Iterable[AnySummary], *, issuing: bool = True) -> Batch:
         """Process summaries.
