@@ -77,7 +77,8 @@ def test_a_new_route_is_spared_the_past_but_not_what_it_missed_since():
     history += [notice("brief", time=60), notice("brief", "cleared", 120)]
     (second := outbox(state)).catch_up(history, 100, skips_past=True)
     assert compose(second.due(130), "UTC").body == (
-        "Cleared:\nCritical: brief, not charging since 01 Jan 00:01 UTC until 01 Jan 00:02 UTC. Check the plug."
+        "Cleared:\nCritical: brief, not charging since 01 Jan 00:01 UTC until 01 Jan 00:02 UTC. "
+        "It said: Check the plug."
     )
 
 

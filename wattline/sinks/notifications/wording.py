@@ -13,7 +13,7 @@ _FULL_LINES, _NAMES = 10, 200
 """For each section, and then for each kind. Chosen so that a storm still fits on a screen or two."""
 _MAX_NAME, _MAX_SENTENCE = 80, 500
 """Chosen to hold any real name or alert, and to bound what a faulty one can add."""
-_PLAIN_NAME = re.compile(r"[\w .-]{1,40}")
+_PLAIN_NAME = re.compile(r"[\w .#/-]{1,40}")
 
 
 class Message(NamedTuple):
@@ -65,9 +65,10 @@ def _line(change: Change, zone: str) -> str:
     latest, raised, times = change
     when = [f"since {_clock(raised.time, zone)}"] if raised else []
     when += [] if latest.is_raised else [f"until {_clock(latest.time, zone)}"]
-    again = f", raised {times} times" if times > 1 else ""
+    again = f", the last of {times} times" if times > 1 else ""
     depot = f" ({_as_text(latest.depot, _MAX_NAME)})" if latest.depot else ""
     advice = _as_text(raised.message, _MAX_SENTENCE) if raised else ""
+    advice = f"It said: {advice}" if advice and not latest.is_raised else advice
     severity = _as_text(latest.severity, _MAX_NAME).capitalize()
     return f"{severity}: {_name(latest)}{depot}, {_kind(latest)} {' '.join(when)}{again}. {advice}".rstrip()
 
