@@ -14,6 +14,6 @@ def frame(command, payload=b"", vin=VIN, marker=b"##", encryption=1):
     return marker + body + bytes([functools.reduce(operator.xor, body)])
 
 
-def report(second=0, command=2, amps=10_600, **options):
+def report(second=0, command=2, amps=10_600, day=31, **options):
     vehicle = struct.pack(">4BHIHHB6x", 1, 1, 3, 1, 360, 10_000, 6000, amps, 87)
-    return frame(command, bytes([24, 1, 31, 12, second // 60, second % 60]) + vehicle, **options)
+    return frame(command, bytes([24, 1, day, 12, second // 60, second % 60]) + vehicle, **options)

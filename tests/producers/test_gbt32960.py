@@ -215,6 +215,13 @@ def test_a_terminal_is_answered_and_its_resent_data_fills_its_trip(site):
     assert [one["reason"] for one in site.values("rejected") if "gbt" in one["source"]].count("unknown_vehicle") == 1
 
 
+def test_data_that_is_resent_seven_days_late_is_passed_on_with_its_own_time(site):
+    terminal = Terminal(site.run("bridge", "gbt32960", "--port", 0))
+    terminal.socket.sendall(report() + report(command=3, day=24))
+    assert terminal.replies(2) == [(2, 1), (3, 1)]
+    assert [record["time"] for record in site.records()] == [NOON, NOON - 7 * 86_400]
+
+
 def test_idle_and_surplus_connections_are_closed(site):
     limits = {"WATTLINE_GBT32960__MAX_CONNECTIONS": "1", "WATTLINE_GBT32960__IDLE_S": "2"}
     bridge = site.run("bridge", "gbt32960", "--port", 0, **limits)
