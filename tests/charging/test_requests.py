@@ -171,3 +171,12 @@ def test_the_files_fit_their_schemas(tmp_path, data, version):
         jsonschema.validate(part, schema, format_checker=jsonschema.FormatChecker())
     known, ghost = (entry["chargingRequestData"] for entry in message[6]["chargingRequestList"])
     assert (known["expectedSocAtArrival"], "expectedSocAtArrival" in ghost) == (46, False)
+
+
+def test_frost_that_it_has_never_seen_widens_the_bound(tmp_path):
+    def margin(temp_c):
+        (tmp_path / "weather.csv").write_text(f"date,temp_c\n2023-11-15,{temp_c}\n")
+        found = request(tmp_path, HISTORY, "bus,A,06:00,08:00,60\n", fleet={"weather": tmp_path / "weather.csv"})
+        return found.next_energy_upper_kwh / found.next_energy_kwh
+
+    assert margin(-15) > margin(0) + 0.2

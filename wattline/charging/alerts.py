@@ -167,6 +167,8 @@ class EnergyChecks:
             by = f"by {clock_text(latest_start, itinerary.zone)}" if latest_start > self._now else "now"
             message = f"{self._subject} is not charging. It {leaves} and needs {needed_kwh:.0f} kWh. Plug it in {by}."
             yield Finding("not_plugged_in", message)
+            if block.is_inferred:
+                return  # That it is too late cannot be told from a departure that is only the earliest possible.
 
         is_slow = is_urgent and request.state == "charging" and not (self.schedule or history.charge.is_unpowered)
         kw = history.charge.kw if is_slow and history.charge.kw else most_kw

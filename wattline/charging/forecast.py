@@ -37,6 +37,9 @@ _FIRST_MARGIN, _FIRST_TRIPS = 0.35, 10
 """The margin before any error is known, a little over twice the noise, and the trips in which it halves."""
 _MIN_MARGIN = 0.02
 """A run of steady trips must not close the margin altogether."""
+_UNSEEN_FROST_PER_K = 0.02
+"""A heat pump's efficiency falls with the temperature, so a line carried on from milder days falls short. This covers
+what it fell short by in a simulated cold snap, of another seed than the benchmark's."""
 _MAX_RATIO = 10
 """A saved model is held within this factor of the regression, in case it was trained in other units."""
 _MIN_KWH_PER_KM, _MAX_KWH_PER_KM = 0.02, 50
@@ -138,6 +141,11 @@ class Forecaster:
     def margin(self, kwh: float) -> float:
         """The share to add to a forecast of `kwh` for it to hold nineteen times in twenty."""
         return self._margin * _error_scale(kwh)
+
+    def cold_margin(self, temp_c: float | None) -> float:
+        """A further share to add at `temp_c`, for frost that is harder than any that it has learnt from."""
+        coldest_c = min(self.state.ranges.get("temp_c", (0, 0))[0], 0)
+        return 0 if temp_c is None else _UNSEEN_FROST_PER_K * max(coldest_c - temp_c, 0)
 
     def forecast(self, drive: Drive) -> Forecast:
         """The expected energy of a `drive`, with its upper bound."""

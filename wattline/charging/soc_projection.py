@@ -98,10 +98,11 @@ class SocProjection:
             factor, extra_kwh = scale, scale * extra_kwh * (block.temp_c is not None)
         legs_kwh = [factor * usual_kwh.get(index, 0.0) for index in range(len(block.legs))]
 
-        # The forecaster's error, the weather's and the length's are independent, and a fault comes on top.
+        # The errors of the forecaster, the weather and the length are independent. A fault or new frost comes on top.
         total_kwh = max(sum(map(abs, legs_kwh)), 1e-9)
         shares = (0 if block.kwh_per_km else forecaster.margin(total_kwh), extra_kwh / total_kwh, block.spread)
         margin = sum(share**2 for share in shares) ** 0.5 + estimator.widening
+        margin += max((forecaster.cold_margin(drive.temp_c) for drive in drives.values()), default=0)
         steps = zip(legs_kwh, offered_kwh, strict=True)
         return cls([Step(kwh, kwh + margin * abs(kwh), offered) for kwh, offered in steps])
 

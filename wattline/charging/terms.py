@@ -31,7 +31,7 @@ class Term(NamedTuple):
     prior_spread: float
 
 
-_COLD_KNOTS_C = {f"below_{knot}_c": knot for knot in (20, 12, 8, 4, 0)}
+_COLD_KNOTS_C = {f"below_{knot}_c": knot for knot in (20, 12, 8, 4, 0, -5, -10, -15)}
 _HOT_KNOTS_C = {f"above_{knot}_c": knot for knot in (18, 26)}
 
 TERMS = (

@@ -11,8 +11,10 @@ from wattline.io.times import DAY_S
 
 _NOW_S = 3 * 3600
 """For this long, the bus's own thermometer is taken to say more than a forecast of the day's mean."""
-_FORECAST_UNCERTAINTY_K, _PERSISTENCE_UNCERTAINTY_K = 3.0, 6.0
-"""Allowances for a forecast's error, and for taking the last few hours' temperature to last."""
+_THERMOMETER_UNCERTAINTY_K, _PERSISTENCE_UNCERTAINTY_K = 3.0, 6.0
+"""Allowances for taking its temperature to last for those hours, and for a day or more."""
+_FORECAST_UNCERTAINTY_K = 4.7
+"""The 95th percentile of two independent errors of 2 K: the forecast's, and a block's hours against the day's mean."""
 _COLD_DAY_C = 5.0
 
 
@@ -31,7 +33,7 @@ class Weather:
         """The temperature to expect at the Unix `time`."""
         history, seen = self.history, self.seen
         if history.status and abs(time - history.status.time) < _NOW_S and history.temp_c is not None:
-            return Temperature(history.temp_c, _FORECAST_UNCERTAINTY_K)
+            return Temperature(history.temp_c, _THERMOMETER_UNCERTAINTY_K)
         if (temp_c := self.inputs.temps_c.get(day_of(time, self.inputs.zone))) is not None:
             return Temperature(temp_c, _FORECAST_UNCERTAINTY_K)
         self.lacks_forecast |= time - self.now < DAY_S
