@@ -36,6 +36,13 @@ def test_a_bus_that_stops_and_goes_quiet_is_parked_even_through_its_usual_hours(
     assert found.next_departure.timestamp() == approx(moment(24).timestamp(), abs=60)
 
 
+def test_a_move_to_the_chargers_after_work_is_not_service():
+    found = replay(HISTORY + leg(SIX - 7 * HOUR, 120, step=20, speed_kmh=9.0, power_kw=9.0, soc_pct=46)).charging.iloc[
+        0
+    ]
+    assert (found.state, found.feasible) == ("at_depot", True)
+
+
 def test_one_that_goes_quiet_at_speed_is_taken_to_finish_its_day():
     found = request_at(2, HISTORY + workday(0, hours=1))
     assert (found.state, found.soc_pct, found.arrival_soc_pct) == ("in_service", 82, approx(46, abs=3))

@@ -12,7 +12,7 @@ import msgspec
 from wattline.charging.duties import Block
 from wattline.charging.itinerary import UNPLANNED
 from wattline.charging.planning import Plan
-from wattline.charging.usual_duty import ENOUGH_DAYS
+from wattline.charging.usual_duty import ENOUGH_DAYS, MOST_EARLIER_S
 from wattline.config import Charging
 from wattline.io.times import DAY_S, as_stamp, clock_at
 from wattline.schemas.alerts import SEVERITY_OF, Alert
@@ -167,12 +167,11 @@ class EnergyChecks:
             by = f"by {clock_text(latest_start, itinerary.zone)}" if latest_start > self._now else "now"
             message = f"{self._subject} is not charging. It {leaves} and needs {needed_kwh:.0f} kWh. Plug it in {by}."
             yield Finding("not_plugged_in", message)
-            if block.is_inferred:
-                return  # That it is too late cannot be told from a departure that is only the earliest possible.
 
         is_slow = is_urgent and request.state == "charging" and not (self.schedule or history.charge.is_unpowered)
         kw = history.charge.kw if is_slow and history.charge.kw else most_kw
-        short_kwh = needed_kwh - kw * (departure - self._now) / 3600
+        # An inferred departure is put early on purpose, so a bus is not late for missing it by that much.
+        short_kwh = needed_kwh - kw * (departure + block.is_inferred * MOST_EARLIER_S - self._now) / 3600
         if self.report and (ready_at := self.report.ready_at) and ready_at > departure + _STARTING_S:
             late = f"the depot expects it to be ready only at {clock_text(ready_at, itinerary.zone)}"
             yield Finding("will_miss_target", f"{self._subject} {leaves}, but {late}. Give it priority.")

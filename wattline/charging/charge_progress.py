@@ -8,7 +8,7 @@ _LEAST_KWH, _LEAST_RISE_PCT = 0.25, 0.5
 """Signs of power. The first is 1.5 kW for ten minutes, which would not fill a tenth of a bus's battery overnight."""
 _METERED_WAIT_S, _UNMETERED_WAIT_S = 600, 840
 """Both are within a quarter of an hour. With no meter, a step of whole-percent SOC takes 12 minutes at 15 kW."""
-_LONGEST_STEP_S = 300
+_LONGEST_STEP_S = 420
 """A longer silence counts as only this much, since a bus on a timer sleeps until its power comes."""
 _RATE_WINDOW_S = 600
 

@@ -91,7 +91,8 @@ class Itinerary:
         usual_km = self.usual.block.legs[0].km if self.usual and not self.dispatch.has_duties(self.vehicle) else 0
         if today and today.km < _DONE_SHARE * usual_km and self._is_working():
             return True  # A late shift is still out after its usual hours, and has layovers like any other.
-        is_off = self.is_silent or (self.history.has_stopped and self.now - self.heard >= _SWITCHED_OFF_S)
+        is_quiet = (status is not None and status.is_silent) or self.now - self.heard >= _SWITCHED_OFF_S
+        is_off = self.is_silent or (self.history.has_stopped and is_quiet)
         return not is_off and status is not None and (status.moved_at or 0) >= self.heard - 60
 
     def _is_working(self) -> bool:

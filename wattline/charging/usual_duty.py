@@ -23,7 +23,7 @@ _OWN_DAYS = 7
 """Until it has this many, a bus borrows two of the fleet's days for each that it lacks."""
 _HEAVIER_SHARE = 0.8
 """Divided by the count of days: how much heavier than the heaviest of them the next may be."""
-_SCATTERS_EARLIER, _FIRST_EARLIER_S, _MOST_EARLIER_S = 1.5, 1800, 3600
+_SCATTERS_EARLIER, _FIRST_EARLIER_S, MOST_EARLIER_S = 1.5, 1800, 3600
 """How far the departure is put before the earliest known: for their scatter, after only one day, and at most."""
 _USUAL_BOUNDARY_S, _SHORTEST_NIGHT_S = 3 * 3600, 3 * 3600
 """Timetables commonly begin their service day at 03:00."""
@@ -109,7 +109,7 @@ def usual_duty(days: tuple[DutyPattern, ...]) -> UsualDuty:
 def _early_departure_s(departures: list[float], boundary_s: float) -> float:
     """Before the earliest, by more where they are few and scattered: a charge that is ready too soon harms nobody."""
     scatter_s = _SCATTERS_EARLIER * (median(departures) - departures[0]) / math.sqrt(len(departures))
-    margin_s = min(scatter_s + _FIRST_EARLIER_S / len(departures) ** 2, _MOST_EARLIER_S)
+    margin_s = min(scatter_s + _FIRST_EARLIER_S / len(departures) ** 2, MOST_EARLIER_S)
     # It takes two days to show that a bus leaves in the dead of night.
     return max(departures[0] - margin_s, min(boundary_s + 3600, departures[:2][-1]))
 

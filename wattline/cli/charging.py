@@ -33,6 +33,7 @@ def backtest(
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     with terminal.ProgressBars() as progress:
         _, summary = planning.backtest(files, first, settings, out, [config], progress)
+    summary["timezone"] = settings.fleet.zone
     shown = terminal.scored_nights if "nights" in summary else terminal.backtested
     terminal.show(summary, json, lambda: shown(summary, out))
 

@@ -203,7 +203,7 @@ def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[Renderable
         "baseline": "A fixed kWh/km",
     }
     rows = ([title, number(summary[f"{name}_error_pct"], 2)] for name, title in titles.items())
-    yield table(f"Energy of {summary['trips']:,} trips", ["", "Mean error %"], rows)
+    yield table(f"Energy of {summary['trips']:,} trips", [f"Days in {summary['timezone']}", "Mean error %"], rows)
     yield f"The 95% upper bound held for {summary['upper_bound_held_pct']:.1f}% of them."
     if summary["arrival_soc_error_points"] is not None:
         yield f"Arrival SOC is off by {summary['arrival_soc_error_points']:.1f} points on average."

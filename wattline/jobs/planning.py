@@ -61,7 +61,7 @@ def backtest(
             summary = backtesting.summarise(rows)
         if path:
             write_csv(path, list(rows.columns), rows.itertuples(index=False))
-    return rows, summary | {"timezone": zone}
+    return rows, summary
 
 
 def _score_nights(files: list[Path], first: float, settings: Settings, progress: Progress) -> pd.DataFrame:

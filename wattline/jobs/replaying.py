@@ -28,6 +28,7 @@ from wattline.models.router import ModelRouter
 from wattline.models.training import Options
 from wattline.schemas.batch import Batch
 from wattline.schemas.registry import OUTPUTS
+from wattline.schemas.summaries import Status
 from wattline.sinks import Sink, vdv463
 from wattline.sinks.folder import FolderSink
 from wattline.sinks.replay_summary import ReplaySummary
@@ -39,6 +40,8 @@ from wattline.web.page import write_page
 log = logging.getLogger(__name__)
 
 _VDV463, _REPORT, _SUMMARY = "vdv463.json", "report.html", "summary.json"
+_CUT_S = 60
+"""A bus that was heard within a status of `until` has been cut off, and has not fallen silent."""
 
 
 def destination(out: Path, inputs: InputFiles = ()) -> Destination:
@@ -141,6 +144,9 @@ def _both_stages(
         backlog.write(batch)
         yield batch
     for summaries in backlog.in_time_order():
+        for summary in summaries:
+            if isinstance(summary, Status) and until is not None and summary.time > until - _CUT_S:
+                summary.is_silent = False
         yield stage.step(summaries, issuing=False)
     if until is not None:
         yield stage.run_clock(until)
