@@ -21,7 +21,7 @@ ENOUGH_DAYS = 3
 """With fewer, the usual duty is a guess: the bus asks for a full charge, and no alert rests on it."""
 _OWN_DAYS = 7
 """Until it has this many, a bus borrows two of the fleet's days for each that it lacks."""
-_HEAVIER_SHARE = 0.8
+_HEAVIER_SHARE = 1.0
 """Divided by the count of days: how much heavier than the heaviest of them the next may be."""
 _SCATTERS_EARLIER, _FIRST_EARLIER_S, MOST_EARLIER_S = 1.5, 1800, 3600
 """How far the departure is put before the earliest known: for their scatter, after only one day, and at most."""
@@ -87,7 +87,7 @@ def usual_duty(days: tuple[DutyPattern, ...]) -> UsualDuty:
     >>> days = tuple(DutyPattern(6 * 3600, 8 * 3600, km, hours=8, kwh=km) for km in (90, 100, 100, 100, 120))
     >>> block = usual_duty(days).block
     >>> round(block.departure / 3600, 1), block.legs[0].km, round(block.spread, 2)
-    (6.0, 100, 0.39)
+    (6.0, 100, 0.44)
     """
     boundary_s = day_boundary_s(days)
     departures = [boundary_s + (day.departure_s - boundary_s) % DAY_S for day in days]
