@@ -149,13 +149,13 @@ def test_pauses_do_not_change_final_trips(days, bundle, seed):
 
 
 def test_state_does_not_grow_with_time_on_the_road(days):
-    result, sizes = Run(), []
+    result, sizes = Run(alignment={"backfill_s": 2 * 86_400, "horizon_s": 86_400}), []
     day = days[0][::5]
     for number in range(12):
         result.feed([record | {"time": T0 + 86_400 * number + index} for index, record in enumerate(day)])
         sizes.append(sum(len(table.store().data) for table in result.engine.state.values()))
     assert len(result.trips) > 12
-    assert sizes[-1] == sizes[3]
+    assert sizes[-1] == sizes[6]
 
 
 def test_state_from_a_newer_version_is_refused():

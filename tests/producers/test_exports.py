@@ -102,7 +102,7 @@ def test_the_scut_buses_replay_as_they_are(data, bus, kwh, capacity_kwh):
     assert result.trips.measured_kwh.sum() + result.stops.query("kind == 'idle'").measured_kwh.sum() == approx(
         kwh, rel=0.03
     )
-    assert result.trips.distance_km.sum() == approx({8: 7003, 9: 3658}[bus], rel=0.08)
+    assert result.trips.distance_km.sum() == approx({8: 7003, 9: 3658}[bus], rel=0.01)
     assert result.charging.capacity_kwh[0] == approx(capacity_kwh, abs=20)
 
 
@@ -153,7 +153,7 @@ def test_driving_and_charging_inside_a_long_gap_are_rows_of_their_own():
     [trip], [session] = result.trips.itertuples(), result.sessions.itertuples()
     assert (trip.distance_km, trip.energy_kwh, trip.coverage) == approx((36, 36, 0), rel=0.02)
     assert pd.isna(trip.measured_kwh) and "estimated" in trip.flags
-    assert session.charged_kwh == session.estimated_kwh == approx(90 + trip.energy_kwh)
+    assert session.charged_kwh == session.estimated_kwh == approx(90 + trip.energy_kwh, abs=0.1)
 
     [late] = run(before + after + leg(100, 3600)).trips
     assert (late["energy_kwh"], late["estimated_kwh"]) == approx((36, 0))

@@ -35,13 +35,16 @@ def carry_on(saved):
 
 
 def assert_as_released(power, segments):
+    """But for distance, which now follows the odometer, and for the order in which late rows come."""
     for found, released in (
         (power, lines("power.jsonl.gz")),
         (segments, json.loads((STORED / "engine" / "segments.json").read_text())),
     ):
-        assert len(found) == len(released)
-        for one, other in zip(found, released, strict=True):
-            one, other = (row | {"flags": " ".join(sorted(row["flags"].split()))} for row in (one, other))
+        in_order = (sorted(rows, key=lambda row: (row["trip_id"], row.get("time"))) for rows in (found, released))
+        for one, other in zip(*in_order, strict=True):
+            assert set(one["flags"].split()) == set(other.pop("flags").split())
+            assert one.get("distance_km", 0) == approx(other.pop("distance_km", 0), rel=0.01)
+            other.pop("revision", None)
             assert {name: one[name] for name in other} == approx(other, abs=1e-6)
 
 

@@ -66,17 +66,20 @@ def saved():
 
 
 def test_format_1_gives_what_its_release_gave(saved):
-    """But for usual duties, which are now learnt otherwise, and for bounds that a faulty bus's trips widened."""
+    """But for usual duties, which are now learnt otherwise, for bounds that a faulty bus's trips widened, and for
+    capacities, of which format 1's unread summaries teach nothing more.
+    """
     assert EXPECTED["drift"] == RELEASED["drift"]
     found, released = (
         [row for row in one["charging"] if row["vehicle_id"] == "bus-01"] for one in (EXPECTED, RELEASED)
     )
-    assert found[:5] == released[:5] != []
-    same = ("revision", "issued", "state", "expected_arrival", "arrival_soc_pct", "next_departure", "next_energy_kwh")
+    assert found[0] == released[0]
+    same = ("revision", "issued", "state", "expected_arrival", "soc_pct", "next_departure", "next_energy_kwh")
     assert [[row[name] for name in same] for row in found] == [[row[name] for name in same] for row in released]
     for new, old in zip(EXPECTED["charging"][-3:], RELEASED["charging"][-3:], strict=True):
-        same = ("vehicle_id", "soc_pct", "capacity_kwh", "energy_used_kwh", "flags", "next_block_id")
+        same = ("vehicle_id", "soc_pct", "energy_used_kwh", "flags", "next_block_id")
         assert [new[name] for name in same] == [old[name] for name in same]
+        assert new["capacity_kwh"] == approx(old["capacity_kwh"], rel=0.03)
         assert new["next_energy_kwh"] == approx(old["next_energy_kwh"], rel=0.1)
     assert unpacked(saved)["format"] == 2 and carried_on(saved) == EXPECTED
 

@@ -93,7 +93,7 @@ def test_sigterm_checkpoints_and_late_data_revises_the_trip_afterwards(site, mod
     site.worker(model)
     site.send(leg(100, 200) + leg(-30 * 3600, 1))
     assert closed_trip(site, 4)["trip_id"] == before["trip_id"]
-    assert [rejection["reason"] for rejection in site.values("rejected")] == ["too_late"]
+    assert [rejection["reason"] for rejection in site.values("rejected")] == ["wild_time"]
 
 
 def test_a_new_bundle_is_taken_up_and_a_damaged_one_is_not(site, model, bundle, tmp_path):
@@ -166,3 +166,17 @@ def test_input_from_aborted_transactions_is_not_counted(site, model):
         upstream.commit_transaction()
         time.sleep(0.2)
     assert closed_trip(site, 3)["coverage"] == 1
+
+
+def test_produce_fails_with_the_cure_if_the_worker_cannot_use_a_backfill(site, model, tmp_path):
+    def produce(records):
+        pd.DataFrame(records).to_csv(tmp_path / "bus.csv", index=False)
+        process = site.run("produce", tmp_path / "bus.csv", "--speed", "max")
+        return process.wait(60), process.log
+
+    site.worker(model, WATTLINE_WORKER__CHECKPOINT_EVERY_S="1e9").wait_for("Serving")
+    assert produce(leg(0, 100) + leg(200, 100) + leg(9 * 86_400, 100))[0] == 0
+    assert produce(leg(-50 * 86_400, 700))[0] == 0
+    assert approx(7) in [trip["measured_kwh"] for trip in site.latest("trips").values()]
+    status, log = produce(leg(100, 100))
+    assert status == 2 and "refused 100 of 100 seconds as too_late" in log and "wattline replay" in log

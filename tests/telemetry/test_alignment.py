@@ -140,12 +140,24 @@ def test_without_a_speed_signal_distance_comes_from_position():
     assert trip["distance_km"] == approx(3, rel=1e-3)
 
 
-@pytest.mark.parametrize("delay", [lambda time: 8, lambda time: 30 - time % 30], ids=["trailing", "in batches"])
-def test_a_source_that_trails_the_others_is_waited_for_once_it_is_noticed(delay):
-    arrivals = [(one["time"], one) for one in leg(0, 3600, power_kw=None)]
-    arrivals += [(one["time"] + delay(one["time"]), one) for one in leg(0, 3600, speed_kmh=None)]
+@pytest.mark.parametrize(
+    "delay", [lambda time: 8, lambda time: 125, lambda time: 300 - time % 300], ids=["8 s", "125 s", "in batches"]
+)
+@pytest.mark.parametrize("trailing", ["power_kw", "speed_kmh"])
+def test_a_source_that_trails_the_others_is_waited_for(delay, trailing):
+    other = {"power_kw": "speed_kmh", "speed_kmh": "power_kw"}[trailing]
+    arrivals = [(one["time"], one) for one in leg(0, 3600, **{trailing: None})]
+    arrivals += [(one["time"] + delay(one["time"] - T0), one) for one in leg(0, 3600, **{other: None})]
     result = run([record for _, record in sorted(arrivals, key=lambda arrival: arrival[0])])
-    assert set(result.reasons) == {"behind"} and len(result.reasons) < 30
+    [trip] = result.trips
+    assert (trip["measured_kwh"], trip["distance_km"], result.reasons) == (approx(36), approx(36), [])
+
+
+def test_a_source_that_falls_behind_is_waited_for_once_that_is_noticed():
+    arrivals = [(one["time"], one) for one in leg(0, 3600, power_kw=None)]
+    arrivals += [(one["time"] + 20 * (one["time"] > T0 + 600), one) for one in leg(0, 3600, speed_kmh=None)]
+    result = run([record for _, record in sorted(arrivals, key=lambda arrival: arrival[0])])
+    assert set(result.reasons) == {"behind"} and len(result.reasons) < 20
     assert (result.measured_kwh, result.engine.quality.duplicates) == (approx(36 - len(result.reasons) / 100), 0)
 
 

@@ -107,9 +107,12 @@ def test_late_data_never_overwrites_the_present():
     assert (result.stage()[1][-1].soc_pct, result.trips[0]["soc_end_pct"]) == (70, 70)
 
 
-def test_data_beyond_the_horizon_is_rejected():
-    result = run(leg(0, 100) + leg(25 * 3600, 100) + leg(100, 10))
-    assert (result.reasons, result.measured_kwh) == (["too_late"] * 10, approx(2))
+@pytest.mark.parametrize(
+    ("gap_s", "days", "is_used"), [(300, 6.9, True), (300, 7.1, False), (7200, 30, True), (7200, 32, False)]
+)
+def test_a_short_gap_can_be_filled_for_a_week_and_a_long_one_for_a_month(gap_s, days, is_used):
+    result = run(leg(0, 100) + leg(100 + gap_s, 100) + leg(days * 86_400, 100) + leg(100, 10))
+    assert (result.reasons, result.measured_kwh) == (["too_late"] * 10 * (not is_used), approx(3 + 0.1 * is_used))
 
 
 def test_a_fleet_without_a_meter_has_null_measured_energy():

@@ -55,7 +55,7 @@ class FleetLearner:
             # Days that come after this status would be hindsight.
             history.capacity, history.patterns = trained.capacity, trained.patterns * (trained.until <= status.time)
         listed, patterns, today = self._fleet.vehicle(status.vehicle_id), history.patterns, history.today
-        if trip := history.update(status, state.inputs.zone, history.capacity.estimate(listed.capacity_kwh)[0]):
+        if trip := history.update(status, state.inputs.zone):
             self.forecaster(listed.type).learn(*trip, status.time, is_faulty=self._excess_of(status.vehicle_id) > 0)
         if history.patterns is not patterns:
             earlier = state.fleet_patterns.get(listed.type, [])

@@ -33,8 +33,6 @@ _UNHEARD_CHARGE_PCT = 5.0
 """More than a battery's SOC recovers by at rest."""
 _MIN_MEASURED_SHARE = 0.9
 """A trip with less of its power measured would teach the forecaster an estimate."""
-_MAX_SOC_STEP_PCT = 10.0
-"""Between statuses, SOC moves this far only if the battery management system has corrected itself."""
 
 
 class Workday(msgspec.Struct, gc=False):
@@ -74,8 +72,6 @@ class VehicleHistory(msgspec.Struct, gc=False):
     """The net energy counter when SOC last changed."""
     soc_gap_s: float = 0
     """The time in gaps when SOC was last read."""
-    unexplained_kwh: float = 0
-    """Measured since SOC last changed."""
     block_start: BlockStart | None = None
     trip_start: Status | None = None
     outing_start: Status | None = None
@@ -109,13 +105,12 @@ class VehicleHistory(msgspec.Struct, gc=False):
         status = self.status
         return bool(self.newer_charger_report or (status and (status.is_standing or self.speed_kmh < _CREEPING_KMH)))
 
-    def update(self, now: Status, zone: str, capacity_kwh: float) -> tuple[Drive, float] | None:
+    def update(self, now: Status, zone: str) -> tuple[Drive, float] | None:
         """Take in the bus's next status.
 
         Args:
             now: The status.
             zone: The time zone of its days.
-            capacity_kwh: Its battery's capacity, to tell a stuck SOC by.
 
         Returns:
             A trip that has just ended and its kWh, if it was measured well enough to learn from.
@@ -130,7 +125,7 @@ class VehicleHistory(msgspec.Struct, gc=False):
             self._end_day(zone)
             before, self.outing_start = now, None
         self._update_weather(before, now)
-        self._update_battery(before, now, capacity_kwh)
+        self._update_battery(before, now)
         self._update_motion(before, now)
         self.charge.update(before, now)
         self._update_day(before, now, zone)
@@ -185,18 +180,10 @@ class VehicleHistory(msgspec.Struct, gc=False):
             self.temp_c = _towards(self.temp_c, temp_c, apart_s / 1200)
             self.day_temp_c = _towards(self.day_temp_c, temp_c, seconds / (4 * 3600))
 
-    def _update_battery(self, before: Status, now: Status, capacity_kwh: float) -> None:
-        if before.soc_pct is None or now.soc_pct is None:
+    def _update_battery(self, before: Status, now: Status) -> None:
+        self.capacity.learn(now.matched_kwh - before.matched_kwh, now.matched_pct - before.matched_pct)
+        if before.soc_pct is None or now.soc_pct != before.soc_pct:
             self.soc_kwh = now.net_kwh
-            return
-        is_whole = now.measured_s - before.measured_s >= 0.98 * (now.time - before.time)
-        is_usable = is_whole and now.charged_kwh == before.charged_kwh and now.soc_as_of != before.soc_as_of
-        self.unexplained_kwh += (now.kwh - before.kwh) * is_usable
-        if fall_pct := before.soc_pct - now.soc_pct:
-            was_stuck = before.net_kwh - self.soc_kwh >= _STUCK_SHARE * capacity_kwh
-            if not was_stuck and abs(fall_pct) < _MAX_SOC_STEP_PCT:
-                self.capacity.learn(self.unexplained_kwh, fall_pct * is_usable)
-            self.soc_kwh, self.unexplained_kwh = now.net_kwh, 0
         elif now.soc_pct == 100:
             self.soc_kwh = min(self.soc_kwh, now.net_kwh)  # A full battery is no fuller for what else it is given.
 

@@ -264,7 +264,7 @@ def planned(
 
 def replayed(overview: "ReplaySummary", summary: dict[str, Any], out: Path, subject: str) -> Iterator[RenderableType]:
     """The trips, accuracy and requests of a replay of `subject`, whose files are in `out`."""
-    columns = {"distance_km": 1, "measured_kwh": 2, "predicted_kwh": 2, "physics_kwh": 2}
+    columns = {"distance_km": 1, "energy_kwh": 2, "uncertainty_kwh": 2, "estimated_kwh": 2}
     trips = overview.segments("trip")
     rows = [
         [
@@ -276,11 +276,11 @@ def replayed(overview: "ReplaySummary", summary: dict[str, Any], out: Path, subj
     ]
     if len(trips) > _TRIPS_SHOWN:
         rows.append([f"{len(trips) - _TRIPS_SHOWN:,} more"])
-    for name in ("trips", "idle", "charging"):
+    for name in ("trips", "shunting", "unobserved", "idle", "charging"):
         if summary[name]["count"]:
             totals = [number(summary[name][column], places) for column, places in columns.items()]
-            rows.append([f"All {name}", "", *(totals[:2] if name == "charging" else totals)])
-    header = ["Vehicle", f"Start, {overview.zone}", "km", "Measured", "Predicted", "Physics"]
+            rows.append([f"All {name}", "", *totals])
+    header = ["Vehicle", f"Start, {overview.zone}", "km", "Energy", "+/-", "In gaps"]
     yield table(f"{subject}: energy in kWh", header, rows, text_columns=2)
     yield from accuracy(summary)
     yield _requests(overview)

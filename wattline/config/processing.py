@@ -12,10 +12,12 @@ class Alignment(Section):
 
     disorder_s: Annotated[float, Field(ge=0, le=3600)] = 5
     """Records this far out of order are put back in order."""
-    max_step_s: Positive = 35
-    """A longer step between records is a gap. Chosen to admit feeds that report every 30 s, with some jitter."""
-    horizon_s: Annotated[float, Field(ge=3600, allow_inf_nan=False)] = 86_400
-    """Records this far behind a bus's newest still fill gaps; older ones are rejected."""
+    max_step_s: Positive = 330
+    """A longer step between records is a gap, however slow the feed. It admits five minutes, with some jitter."""
+    horizon_s: Annotated[float, Field(ge=3600, allow_inf_nan=False)] = 7 * 86_400
+    """For this long, late records still fill a gap shorter than `trips.gap_s`. GB/T 32960 terminals keep 7 days."""
+    backfill_s: Annotated[float, Field(ge=3600, allow_inf_nan=False)] = 31 * 86_400
+    """Likewise for a longer gap. The time before a bus's first record can be filled at any age."""
 
 
 class Trips(Section):

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from wattline.config.connections import Federation, Gbt32960, Kafka, Mqtt, Vdv463
@@ -49,12 +49,6 @@ class Settings(BaseSettings):
         """Return the sources that pydantic-settings is to read: the environment first, and then the arguments."""
         # The file arrives as keyword arguments, and the environment overrides it.
         return env_settings, init_settings
-
-    @model_validator(mode="after")
-    def _eviction_outlasts_horizon(self) -> Self:
-        if self.worker.evict_after_s < self.alignment.horizon_s:
-            raise ValueError("worker.evict_after_s must be at least alignment.horizon_s")
-        return self
 
     def files(self) -> list[Path | None]:
         """Return the data files that the settings name, or None where unset. A command must not overwrite them."""

@@ -1,7 +1,5 @@
 """The step for each vehicle: from records to power, trips and summaries. Replay and the worker both run it."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from wattline.arrays import Array, Columns
@@ -9,23 +7,27 @@ from wattline.config import Settings
 from wattline.drift.residual_windows import SYMPTOMS, ResidualWindows, as_shares, frozen_signals
 from wattline.engine.published import PublishedPower
 from wattline.features.alignment import Aligner
+from wattline.features.audit import Audit
 from wattline.features.frame import Frame
 from wattline.features.rows import CHARGING, MODES
 from wattline.models.online.corrector import OnlineCorrector
 from wattline.models.predictor import MODELS, Prediction
 from wattline.models.router import ModelRouter
 from wattline.schemas.batch import Batch, as_rows, as_times, nan_as_none
-from wattline.schemas.flags import Flag, flag_names
+from wattline.schemas.flags import Flag
 from wattline.schemas.summaries import ResidualWindow, Status
 from wattline.state.checkpoints import Checkpoint, labels_in
 from wattline.state.rows import Field, RowType
 from wattline.state.tables import State, VehicleTable
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
+from wattline.trips.columns import IdCache, flag_texts, segment_columns, status_columns
 from wattline.trips.ledger import TRIP
-from wattline.trips.tracker import IdCache, SegmentUpdates, TripTracker, segment_columns, status_columns
+from wattline.trips.tracker import SegmentUpdates, TripTracker
 
 _SOURCE_FLAGS = np.array([0, Flag.from_counter.value, Flag.from_soc.value])
+_MISSED_REPORTS = 2.5
+"""A slow feed is silent only once it has missed two reports."""
 _MODES = np.array(MODES, object)
 # `heard_at` is the first tick after the vehicle's latest record, and NaN until that tick comes.
 _PRESENCE = RowType(Field("heard_at", default=np.nan), Field("closed", "?"))
@@ -38,17 +40,14 @@ class Engine:
     on where batches split, nor on other vehicles, nor on a save and restore in between.
     """
 
-    def __init__(
-        self, router: ModelRouter, settings: Settings, on_frame: Callable[[Frame], None] | None = None
-    ) -> None:
-        """It scores with `router`, and shows each batch of aligned seconds to `on_frame`."""
+    def __init__(self, router: ModelRouter, settings: Settings) -> None:
+        """It scores with `router`."""
         self.router = router
         self.published: PublishedPower | None = None
         """Set while input whose rows are already published is run again."""
-        self._on_frame = on_frame
         self._settings = settings
         self._resampler = Resampler(settings)
-        self._aligner = Aligner(settings.alignment.max_step_s)
+        self._aligner = Aligner()
         self._corrector = OnlineCorrector()
         self._windows = ResidualWindows()
         self._tracker = TripTracker(settings)
@@ -83,9 +82,13 @@ class Engine:
         presence = self._presence.rows
         presence["heard_at"][slots[np.isnan(presence["heard_at"][slots])]] = wall_time
         silent_s = wall_time - presence["heard_at"][slots]
-        quiet = slots[(silent_s >= self._settings.trips.silence_s) & ~presence["closed"][slots]]
-        gone = slots[silent_s >= self._settings.worker.evict_after_s]
-        return [self._close(chosen, final) for chosen, final in ((quiet, False), (gone, True)) if len(chosen)]
+        lateness_s, step_s = self._resampler.waits_s(slots)
+        is_quiet = (silent_s >= np.maximum(self._settings.trips.silence_s, lateness_s)) & ~presence["closed"][slots]
+        is_over = silent_s >= _MISSED_REPORTS * step_s
+        batches = [self._flush(chosen)] if len(chosen := slots[is_quiet & ~is_over]) else []
+        for chosen, final in ((is_quiet & is_over, False), (silent_s >= self._settings.worker.evict_after_s, True)):
+            batches += [self._close(slots[chosen], final)] if chosen.any() else []
+        return batches
 
     def sign_off(self, vehicle: str) -> Batch:
         """Close a vehicle's trip now, as silence would."""
@@ -95,6 +98,10 @@ class Engine:
     def finish(self) -> Batch:
         """The end of the input: settle everything, and forget every vehicle."""
         return self._close(self.slots.occupied(), final=True)
+
+    def audit(self) -> Audit:
+        """What the checks of sign and unit have found so far, by slot."""
+        return self._aligner.audit()
 
     def use(self, router: ModelRouter) -> None:
         """Score with this router's bundles from here on. Trips carry on."""
@@ -109,7 +116,8 @@ class Engine:
         for key in self.labels.keys() - labels_in(tables):
             del self.labels[key]
         vehicles, models = self.slots.ids.tolist(), self._model_ids().tolist()
-        return Checkpoint(vehicles=vehicles, models=models, labels=list(self.labels.items()), tables=tables).encode()
+        labels, evicted = list(self.labels.items()), self._resampler.evicted
+        return Checkpoint(vehicles=vehicles, models=models, labels=labels, tables=tables, evicted=evicted).encode()
 
     def restore(self, saved: bytes) -> None:
         """Take up a checkpoint of this or any earlier version. The engine must be new."""
@@ -118,6 +126,7 @@ class Engine:
         self.slots.restore(checkpoint.vehicles)
         self._presence.reserve(len(checkpoint.vehicles))
         self.labels.update(checkpoint.labels)
+        self._resampler.evicted = checkpoint.evicted
         self._restart_changed(np.array(checkpoint.models, object))
 
     def _model_ids(self) -> Array:
@@ -129,25 +138,29 @@ class Engine:
         self._corrector.restart(changed)
         self._windows.restart(changed)
 
+    def _flush(self, slots: Array) -> Batch:
+        seconds = self._resampler.flush(slots, final=False)
+        batch = Batch(rejected=seconds.rejected)
+        self._report(self._score(seconds, batch), batch)
+        return batch
+
     def _close(self, slots: Array, final: bool) -> Batch:
         seconds = self._resampler.flush(slots, final=final)
         batch = Batch(rejected=seconds.rejected)
-        self._report([*self._score(seconds, batch), self._tracker.close(slots, final=final)], batch)
+        self._report([*self._score(seconds, batch), *self._tracker.close(slots, final=final)], batch)
         self._presence.rows["closed"][slots] = True
         if final:
+            self._resampler.evict(slots)
             for table in self.state.values():
                 if isinstance(table, VehicleTable):
                     table.reset(slots)
             self._ids.forget(slots)
-            self.slots.release(slots)
         return batch
 
     def _score(self, seconds: Seconds, batch: Batch) -> list[SegmentUpdates]:
         if not len(seconds.rows):
             return []
         frame = self._aligner.align(seconds.rows)
-        if self._on_frame:
-            self._on_frame(frame)
         vehicles = self.slots.ids[frame.slot]
         prediction = self.router.predict(frame, vehicles)
         # Rounded to the watt before they are summed, so that a reader's sum of the rows gives the totals.
@@ -156,7 +169,7 @@ class Engine:
         adapted = self._corrector.adapt(frame, phase, kw["predicted"], prediction)
         kw |= {name: values.round(3) for name, values in adapted.items()} | {"measured": frame["power_kw"].round(6)}
         flags = prediction["flags"] | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
-        flags |= _SOURCE_FLAGS[frame["energy_source"].astype(np.int64)]
+        flags |= _SOURCE_FLAGS[frame["energy_source"].astype(np.int64)] | frame["suspect"].astype(np.int64)
         if self.published:
             self.published.overwrite(vehicles, frame.time, kw, flags)
         readings, updates = self._tracker.assign(frame, phase, kw, flags, prediction, vehicles)
@@ -173,7 +186,7 @@ class Engine:
             "grade": prediction["grade"].round(4),
             "speed_kmh": (frame["speed_ms"] * 3.6).round(2),
             **{name: frame[name].round(6) for name in ("latitude", "longitude")},
-            "flags": _flag_texts(flags),
+            "flags": flag_texts(flags),
             "model": models,
             # For the report. They are not published.
             "slot": frame.slot,
@@ -183,7 +196,7 @@ class Engine:
         batch.add_columns("power", power)
         batch.features = prediction.columns
         self._add_windows(frame, prediction, power, batch)
-        return [updates]
+        return updates
 
     def _add_windows(self, frame: Frame, prediction: Prediction, power: Columns, batch: Batch) -> None:
         windows = self._windows.update(frame, prediction.columns | power | {"speed_ms": frame["speed_ms"]})
@@ -211,19 +224,9 @@ class Engine:
         segments = updates[0].segments if len(updates) == 1 else np.concatenate([part.segments for part in updates])
         ledgers = updates[0].ledgers if len(updates) == 1 else np.concatenate([part.ledgers for part in updates])
         columns = segment_columns(segments, self.slots.ids, self.labels)
-        columns |= {
-            "flags": _flag_texts(segments["flags"]),
-            "model": self.router.model_ids(columns["vehicle_id"]),
-        }
+        columns["model"] = self.router.model_ids(columns["vehicle_id"])
         is_trip = segments["kind"] == TRIP
         batch.add_columns("trips", {name: column[is_trip] for name, column in columns.items()})
         batch.add_columns("stops", {name: column[~is_trip] for name, column in columns.items()})
         status = status_columns(ledgers, self.slots.ids, self.labels)
         batch.summaries += as_rows(Status, status | {"model": self.router.model_ids(status["vehicle_id"])})
-
-
-def _flag_texts(flags: Array) -> Array:
-    present = np.flatnonzero(np.bincount(flags))
-    texts = np.empty(present.max(initial=0) + 1, object)
-    texts[present] = [flag_names(bits) for bits in present.tolist()]
-    return texts[flags]

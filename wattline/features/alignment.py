@@ -5,26 +5,19 @@ import math
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.features import counters, motion
-from wattline.features.counters import counter_rate
+from wattline.features import checks, holding, motion, screening
+from wattline.features.audit import Audit
+from wattline.features.counters import counter_rate, counters
 from wattline.features.frame import BY_COUNTER, BY_METER, BY_SOC, INDEX, Frame
+from wattline.features.holding import hold
 from wattline.features.motion import sense_motion
+from wattline.features.screening import has_frozen_speed, screen_slip, screen_totals
+from wattline.schemas.flags import Flag
 from wattline.state.kernels import Row, helper, kernel
 from wattline.state.rows import Field, RowType
 from wattline.state.tables import State, VehicleTable
-from wattline.telemetry.sequencing import next_cadence, usual_hold_s
-from wattline.telemetry.signals import (
-    CURRENT,
-    HIGH,
-    HOLD_S,
-    LATITUDE,
-    LONGITUDE,
-    METRES_PER_DEGREE,
-    NAMES,
-    POWER,
-    VOLTAGE,
-    WIDTH,
-)
+from wattline.telemetry.clocks import MAX_IRREGULAR_STEP_S
+from wattline.telemetry.signals import CURRENT, HIGH, LATITUDE, LONGITUDE, METRES_PER_DEGREE, POWER, VOLTAGE
 
 _SPEED, _SPEED_KMH, _ODOMETER, _COUNTER = (
     INDEX[name] for name in ("speed_ms", "speed_kmh", "odometer_km", "energy_kwh")
@@ -32,6 +25,12 @@ _SPEED, _SPEED_KMH, _ODOMETER, _COUNTER = (
 _ALTITUDE, _HEADING, _GRADE, _MOVING = (
     INDEX[name] for name in ("altitude_m", "heading_deg", "trailing_grade", "moving")
 )
+_AHEAD = INDEX["speed_ahead_1s_ms"], INDEX["speed_ahead_2s_ms"]
+_ODOMETER_READ, _COUNTER_READ, _SOC_READ, _GAP_START, _GAP_EXPIRES, _SUSPECT = (
+    INDEX[name]
+    for name in ("odometer_read_km", "counter_read_kwh", "soc_read_pct", "gap_start", "gap_expires", "suspect")
+)
+_FROZEN_SPEED, _SHARED_ID = Flag.frozen_speed.value, Flag.shared_id.value
 _CHANGE_OF = {
     "speed_ms": "speed_change_ms2",
     "speed_change_ms2": "jerk_ms3",
@@ -43,16 +42,19 @@ _DIFFERENCED, _CHANGES = (tuple(INDEX[name] for name in names) for names in (_CH
 _RUNNING, _SOURCE, _SOC = (INDEX[name] for name in ("running_s", "energy_source", "soc_pct"))
 
 _GRADE_MEMORY_M = 40.0
+"""About a cell of the slope grid."""
+_MOST_ACCEL_MS2 = 3.0
+"""What lies ahead has not been screened for slip yet, so it is kept to what a bus can do."""
 _HEADING_BASE_M = 10.0
+"""A few times the noise of a position."""
 _WARM_S = 1800.0
 """A vehicle is warm after running for this long, and cold after as long a silence."""
 
 _TRACK = RowType(
-    Field("value", default=np.nan, axes=[NAMES]),
-    Field("read_at", default=-np.inf, axes=[NAMES]),
-    Field("cadence_s", axes=[NAMES]),
+    *holding.FIELDS,
+    *screening.FIELDS,
     Field("previous", default=np.nan, axes=[list(_CHANGE_OF)]),
-    counters.counters("energy_counter distance_counter"),
+    counters("energy_counter distance_counter"),
     Field("time", default=-np.inf),
     Field("woke_at climb_m run_m"),
     Field("fix_speed_ms heading altitude", default=np.nan),
@@ -63,44 +65,74 @@ _TRACK = RowType(
 
 
 class Aligner:
-    def __init__(self, max_step_s: float) -> None:
-        self._max_step_s = float(max_step_s)
+    """Turns seconds, with whichever signals each has, into frames in which every valid signal is filled in."""
+
+    def __init__(self) -> None:
         # Late data has a track of its own, so that it never disturbs the present.
         self._live, self._late = VehicleTable(_TRACK), VehicleTable(_TRACK)
-        self.state: State = {"live_tracks": self._live, "late_tracks": self._late}
+        self._checks = VehicleTable(checks.STATE)
+        self.state: State = {"live_tracks": self._live, "late_tracks": self._late, "checks": self._checks}
 
     def align(self, seconds: Array) -> Frame:
+        """The frame of these rows of `clocks.SECOND`, in which readings that cannot be trusted are blanked."""
         slot, time, dt, late = (np.ascontiguousarray(seconds[name]) for name in ("slot", "time", "dt", "late"))
-        self._live.reserve(slot.max(initial=-1) + 1)
-        self._late.reserve(slot[late].max(initial=-1) + 1)
+        for table, slots in ((self._live, slot), (self._checks, slot), (self._late, slot[late])):
+            table.reserve(slots.max(initial=-1) + 1)
         matrix = np.empty((len(seconds), len(INDEX)))
-        _align(self._live.rows, self._late.rows, seconds, self._max_step_s, matrix)
+        _align(self._live.rows, self._late.rows, _TRACK.blank, seconds, matrix)
+        checks.check(self._checks.rows, slot, time, dt, late, matrix)
         return Frame(slot, time, dt, late, matrix)
+
+    def audit(self) -> Audit:
+        """What the checks of sign and unit have found so far."""
+        return Audit(self._checks.rows)
 
 
 @kernel
-def _align(live: Array, late: Array, seconds: Array, max_step_s: float, matrix: Array) -> None:
+def _align(live: Array, late: Array, blank: Array, seconds: Array, matrix: Array) -> None:
     for row in range(len(seconds)):
         second, out = seconds[row], matrix[row]
-        track = late[second.slot] if second.late else live[second.slot]
+        tracks = late if second.late else live
+        if second.time < tracks[second.slot].time:  # An older backlog, or a clock that has been set back.
+            tracks[second.slot] = blank[0]
+        track = tracks[second.slot]
         unbroken = track.time == second.time - second.dt
         if second.time - track.time > _WARM_S:
             track.woke_at = second.time
         track.time = second.time
         out[_RUNNING] = _WARM_S if second.late else min(second.time - track.woke_at, _WARM_S)
-
-        speed_age_s = second.time - track.read_at[_SPEED_KMH]
-        _time_fix(track, second, max_step_s)
-        _hold(track, second, max_step_s, out)
-        power_is_fresh = _measure_power(track, second, unbroken, out)
+        out[_GAP_START], out[_GAP_EXPIRES] = second.gap_start, second.gap_expires
+        is_frozen = _screen(track, second, unbroken, out)
+        _time_fix(track, second)
+        speed_age_s = hold(track, second, unbroken, out)
+        if is_frozen:
+            out[_SPEED_KMH] = np.nan
+        _measure_power(track, second, unbroken, out)
+        power_age_s = second.time - max(track.read_at[POWER], track.read_at[CURRENT])
         _measure_speed(track, second, unbroken, out)
+        track.power_kw, track.speed_kmh = out[POWER], out[_SPEED_KMH]
         for index in range(len(_DIFFERENCED)):
             value = out[_DIFFERENCED[index]]
             out[_CHANGES[index]] = (value - track.previous[index]) / second.dt if unbroken else np.nan
             track.previous[index] = value
-        sense_motion(track, second, unbroken, power_is_fresh, 0.0 if np.isnan(out[_SPEED_KMH]) else speed_age_s, out)
+        sense_motion(track, second, unbroken, power_age_s, 0.0 if np.isnan(out[_SPEED_KMH]) else speed_age_s, out)
         _follow_road(track, unbroken, out)
         _trail_altitude(track, second.dt, unbroken, out)
+
+
+@helper
+def _screen(track: Row, second: Row, unbroken: bool, out: Array) -> bool:
+    """Blank or correct the readings that cannot be trusted. Is the speed frozen?"""
+    screen_totals(track, second, track.power_kw, track.speed_kmh)
+    out[_ODOMETER_READ], out[_COUNTER_READ] = second.values[_ODOMETER], second.values[_COUNTER]
+    out[_SOC_READ] = second.values[_SOC]
+    is_frozen = has_frozen_speed(track, second, unbroken)
+    if is_frozen:
+        second.values[_SPEED_KMH] = np.nan
+    elif unbroken:
+        screen_slip(second, track.speed_kmh)
+    out[_SUSPECT] = _FROZEN_SPEED * is_frozen | _SHARED_ID * second.shared_id
+    return is_frozen
 
 
 @helper
@@ -111,7 +143,7 @@ def _displacement(latitude: float, longitude: float, from_latitude: float, from_
 
 
 @helper
-def _time_fix(track: Row, second: Row, max_step_s: float) -> None:
+def _time_fix(track: Row, second: Row) -> None:
     """The speed between the last two positions, where it may be needed."""
     here, there = second.values, track.value
     if not np.isnan(here[_SPEED_KMH]):
@@ -119,26 +151,13 @@ def _time_fix(track: Row, second: Row, max_step_s: float) -> None:
     elif not np.isnan(here[LATITUDE]):
         step_s = second.time - track.read_at[LATITUDE]
         speed = abs(_displacement(here[LATITUDE], here[LONGITUDE], there[LATITUDE], there[LONGITUDE])) / step_s
-        track.fix_speed_ms = speed if 0 < step_s <= max_step_s and speed * 3.6 <= HIGH[_SPEED_KMH] else np.nan
+        is_recent = 0 < step_s <= max(MAX_IRREGULAR_STEP_S, second.dt)
+        track.fix_speed_ms = speed if is_recent and speed * 3.6 <= HIGH[_SPEED_KMH] else np.nan
 
 
 @helper
-def _hold(track: Row, second: Row, max_step_s: float, out: Array) -> None:
-    for column in range(WIDTH):
-        value, age_s = second.values[column], second.time - track.read_at[column]
-        if not np.isnan(value):
-            track.cadence_s[column] = next_cadence(track.cadence_s[column], age_s, max_step_s)
-            track.value[column], track.read_at[column] = value, second.time
-        else:
-            cadence_s = track.cadence_s[column]
-            if 0 < age_s <= max(HOLD_S[column], usual_hold_s(cadence_s) if cadence_s else max_step_s):
-                value = track.value[column]
-        out[column] = value
-
-
-@helper
-def _measure_power(track: Row, second: Row, unbroken: bool, out: Array) -> bool:
-    """Take the freshest of a power signal and voltage times current, or else the counter. Was it read now?"""
+def _measure_power(track: Row, second: Row, unbroken: bool, out: Array) -> None:
+    """Take the freshest of a power signal and voltage times current, or else the counter."""
     out[_SOURCE] = BY_METER
     product_kw = out[VOLTAGE] * out[CURRENT] / 1000
     current_is_newer = np.isnan(second.values[POWER]) and not np.isnan(second.values[CURRENT])
@@ -157,8 +176,6 @@ def _measure_power(track: Row, second: Row, unbroken: bool, out: Array) -> bool:
             out[_SOURCE] = BY_COUNTER
         elif is_unmetered and not np.isnan(out[_SOC]):
             out[_SOURCE] = BY_SOC
-        return False
-    return current_is_newer or not np.isnan(second.values[POWER])
 
 
 @helper
@@ -172,6 +189,14 @@ def _measure_speed(track: Row, second: Row, unbroken: bool, out: Array) -> None:
         out[_SPEED] = track.fix_speed_ms
     else:
         out[_SPEED] = counted * 1000 if counted >= 0 else np.nan
+    speed_ms = abs(out[_SPEED_KMH]) / 3.6
+    for ahead in range(len(_AHEAD)):
+        later_ms = abs(second.speeds_ahead_kmh[ahead]) / 3.6
+        if np.isinf(later_ms):
+            speed_ms = np.nan
+        elif not np.isnan(later_ms + speed_ms):
+            speed_ms += min(max(later_ms - speed_ms, -_MOST_ACCEL_MS2), _MOST_ACCEL_MS2)
+        out[_AHEAD[ahead]] = speed_ms
 
 
 @helper

@@ -13,6 +13,7 @@ from wattline.state.rows import Field
 _DEFAULTS = {"value": np.nan, "read_at": -np.inf, "changed_at": 0, "rate": 0, "owed": 0}
 _VALUE, _READ_AT, _CHANGED_AT, _RATE, _OWED = range(len(_DEFAULTS))
 _STALE_S = 100.0
+"""A counter that is read once a minute may miss by a little."""
 _COARSEST_STEP = 1.0
 
 
@@ -24,7 +25,8 @@ def counters(names: str) -> Field:
 @helper
 def counter_rate(counter: Array, reading: float, time: float, dt: float, unbroken: bool, highest: float) -> float:
     """In the counter's unit per second, or NaN. `highest` is the most that is physically possible."""
-    if not unbroken or time - counter[_READ_AT] > _STALE_S:
+    stale_s = max(_STALE_S, dt)
+    if not unbroken or time - counter[_READ_AT] > stale_s:
         counter[_VALUE] = np.nan
     is_known = not np.isnan(counter[_VALUE])
     if not np.isnan(reading):
@@ -35,7 +37,7 @@ def counter_rate(counter: Array, reading: float, time: float, dt: float, unbroke
             is_known, counter[_CHANGED_AT], counter[_OWED] = False, time, 0.0
         elif rise:
             counter[_OWED] += rise
-            counter[_RATE] = min(abs(counter[_OWED]) / min(elapsed_s, _STALE_S), highest)
+            counter[_RATE] = min(abs(counter[_OWED]) / min(elapsed_s, stale_s), highest)
             counter[_CHANGED_AT] = time
         counter[_VALUE], counter[_READ_AT] = reading, time
     if not is_known:

@@ -20,7 +20,14 @@ _DERIVED = (
     "on_charge",
     "standing_s",
     "energy_source",
-    "soc_fall_pct",  # since the row before, where SOC is the source
+    "speed_ahead_1s_ms",  # within the wait for disorder
+    "speed_ahead_2s_ms",
+    "odometer_read_km",  # the three running totals, only in the seconds that have a trusted reading
+    "counter_read_kwh",
+    "soc_read_pct",
+    "gap_start",  # from which nothing was heard until this row
+    "gap_expires",
+    "suspect",  # the flags of the checks that fail; nothing is learnt while there are any
     "running_s",  # since the vehicle was switched on, up to half an hour
 )
 BY_METER, BY_COUNTER, BY_SOC = range(3)
@@ -29,7 +36,7 @@ INDEX = {name: index for index, name in enumerate((*NAMES, *_DERIVED))}
 
 @dataclass
 class Frame:
-    """`frame["speed_ms"]` is a column."""
+    """Rows of aligned seconds. Each covers the `dt` seconds that end at `time + 1`; `frame["speed_ms"]` is a column."""
 
     slot: Array
     time: Array
@@ -44,8 +51,10 @@ class Frame:
         return self.matrix[:, INDEX[name]]
 
     def take(self, rows: Array | slice) -> Self:
+        """Some of the rows."""
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     @classmethod
     def concat(cls, frames: list[Self]) -> Self:
+        """These frames, one after another."""
         return cls(*(np.concatenate([vars(frame)[name] for frame in frames]) for name in vars(frames[0])))

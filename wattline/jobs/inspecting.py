@@ -120,7 +120,7 @@ class _Inspection:
 
     def __init__(self, settings: Settings) -> None:
         self.resampler, self.first_rejections = Resampler(settings), list[Rejection]()
-        self._aligner, self._audit = Aligner(settings.alignment.max_step_s), audit.Audit()
+        self._aligner = Aligner()
         self._low, self._high, self._covered_s = np.full(WIDTH, np.nan), np.full(WIDTH, np.nan), np.zeros(WIDTH)
         self._shared_times = SharedTimes()
         self._steps_s: dict[float, float] = {}
@@ -137,7 +137,6 @@ class _Inspection:
         if not len(rows := seconds.rows):
             return
         frame = self._aligner.align(rows)
-        self._audit.add(frame)
         self._low = np.fmin(self._low, np.fmin.reduce(rows["values"]))
         self._high = np.fmax(self._high, np.fmax.reduce(rows["values"]))
         self._covered_s += frame.dt @ np.isfinite(frame.matrix[:, :WIDTH])
@@ -146,7 +145,8 @@ class _Inspection:
             self._steps_s[float(step_s)] = self._steps_s.get(float(step_s), 0) + step_s * count
 
     def findings(self, clock_jumps: int) -> dict[str, Any]:
-        quality, sums = self.resampler.quality, self._audit.sums()
+        quality, found = self.resampler.quality, self._aligner.audit()
+        sums = found.sums()
         vehicles, counts = self.resampler.slots.ids.tolist(), quality.by_signal()
         coverage = dict(zip(NAMES, (self._covered_s / sums["covered_s"]).tolist(), strict=True))
         most_values = max(sum(own.values()) for own in counts.values())
@@ -155,10 +155,10 @@ class _Inspection:
             self._shared_times.problems() + record_problems(quality, self.first_rejections) + audit.problems(sums)
         )
         if not problems:
-            problems = [f"{vehicle}: {one}" for vehicle, own in self._audit.suspects(vehicles).items() for one in own]
+            problems = [f"{vehicle}: {one}" for vehicle, own in found.suspects(vehicles).items() for one in own]
         return {
             "vehicle_count": len(vehicles),
-            "vehicles": {name: _gaps(self._audit.sums(slot)) for slot, name in enumerate(vehicles[:_LISTED])},
+            "vehicles": {name: _gaps(found.sums(slot)) for slot, name in enumerate(vehicles[:_LISTED])},
             "start": as_stamp(self._span[0]),
             "end": as_stamp(self._span[1]),
             "step_s": step_s if step_s > 1 else round(sums["covered_s"] / most_values, 4),

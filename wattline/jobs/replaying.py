@@ -15,7 +15,6 @@ from wattline.config import Settings
 from wattline.engine.fleet import FleetStage
 from wattline.engine.vehicles import Engine
 from wattline.errors import WattlineError
-from wattline.features.audit import Audit
 from wattline.io.times import as_stamp
 from wattline.io.writing import Destination, InputFiles, as_json
 from wattline.jobs.backlog import Backlog
@@ -87,19 +86,17 @@ def replay(
     with ExitStack() as stack:
         folder = stack.enter_context(out.staged(last=_SUMMARY)) if out else None
         bundle = model if isinstance(model, Bundle) else train_on_earliest(batches, settings, model, progress)
-        audit, vehicles, overview = Audit(), list[str | None](), ReplaySummary(zone)
-        engine = Engine(ModelRouter.configured(bundle, settings.fleet), settings, audit.add)
+        overview = ReplaySummary(zone)
+        engine = Engine(ModelRouter.configured(bundle, settings.fleet), settings)
         stage.start_from(engine.router)
         sinks = [overview, *sinks, *([stack.enter_context(FolderSink(folder))] if folder else [])]
         # Reading, the engine and writing each have a thread, and spend most of their time outside the interpreter.
-        outputs = _both_stages(engine, stage, progress.follow("Replaying", read_ahead(batches)), vehicles, until)
+        outputs = _both_stages(engine, stage, progress.follow("Replaying", read_ahead(batches)), subject, until)
         for batch in last_revisions(read_ahead(outputs)):
             for sink in sinks:
                 sink.write(batch)
         engine.quality.check_some_used(subject, overview.first_rejections)
         check_records(engine.quality, overview.first_rejections, subject)
-        audit.check(engine.quality, subject)
-        warn_of_suspects(audit, vehicles)
         _warn_if_mostly_gaps(overview, settings)
         _warn_of_absent_buses(overview, planning)
         summary = overview.summary(bundle.id, engine.quality)
@@ -130,13 +127,15 @@ class _Until:
 
 
 def _both_stages(
-    engine: Engine, stage: FleetStage, batches: Iterable[Records], vehicles: list[str | None], until: float | None
+    engine: Engine, stage: FleetStage, batches: Iterable[Records], subject: str, until: float | None
 ) -> Iterator[Batch]:
-    """The engine's batches, and then the fleet stage's. It fills `vehicles` with the ids of the slots."""
+    """The engine's batches, and then the fleet stage's. It refuses a `subject` with a wrong sign or unit."""
 
     def by_vehicle() -> Iterator[Batch]:
         yield from map(engine.step, batches)
-        vehicles.extend(engine.slots.ids.tolist())
+        audit = engine.audit()
+        audit.check(engine.quality, subject)
+        warn_of_suspects(audit, engine.slots.ids.tolist())
         yield engine.finish()
 
     backlog = Backlog()
@@ -157,7 +156,7 @@ def _warn_if_mostly_gaps(overview: ReplaySummary, settings: Settings) -> None:
     coverage = [trip.coverage for trip in overview.segments("trip") if trip.coverage]
     if coverage and np.median(coverage) < 0.1:
         log.warning(
-            "Most trips are nine tenths gaps, which add no energy. If this feed reports less often than every "
+            "Most trips are nine tenths gaps, and so estimated. If this feed reports less often than every "
             "%g s, raise alignment.max_step_s.",
             settings.alignment.max_step_s,
         )

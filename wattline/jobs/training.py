@@ -87,20 +87,20 @@ def align_all(
     progress: Progress,
     on_read: Callable[[Records], Records] = lambda one: one,
 ) -> tuple[Frame, Array, Quality]:
-    """`batches`, each shown to `on_read`, as a frame of aligned seconds, each slot's id and the counts of records."""
-    resampler, aligner = Resampler(settings), Aligner(settings.alignment.max_step_s)
+    """Of `batches`, each shown to `on_read`: the seconds fit to learn from, each slot's id and the records' counts."""
+    resampler, aligner = Resampler(settings), Aligner()
     frames = [
         aligner.align(resampler.push(records).rows)
         for records in progress.follow("Reading", read_ahead(map(on_read, batches)))
     ]
     frames.append(aligner.align(resampler.flush().rows))
-    audit, frame = Audit(), Frame.concat(frames)
-    audit.add(frame)
+    audit, frame = aligner.audit(), Frame.concat(frames)
     subject = getattr(batches, "title", "The recordings")
     check_records(resampler.quality, (), subject)
     audit.check(resampler.quality, subject)
     warn_of_suspects(audit, resampler.slots.ids.tolist())
-    return frame, resampler.slots.ids, resampler.quality
+    sound = frame["suspect"] == 0
+    return frame if sound.all() else frame.take(sound), resampler.slots.ids, resampler.quality
 
 
 def warn_of_suspects(audit: Audit, vehicles: list[str | None]) -> None:

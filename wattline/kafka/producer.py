@@ -61,7 +61,7 @@ class Producer:
         headers: list[tuple[str, bytes]] | None = None,
         *,
         on_refusal: OnRefusal | None = None,
-    ) -> None:
+    ) -> Any:
         """Queue a message, and wait only if the buffer is full.
 
         Args:
@@ -72,6 +72,9 @@ class Producer:
             on_refusal: Is given the error, which is then not raised, if Kafka will never take this message. It
                 needs the option `enable_idempotence=False`, or one refusal fails all later messages alike.
 
+        Returns:
+            kafka-python's future for its delivery, or None if it was refused at once.
+
         Raises:
             KafkaError: If this message or an earlier one is known to have failed.
         """
@@ -81,8 +84,9 @@ class Producer:
             if not on_refusal:
                 raise
             on_refusal(error)
-        else:
-            self._keep(delivery, len(value), on_refusal)
+            return None
+        self._keep(delivery, len(value), on_refusal)
+        return delivery
 
     def _keep(self, delivery: Any, size: int, on_refusal: OnRefusal | None = None) -> None:
         self._unconfirmed.append((delivery, on_refusal))

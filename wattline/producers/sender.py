@@ -1,6 +1,8 @@
 """Replaying records into Kafka at 1 Hz."""
 
+import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,12 +15,21 @@ from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.kafka.producer import Producer
+from wattline.kafka.receipts import rejections_since, wait_for_workers
 from wattline.kafka.topics import ensure_topics
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
 from wattline.telemetry.wire import CONTROL_HEADER, MAX_PACK, Control, as_objects, pack
 
+log = logging.getLogger(__name__)
+
+_CURES = {
+    "too_late": "Replay them with `wattline replay`, or raise alignment.horizon_s and backfill_s for later backfills.",
+    "clock_set_back": "Correct their times, or give each bus an id of its own.",
+    "too_many_vehicles": "Raise fleet.max_vehicles.",
+}
+"""The workers' reasons for refusing a record that mean that real data goes unused."""
 _SKIPPED_SILENCE_S = 60
 """A paced replay does not wait out a longer silence. A judgement: twice the step of a slow, 30 s feed."""
 _LINGER_MS = 5
@@ -74,7 +85,7 @@ class Sender:
         self._producer = Producer(settings.kafka, linger_ms=_LINGER_MS)
 
     def send(self, batches: Iterable[Records], on_sent: Callable[[int], None] = lambda _: None) -> Quality:
-        """Send every record and then each vehicle's sign-off, and wait until Kafka has them.
+        """Send every record and then each vehicle's sign-off, and wait until any running worker has read them.
 
         Args:
             batches: The records, in time order for each vehicle.
@@ -82,13 +93,20 @@ class Sender:
 
         Returns:
             The counts of records that were used, duplicate and rejected.
+
+        Raises:
+            WattlineError: If Kafka did not take them all, or the workers could not use them.
         """
+        began = time.time()
         try:
             for seconds in self._resampled(batches):
                 self._send_seconds(seconds, on_sent)
-            for vehicle in self._resampler.slots.slot_of:
-                sign_off = msgspec.json.encode(Control(sign_off=vehicle))
-                self._producer.send(self._topic, vehicle, sign_off, [(CONTROL_HEADER, b"")])
+            sign_offs = [
+                self._producer.send(
+                    self._topic, bus, msgspec.json.encode(Control(sign_off=bus)), [(CONTROL_HEADER, b"")]
+                )
+                for bus in self._resampler.slots.slot_of
+            ]
             self._producer.confirm()
         except KafkaError as error:
             raise WattlineError(
@@ -97,7 +115,25 @@ class Sender:
             ) from None
         finally:
             self._producer.close(timeout_s=5)
+        self._check_used({sent.value.partition: sent.value.offset for sent in sign_offs}, began)
         return self._resampler.quality
+
+    def _check_used(self, ends: dict[int, int], began: float) -> None:
+        """A worker commits its offset at a sign-off, and has by then published all that it refused."""
+        topic, ours = self._kafka.topic("rejected"), self._resampler.slots.slot_of
+        try:
+            if not wait_for_workers(self._kafka, ends):
+                log.warning("No worker has read these records yet. Any that it refuses will be on %s.", topic)
+                return
+            refused = Counter(one.reason for one in rejections_since(self._kafka, began) if one.vehicle_id in ours)
+        except (KafkaError, WattlineError) as error:
+            log.warning("Cannot tell whether the workers used these records; see %s. (%s)", topic, error)
+            return
+        for reason in _CURES.keys() & refused.keys():
+            raise WattlineError(
+                f"The workers refused {refused[reason]:,} of {self.sent:,} seconds as {reason}; they are on {topic}. "
+                + _CURES[reason]
+            )
 
     def _resampled(self, batches: Iterable[Records]) -> Iterator[Seconds]:
         resampler = self._resampler

@@ -22,6 +22,16 @@ class Flag(IntFlag):
     from_soc = auto()
     estimated = auto()
     gap = auto()
+    shunting = auto()
+    frozen_speed = auto()
+    wrong_sign = auto()
+    wrong_unit = auto()
+    shared_id = auto()
+    wrong_time = auto()
+
+
+SUSPECT = (Flag.frozen_speed | Flag.wrong_sign | Flag.wrong_unit | Flag.shared_id).value
+"""The flags of signals that are at odds with one another. Nothing is learnt from a second that has any."""
 
 
 @cache

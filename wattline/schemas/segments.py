@@ -24,7 +24,7 @@ class Segment(msgspec.Struct, gc=False):
     end: Annotated[Time, about("The end of its last second")]
     arrived: Annotated[Time | None, about("When the vehicle last moved")]
     route_id: str | None
-    distance_km: Total
+    distance_km: Annotated[Total, about("By the odometer where that can be trusted, and otherwise by speed")]
     climb_m: Annotated[Total, about("Height gained less height lost, where the grade is known")]
     ambient_temp_c: float | None
     measured_kwh: Annotated[float | None, IS_TOTAL, about("Over the measured seconds only")]
@@ -35,14 +35,23 @@ class Segment(msgspec.Struct, gc=False):
     regeneration_kwh: Annotated[Total, about("Zero or negative")]
     standstill_kwh: Total
     charging_kwh: Annotated[Total, about("Negative into the battery")]
-    estimated_km: Annotated[Total, about("The part of distance_km that the odometer shows inside gaps")]
+    estimated_km: Annotated[Total, about("The part of distance_km that is estimated for gaps")]
     estimated_kwh: Annotated[Total, about("The part of energy_kwh that is estimated for gaps")]
     coverage: Annotated[float, about("The share of its duration that has measured power")]
     soc_start_pct: float | None
     soc_end_pct: float | None
-    superseded_by: Annotated[str | None, about("What late data merged it into; its own totals are then zero")]
+    superseded_by: Annotated[str | None, about("What it was merged into; its own totals are then zero")]
     flags: Flags
     model: Model
+    uncertainty_kwh: Annotated[
+        float | None, about("energy_kwh is within this of what the meter would have shown, 19 times in 20")
+    ] = None
+
+    @property
+    def category(self) -> str:
+        """Its kind, but `shunting` or `unobserved` for driving that is not counted as a trip."""
+        flags = self.flags.split() if self.kind == "trip" else ()
+        return "unobserved" if "gap" in flags else "shunting" if "shunting" in flags else self.kind
 
 
 class Session(msgspec.Struct):
@@ -54,7 +63,7 @@ class Session(msgspec.Struct):
     end: Time
     hours: float
     charged_kwh: float
-    mean_kw: Annotated[float | None, about("Null where the session is only known to lie somewhere inside a gap")]
+    mean_kw: Annotated[float | None, about("Over its measured time; null where it has none")]
     soc_start_pct: float | None
     soc_end_pct: float | None
     estimated_kwh: float
@@ -64,10 +73,11 @@ class Session(msgspec.Struct):
     def of(cls, stop: Segment) -> "Session":
         """The session that a stop of the kind `charging` is."""
         hours = (datetime.fromisoformat(stop.end) - datetime.fromisoformat(stop.start)).total_seconds() / 3600
-        mean_kw = None if "gap" in stop.flags.split() else round(-stop.energy_kwh / hours, 3)
+        measured_hours = stop.coverage * hours
+        mean_kw = round(-(stop.measured_kwh or 0) / measured_hours, 3) if measured_hours else None
         figures = (
             round(hours, 4),
-            -stop.energy_kwh,
+            -stop.charging_kwh,
             mean_kw,
             stop.soc_start_pct,
             stop.soc_end_pct,

@@ -42,7 +42,10 @@ class ResidualWindow(Summary):
 
 
 class Status(Summary):
-    """A vehicle's present state. The counters run from `since`, over the seconds that arrived on time."""
+    """A vehicle's present state. The counters run from `since`, over the seconds that arrived on time.
+
+    The distance and the energies are reconciled with its meters, and include the estimates for its gaps.
+    """
 
     since: float
     activity: Literal["trip", "idle", "charging"]
@@ -66,7 +69,10 @@ class Status(Summary):
     """The ambient temperature, summed over the `thermometer_s` seconds that had one."""
     thermometer_s: float
     suspect: str = ""
-    """The names of the checks that its signals fail."""
+    """The flags of the checks that its signals fail. Nothing should be learnt while there are any."""
+    matched_kwh: float = 0
+    """Measured off the charger between steps of SOC, over which SOC fell by `matched_pct`."""
+    matched_pct: float = 0
 
     @property
     def net_kwh(self) -> float:

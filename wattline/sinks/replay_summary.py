@@ -62,15 +62,15 @@ class ReplaySummary:
             self._draw(power)
             self._trace(power, seen)
 
-    def segments(self, kind: str) -> list[Segment]:
-        """The segments of this kind that late data has not merged into others, by vehicle and start."""
-        return [segment for segment in self._segments if segment.kind == kind and not segment.superseded_by]
+    def segments(self, category: str) -> list[Segment]:
+        """The segments of this `Segment.category` that have not been merged into others, by vehicle and start."""
+        return [segment for segment in self._segments if segment.category == category and not segment.superseded_by]
 
     def summary(self, model: str, quality: Quality) -> dict[str, Any]:
         """The contents of `summary.json`, given the bundle's id as `model` and the counts of records in `quality`."""
 
-        def totals(kind: str) -> dict[str, Any]:
-            segments = self.segments(kind)
+        def totals(category: str) -> dict[str, Any]:
+            segments = self.segments(category)
             measured = [one.measured_kwh for one in segments if not math.isnan(one.measured_kwh or 0)]
             sums = {
                 name: math.fsum(getattr(segment, name) for segment in segments)
@@ -85,6 +85,8 @@ class ReplaySummary:
             }
             return {
                 "count": len(segments),
+                # The errors of a capacity and of a meter are shared, so this is not a root of squares.
+                "uncertainty_kwh": math.fsum(segment.uncertainty_kwh or 0 for segment in segments),
                 "measured_kwh": sum(filter(None, measured)) if measured else None,
                 **sums,
             }
@@ -96,7 +98,8 @@ class ReplaySummary:
             "model": model,
             "timezone": self.zone,
             "vehicles": sum(request.telemetry_as_of is not None for request in self.requests.values()),
-            **{name: totals(kind) for name, kind in (("trips", "trip"), ("idle", "idle"), ("charging", "charging"))},
+            "trips": totals("trip"),
+            **{category: totals(category) for category in ("shunting", "unobserved", "idle", "charging")},
             "accuracy": {
                 "data": "unseen" if is_unseen else "seen_in_training",
                 **(self.unseen if is_unseen else self.seen).as_dict(),

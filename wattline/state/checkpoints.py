@@ -25,6 +25,8 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     labels: list[tuple[float, str]]
     """The names of routes and sources, by the keys that stand for them in tables."""
     tables: dict[str, StoredRows]
+    evicted: dict[str, tuple[float, float]] = {}
+    """The first and last second of each vehicle that has been forgotten."""
 
     def encode(self) -> bytes:
         """The checkpoint as bytes."""

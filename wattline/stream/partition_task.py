@@ -136,7 +136,9 @@ class PartitionTask:
         batches += processor.apply(messages[repeated:])
         for batch in batches:
             sink.write(batch)
-        checkpoint = processor.save() if has_adopted or self._checkpoint_is_due() else None
+        checkpoint = (
+            processor.save() if has_adopted or processor.wants_checkpoint or self._checkpoint_is_due() else None
+        )
         if sink.messages or checkpoint:
             await store.commit(sink.messages, reached, checkpoint)
         if checkpoint:

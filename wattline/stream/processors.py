@@ -72,6 +72,8 @@ class Processor(ABC):
         self.source = f"{context.settings.kafka.topic(self.role)}[{partition}]"
         self._context, self._partition, self._settings = context, partition, saved.settings
         self._is_new = True
+        self.wants_checkpoint = False
+        """Set when a sender is waiting for the group's offset to move."""
         self._restore(decode_settings(saved.settings, context.settings), saved.state)
 
     async def prepare_rerun(self, store: TransactionalStore) -> None:  # noqa: B027 - not every kind needs to.
@@ -79,6 +81,7 @@ class Processor(ABC):
 
     def save(self) -> Saved:
         """A checkpoint."""
+        self.wants_checkpoint = False
         return Saved(self._state(), self._settings)
 
     def adopt(self) -> bool:
@@ -226,6 +229,7 @@ class TelemetryProcessor(Processor):
         if control.tick is not None:
             yield from self.engine.tick(control.tick)
         if control.sign_off is not None:
+            self.wants_checkpoint = True
             yield self.engine.sign_off(control.sign_off)
 
     def _check_partitioner(self, newcomers: int) -> None:

@@ -1,9 +1,8 @@
 """Records in, at any rate and in rough order; clean seconds out, each with the time that it covers."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,95 +11,89 @@ from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.schemas.rejections import Rejection
 from wattline.state.tables import Pool, State, VehicleTable
-from wattline.telemetry import sequencing
+from wattline.telemetry import clocks, sequencing
 from wattline.telemetry.cleaning import Quality, clean, refuse
 from wattline.telemetry.records import Labels, Records
+from wattline.telemetry.slots import VehicleSlots
 
-
-def _phase(vehicle: str) -> float:
-    return zlib.crc32(vehicle.encode()) / 2**32
-
-
-class VehicleSlots:
-    """Gives each vehicle a slot: its row in every table of state."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self.restore([])
-
-    def restore(self, ids: list[str | None]) -> None:
-        self.ids = np.array(ids, dtype=object)
-        self.phases = np.array([_phase(vehicle or "") for vehicle in ids])
-        """From 0 to 1, fixed by the id. It spreads the fleet's once-a-minute work over the minute."""
-        self.slot_of = {vehicle: slot for slot, vehicle in enumerate(ids) if vehicle is not None}
-
-    def assign(self, vehicles: Array) -> Array:
-        """Each vehicle's slot, or -1 for one that would exceed the limit."""
-        slots = np.fromiter(map(self.slot_of.get, vehicles, repeat(-1)), np.int64, len(vehicles))
-        unknown = slots < 0
-        if unknown.any() and len(self.slot_of) < self.limit:
-            newcomers = list(dict.fromkeys(vehicles[unknown]))[: self.limit - len(self.slot_of)]
-            shortage = len(self.slot_of) + len(newcomers) - len(self.ids)
-            self.ids = np.concatenate([self.ids, np.full(max(shortage, 0), None)])
-            free = np.flatnonzero(np.equal(self.ids, np.array(None)))[: len(newcomers)]
-            self.phases = np.resize(self.phases, len(self.ids))
-            self.ids[free], self.phases[free] = newcomers, list(map(_phase, newcomers))
-            self.slot_of.update(zip(newcomers, free.tolist(), strict=True))
-            slots[unknown] = list(map(self.slot_of.get, vehicles[unknown], repeat(-1)))
-        return slots
-
-    def occupied(self) -> Array:
-        return np.array(sorted(self.slot_of.values()), np.int64)
-
-    def release(self, slots: Array) -> None:
-        for vehicle in self.ids[slots]:
-            del self.slot_of[vehicle]
-        self.ids[slots] = None
+_REASONS = {
+    clocks.TOO_LATE: ("too_late", "its gap, if it had one, has been closed; see alignment.horizon_s and backfill_s"),
+    clocks.WILD: ("wild_time", "far from this vehicle's other times, or at a time that a wrong clock has used"),
+    clocks.BEHIND: ("behind", "its second was already scored without it; see alignment.disorder_s"),
+    clocks.SET_BACK: (
+        "clock_set_back",
+        "its odometer shows it to be new, but its time has been used: the clock was set back, or two buses have one id",
+    ),
+}
 
 
 @dataclass
 class Seconds:
+    """The seconds that one call completed, and the records that it refused."""
+
     rows: Array
-    """Of `sequencing.SECOND`. A row covers the `dt` seconds that end at `time + 1`."""
+    """Of `clocks.SECOND`."""
     rejected: list[Rejection]
 
 
 class Resampler:
+    """Cleans records, puts each vehicle's in order, and reduces them to one row for each second that has any."""
+
     def __init__(self, settings: Settings) -> None:
         self.slots = VehicleSlots(settings.fleet.max_vehicles)
         self.labels = Labels()
         self.quality = Quality()
         self.heard = np.empty(0, np.int64)
         """The slots of the latest batch."""
-        self._rules = sequencing.RUN.blank.copy()
-        for name, value in settings.alignment:
+        self.evicted: dict[str, tuple[float, float]] = {}
+        """The first and last second of each vehicle that has been forgotten, for as many as there may be slots."""
+        self._rules = clocks.RUN.blank.copy()
+        for name, value in (*settings.alignment, ("gap_s", settings.trips.gap_s)):
             self._rules[name] = value
-        self._clocks = VehicleTable(sequencing.CLOCK)
-        self._samples = Pool(*sequencing.SAMPLE)
-        self._holes = Pool(*sequencing.HOLE)
+        self._clocks = VehicleTable(clocks.CLOCK)
+        self._samples = Pool(*clocks.SAMPLE)
+        self._holes = Pool(*clocks.HOLE)
         self.state: State = {"clocks": self._clocks, "samples": self._samples, "holes": self._holes}
 
     def push(self, records: Records) -> Seconds:
         """The seconds that these records complete."""
         records = clean(records, self.quality)
-        slots = self.slots.assign(records.vehicle)
+        slots, newcomers = self.slots.assign(records.vehicle)
         limit = f"the limit of {self.slots.limit} vehicles is reached; see fleet.max_vehicles"
         records = refuse(records, slots < 0, "too_many_vehicles", limit)
         self.heard = slots[slots >= 0]
         self.labels.update(records.labels)
         self._clocks.reserve(len(self.slots.ids))
+        if returning := [vehicle for vehicle in newcomers if vehicle in self.evicted]:
+            self._holes.reserve(len(returning))
+            own, covered = (np.array(list(map(find, returning))) for find in (self.slots.slot_of.get, self.evicted.pop))
+            sequencing.readmit(self._clocks.rows, self._holes.rows, own, covered)
         columns = (np.ascontiguousarray(column) for column in (records.time, records.origin, records.values))
         return self._run(sequencing.admit, len(records), records.rejected, self.heard, *columns)
 
     def flush(self, slots: Array | None = None, *, final: bool = True) -> Seconds:
-        """The seconds still waiting for these vehicles, or for all."""
+        """The seconds still waiting for these vehicles, or for all. Unless `final`, a lone one far ahead waits on."""
         return self._run(sequencing.flush, 0, [], self.slots.occupied() if slots is None else slots, final)
+
+    def waits_s(self, slots: Array) -> tuple[Array, Array]:
+        """For each of these vehicles: how far its slowest source trails, and its usual step between reports."""
+        return self._clocks.rows["allowed_lateness_s"][slots], self._clocks.rows["cadence_s"][slots]
+
+    def evict(self, slots: Array) -> None:
+        """Free the slots of these vehicles, which have been flushed, and keep only the span of time that each had."""
+        covered = np.empty((len(slots), 2))
+        sequencing.evict(self._clocks.rows, self._holes.rows, slots, covered)
+        spans = zip(self.slots.ids[slots], covered.tolist(), strict=True)
+        self.evicted |= {vehicle: (first, last) for vehicle, (first, last) in spans if np.isfinite(first + last)}
+        for vehicle in list(islice(self.evicted, max(len(self.evicted) - self.slots.limit, 0))):
+            del self.evicted[vehicle]
+        self.slots.release(slots)
 
     def _run(self, step: Callable[..., None], arrivals: int, rejected: list[Rejection], *inputs: Any) -> Seconds:
         most = arrivals + self._samples.used
         self._samples.reserve(arrivals)
         self._holes.reserve(most)
-        seconds, refusals = np.empty(most, sequencing.SECOND), np.empty(most, sequencing.REFUSAL)
+        seconds, refusals = np.empty(most, clocks.SECOND), np.empty(most, clocks.REFUSAL)
         run = self._rules.copy()
         step(self._clocks.rows, self._samples.rows, self._holes.rows, seconds, refusals, run, *inputs)
 
@@ -116,14 +109,8 @@ class Resampler:
     def _rejections(self, refusals: Array) -> list[Rejection]:
         vehicle = self.slots.ids[refusals["slot"]]
         records = Records(vehicle, refusals["time"], refusals["values"], refusals["origin"], self.labels)
-        hours = self._rules["horizon_s"][0] / 3600
-        reasons = {
-            sequencing.TOO_LATE: ("too_late", f"over {hours:g} h behind the vehicle's newest"),
-            sequencing.WILD: ("wild_time", "far from every other time of this vehicle"),
-            sequencing.BEHIND: ("behind", "its second was already scored without it; see alignment.disorder_s"),
-        }
         return [
             rejection
-            for code, words in reasons.items()
+            for code, words in _REASONS.items()
             for rejection in refuse(records, refusals["reason"] == code, *words).rejected
         ]

@@ -1,9 +1,13 @@
-"""Kernels that put each vehicle's records in order and reduce them to seconds.
+"""Kernels that put each vehicle's records in order.
 
-A record waits until two later arrivals agree that its second is more than the disorder bound in the
-past, so that no single timestamp can move a vehicle's clock. Time that no record covered is kept as a
-list of holes. A record behind the clock either falls in a hole, and is used, or is a duplicate. Or it
-comes from a source that trails the vehicle's others: then it is refused, and the vehicle's next seconds wait longer.
+A record waits until two later arrivals agree that its second is more than the disorder bound in the past, so that no
+single timestamp can move a vehicle's clock. Time that no record covered is kept as a list of holes. A record behind
+the clock is one of these:
+
+- late: it falls in a hole, and is used;
+- from a source that trails the vehicle's others: it is refused, and the vehicle's next seconds wait longer;
+- made after the latest, as its odometer shows: the clock had leapt ahead, and goes back;
+- a duplicate.
 
 Every decision is made in arrival order from the vehicle's own state, so batching cannot change it.
 """
@@ -12,61 +16,37 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.state.kernels import Row, helper, kernel
-from wattline.state.rows import Field, RowType
-from wattline.state.tables import FIRST, LAST, insert_after, last_at_or_before, lists, unlink
-from wattline.telemetry.signals import AVERAGED, CURRENT, NAMES, POWER, VOLTAGE, WIDTH
-
-SAMPLE = (
-    Field("start"),
-    Field("origin", axes=[["source", "position"]]),
-    Field("values", default=np.nan, axes=[NAMES]),
-    Field("merged", "i8"),
+from wattline.state.tables import FIRST, LAST, insert_after, last_at_or_before, unlink
+from wattline.telemetry.clocks import BEHIND, LEAP_S, SET_BACK, TOO_LATE, WILD, refuse, usual_hold_s
+from wattline.telemetry.conflicts import is_of_today, is_really_later, note_arrival
+from wattline.telemetry.releasing import (
+    LONE_S,
+    RECORDS_TO_BELIEVE,
+    late_cadence_s,
+    refuse_waiting,
+    release_late,
+    release_live,
 )
-HOLE = (Field("start end"),)
-CLOCK = RowType(
-    lists("live"),  # samples that wait for their second to be complete
-    lists("late"),  # the samples of one second inside a hole
-    lists("holes"),
-    Field("waiting", "i8"),
-    Field("leaps", "i8"),  # arrivals in a row that lie beyond the horizon
-    Field("last_arrival confirmed released", default=-np.inf),
-    Field("late_since last_late cadence_s"),
-    Field("allowed_lateness_s"),  # how far behind this vehicle's slowest source has lately been
-    Field("late_steps_s", axes=[["last", "before_last"]]),
-    Field("read_at", default=-np.inf, axes=[NAMES]),  # the last live second that had each signal
-)
-SECOND = np.dtype([("slot", "i8"), ("late", "?"), ("time", "f8"), ("dt", "f8"), ("values", "f8", WIDTH)], True)
-REFUSAL = np.dtype([("slot", "i8"), ("reason", "i8"), ("time", "f8"), ("origin", "f8", 2), ("values", "f8", WIDTH)])
-RUN = RowType(Field("disorder_s max_step_s horizon_s"), Field("slot seconds refusals used late duplicates", "i8"))
-"""The rules of one call, the vehicle in hand, and the call's tallies."""
+from wattline.telemetry.signals import COLUMN, WIDTH
 
-TOO_LATE, WILD, BEHIND = range(3)
-MAX_LATENESS_S = 120.0
+_POWER_SOURCES = tuple(COLUMN[name] for name in ("power_kw", "pack_current_a", "energy_kwh"))
+_MOTION_SOURCES = tuple(COLUMN[name] for name in ("speed_kmh", "motor_speed_rpm", "odometer_km", "latitude"))
 
-_LEAPS_TO_BELIEVE = 10
-_LONE_S = 900
+_MAX_LATENESS_S = 900.0
+"""The most that a source may trail by: an upload every quarter of an hour."""
+_FIRST_WAIT_S = 400.0
+"""For a new vehicle's power and motion, one of which may come from a source that uploads every five minutes."""
 _MAX_WAITING = 20_000
-_STEPS_TO_BRIDGE = 3.5
-_SLOW_STEP_S = 5.0
-_LATENESS_FADES_IN_S = 4 * 3600.0
-
-
-@helper
-def next_cadence(cadence_s: float, step_s: float, max_step_s: float) -> float:
-    """A fading maximum of the steps between readings, where 0 means not yet known."""
-    return max(step_s, 0.8 * cadence_s) if 0 < step_s <= max_step_s else cadence_s
-
-
-@helper
-def usual_hold_s(cadence_s: float) -> float:
-    """How long a reading stands in for the next. At 1 Hz that is no time at all."""
-    return 1.5 * (cadence_s - 1)
+"""Samples of one vehicle, which take 5 MB. It bounds the memory that a stuck clock can take."""
+_MAX_WAITING_LATE = 1800
+"""A backlog that does not come oldest first is sorted this many samples at a time."""
 
 
 @helper
 def _file(samples: Array, chain: Array, time: float, origin: Array, values: Array, run: Row) -> int:
     """Add a record to an ordered list, and return how many samples that added."""
-    node = last_at_or_before(samples, chain, time)
+    is_oldest = chain[FIRST] and time < samples[chain[FIRST]].start
+    node = 0 if is_oldest else last_at_or_before(samples, chain, time)
     if node and samples[node].start == time:
         sample, adds_a_signal = samples[node], False
         for column in range(WIDTH):
@@ -85,150 +65,46 @@ def _file(samples: Array, chain: Array, time: float, origin: Array, values: Arra
 
 
 @helper
-def _refuse(refusals: Array, reason: int, time: float, origin: Array, values: Array, run: Row) -> None:
-    refusal = refusals[run.refusals]
-    run.refusals += 1
-    refusal.slot, refusal.reason, refusal.time = run.slot, reason, time
-    refusal.origin[0], refusal.origin[1] = origin[0], origin[1]
-    for column in range(WIDTH):
-        refusal.values[column] = values[column]
-
-
-@helper
-def _refuse_waiting(clock: Row, samples: Array, node: int, refusals: Array, run: Row) -> None:
-    sample = samples[node]
-    _refuse(refusals, WILD, sample.start, sample.origin[:], sample.values[:], run)
-    run.duplicates += sample.merged - 1
-    unlink(samples, clock.live, node)
-    clock.waiting -= 1
-
-
-@helper
-def _reduce_first_second(samples: Array, chain: Array, second: Row, run: Row) -> int:
-    """Take the samples of a list's first second into one row, and return how many there were."""
-    first = last = chain[FIRST]
-    second.slot, second.time = run.slot, np.floor(samples[first].start)
-    run.seconds += 1
-    count = 1
-    while samples[last].next and samples[samples[last].next].start < second.time + 1:
-        last = samples[last].next
-        count += 1
-
-    for column in range(WIDTH):
-        total, readings, node = 0.0, 0, first
-        for _ in range(count):
-            value = samples[node].values[column]
-            if not np.isnan(value):
-                total, readings = (total + value, readings + 1) if AVERAGED[column] else (value, 1)
-            node = samples[node].next
-        second.values[column] = total / readings if readings else np.nan
-
-    # Voltage sags when current peaks, so their product must be taken before their means.
-    volts, watts, readings = second.values[VOLTAGE], 0.0, 0
-    for _ in range(count):
-        sample = samples[chain[FIRST]]
-        if not np.isnan(sample.values[VOLTAGE]):
-            volts = sample.values[VOLTAGE]
-        if not np.isnan(sample.values[CURRENT]):
-            watts, readings = watts + volts * sample.values[CURRENT], readings + 1
-        run.used += sample.merged
-        unlink(samples, chain, chain[FIRST])
-    if readings and np.isnan(second.values[POWER]):
-        second.values[POWER] = watts / readings / 1000
-    return count
-
-
-@helper
-def _late_dt(clock: Row, time: float, room_s: float, run: Row) -> float:
-    """A backlog may be thinner than the live feed, and may come newest first."""
-    step_s, steps_s = time - clock.last_late, clock.late_steps_s
-    steady_s = min(abs(step_s), steps_s[0], steps_s[1])
-    clock.last_late, steps_s[0], steps_s[1] = time, abs(step_s), steps_s[0]
-    cadence_s = max(clock.cadence_s, steady_s if _SLOW_STEP_S <= steady_s <= run.max_step_s else 1.0)
-    if room_s - 1 <= usual_hold_s(cadence_s):
-        return room_s
-    return min(np.floor(cadence_s), -step_s, room_s) if step_s < 0 else 1.0
-
-
-@helper
-def _release_late(clock: Row, samples: Array, holes: Array, seconds: Array, run: Row) -> None:
-    if not clock.late[FIRST]:
-        return
-    second, used = seconds[run.seconds], run.used
-    _reduce_first_second(samples, clock.late, second, run)
-    run.late += run.used - used
-    node = last_at_or_before(holes, clock.holes, second.time)
-    hole = holes[node]
-    second.late, second.dt = True, _late_dt(clock, second.time, second.time + 1 - hole.start, run)
-
-    if second.time + 1 < hole.end:
-        rest = holes[insert_after(holes, clock.holes, node)]
-        rest.start, rest.end = second.time + 1, hole.end
-    hole.end = second.time + 1 - second.dt
-    if hole.end <= hole.start:
-        unlink(holes, clock.holes, node)
-
-
-@helper
-def _release_live(clock: Row, samples: Array, holes: Array, seconds: Array, refusals: Array, run: Row) -> None:
-    node = clock.live[FIRST]
-    time, following = samples[node].start, samples[node].next
-    if following and min(time - clock.released, samples[following].start - time) > run.horizon_s:
-        _refuse_waiting(clock, samples, node, refusals, run)
-        return
-    # Before holes expire, while the late second's own is sure to exist.
-    if time - clock.late_since > run.disorder_s + 1:
-        _release_late(clock, samples, holes, seconds, run)
-
-    second = seconds[run.seconds]
-    clock.waiting -= _reduce_first_second(samples, clock.live, second, run)
-    step_s = second.time - clock.released
-    is_usual = clock.cadence_s == 0 or step_s <= _STEPS_TO_BRIDGE * clock.cadence_s
-    second.late = False
-    second.dt = step_s if is_usual and step_s <= max(run.max_step_s, 1) else 1.0
-    if second.dt < step_s:
-        hole = holes[insert_after(holes, clock.holes, clock.holes[LAST])]
-        hole.start, hole.end = clock.released + 1, second.time
-    # By each signal's own step: the seconds between the messages of one burst say nothing of the next burst.
-    previous_reading = -np.inf
-    for column in range(WIDTH):
-        if not np.isnan(second.values[column]):
-            previous_reading = max(previous_reading, clock.read_at[column])
-            clock.read_at[column] = second.time
-    clock.cadence_s = next_cadence(clock.cadence_s, second.time - previous_reading, run.max_step_s)
-    clock.allowed_lateness_s *= 1 - second.dt / _LATENESS_FADES_IN_S
-    clock.released = second.time
-    while (
-        not clock.late[FIRST] and clock.holes[FIRST] and holes[clock.holes[FIRST]].end < clock.released - run.horizon_s
-    ):
-        unlink(holes, clock.holes, clock.holes[FIRST])
-
-
-@helper
 def _settle(clock: Row, samples: Array, time: float, refusals: Array, run: Row) -> float:
     """Note an arrival, and return the time that it and the one before it both vouch for."""
     previous = clock.last_arrival
     if time == previous:
         return -np.inf
     clock.last_arrival = time
-    if time > clock.confirmed + run.horizon_s:
-        clock.leaps = clock.leaps + 1 if abs(time - previous) <= run.horizon_s else 1
-        if clock.leaps < (2 if np.isinf(clock.confirmed) else _LEAPS_TO_BELIEVE):
+    if time > clock.confirmed + LEAP_S:
+        clock.leaps = clock.leaps + 1 if abs(time - previous) <= LEAP_S else 1
+        if clock.leaps < (2 if np.isinf(clock.confirmed) else RECORDS_TO_BELIEVE):
             return -np.inf
     settled = min(time, previous)
     clock.confirmed = max(clock.confirmed, settled)
     if clock.leaps:
         clock.leaps = 0
-        while samples[clock.live[LAST]].start > max(clock.confirmed, time) + run.horizon_s:
-            _refuse_waiting(clock, samples, clock.live[LAST], refusals, run)
+        while samples[clock.live[LAST]].start > max(clock.confirmed, time) + LEAP_S:
+            refuse_waiting(clock, samples, clock.live[LAST], refusals, run)
     return settled
 
 
 @helper
-def _wait_longer(clock: Row, time: float) -> None:
+def _wait_longer(clock: Row, time: float, run: Row) -> None:
     lag_s = clock.confirmed - time
-    if lag_s <= MAX_LATENESS_S:
+    if run.disorder_s < lag_s <= _MAX_LATENESS_S:
         clock.allowed_lateness_s = max(clock.allowed_lateness_s, 1.25 * lag_s + 2)
+
+
+@helper
+def _wait_s(clock: Row, time: float, values: Array, run: Row) -> float:
+    """Note the sources of a live record, and return how long the vehicle's seconds wait for the slowest."""
+    is_new = np.isinf(clock.released) and not (clock.has_power and clock.has_motion)
+    if is_new or clock.allowed_lateness_s > run.disorder_s:
+        _wait_longer(clock, time, run)
+    if is_new:
+        for column in _POWER_SOURCES:
+            clock.has_power |= not np.isnan(values[column])
+        for column in _MOTION_SOURCES:
+            clock.has_motion |= not np.isnan(values[column])
+        if not (clock.has_power and clock.has_motion):
+            return max(run.disorder_s, _FIRST_WAIT_S)
+    return max(run.disorder_s, clock.allowed_lateness_s)
 
 
 @helper
@@ -237,6 +113,42 @@ def _has_unseen_signal(clock: Row, second: float, values: Array) -> bool:
         if clock.read_at[column] < second and not np.isnan(values[column]):
             return True
     return False
+
+
+@helper
+def _set_back(clock: Row, samples: Array, holes: Array, hole: int, refusals: Array, run: Row) -> None:
+    """Everything after this hole was stamped too late, so the samples inside it are the live ones."""
+    while clock.live[FIRST]:
+        refuse_waiting(clock, samples, clock.live[FIRST], refusals, run)
+    clock.live[FIRST], clock.live[LAST], clock.waiting = clock.late[FIRST], clock.late[LAST], clock.waiting_late
+    clock.late[FIRST] = clock.late[LAST] = clock.waiting_late = clock.contradictions = 0
+    clock.ahead[0], clock.ahead[1] = holes[hole].end, clock.released + 1
+    clock.released = clock.confirmed = clock.last_arrival = holes[hole].start - 1
+    while clock.holes[LAST] and holes[clock.holes[LAST]].start > clock.released:
+        unlink(holes, clock.holes, clock.holes[LAST])
+    for column in range(WIDTH):
+        clock.read_at[column] = min(clock.read_at[column], clock.released)
+
+
+@helper
+def _late_wait_until(clock: Row, samples: Array, holes: Array, time: float, run: Row) -> float:
+    """Note a late arrival, and return the second before which the late samples need wait no longer."""
+    previous, clock.last_late_arrival, clock.late_since = clock.last_late_arrival, time, clock.released
+    if not clock.late[FIRST] or np.floor(previous) == np.floor(time):
+        return -np.inf
+    first = np.floor(samples[clock.late[FIRST]].start)
+    if clock.waiting_late >= _MAX_WAITING_LATE:
+        return np.floor(time) if time > first else np.inf
+    # One that carries on from what is known is used as it comes.
+    if first - holes[last_at_or_before(holes, clock.holes, first)].start <= usual_hold_s(late_cadence_s(clock, run)):
+        return np.floor(min(time, previous) - run.disorder_s)
+    return -np.inf
+
+
+@helper
+def _hole_at(clock: Row, holes: Array, second: float) -> int:
+    node = last_at_or_before(holes, clock.holes, second)
+    return node if node and second < holes[node].end else 0
 
 
 @kernel
@@ -252,36 +164,53 @@ def admit(
     origins: Array,
     values: Array,
 ) -> None:
+    """Take records in their order of arrival, and fill `seconds` and `refusals`, whose counts go in `runs`."""
     run = runs[0]
     for row in range(len(slots)):
         run.slot = slots[row]
-        clock = clocks[run.slot]
+        clock, signals = clocks[run.slot], values[row]
         time = np.rint(times[row] * 1e6) / 1e6  # 0.1 added ten times must reach the next second.
-        second = np.floor(time)
-
-        if second > clock.released:
-            clock.waiting += _file(samples, clock.live, time, origins[row], values[row], run)
-            if clock.allowed_lateness_s > run.disorder_s:
-                _wait_longer(clock, time)
-            complete = _settle(clock, samples, time, refusals, run) - max(run.disorder_s, clock.allowed_lateness_s) - 1
+        second, reason = np.floor(time), -1
+        note_arrival(clock, time, signals)
+        if second <= clock.released:
+            node = _hole_at(clock, holes, second)
+            hole = holes[node]
+            # A terminal that has just started may stamp its records with the year 2000 until it finds the time.
+            is_wild = np.isinf(hole.start) and second < clock.released - run.backfill_s and is_of_today(clock, signals)
+            is_open = node != 0 and hole.expires >= clock.released and not is_wild
+            is_later = is_really_later(clock, second, signals, clock.released - hole.end if node else np.inf)
+            is_leap = is_open and is_later and np.isfinite(hole.start) and hole.end - hole.start > run.gap_s
+            if is_open:
+                until = hole.start if is_leap else _late_wait_until(clock, samples, holes, time, run)
+                release_late(clock, samples, holes, seconds, refusals, until, run)
+                node = _hole_at(clock, holes, second)  # A slow backlog's next record may have covered it.
+            if is_leap and node and not (clock.late[LAST] and samples[clock.late[LAST]].start >= holes[node].end):
+                _set_back(clock, samples, holes, node, refusals, run)
+            elif is_open and node:
+                clock.waiting_late += _file(samples, clock.late, time, origins[row], signals, run)
+            elif is_wild:
+                reason = WILD
+            elif is_later:
+                reason = SET_BACK
+            elif node or second < clock.forgotten_until:
+                reason = TOO_LATE
+            elif second >= clock.released - LEAP_S and _has_unseen_signal(clock, second, signals):
+                reason = BEHIND
+                _wait_longer(clock, time, run)
+            else:
+                run.duplicates += 1
+        if second > clock.released and clock.ahead[0] <= second < clock.ahead[1]:
+            reason = WILD
+        elif second > clock.released:
+            clock.waiting += _file(samples, clock.live, time, origins[row], signals, run)
+            wait_s = _wait_s(clock, time, signals, run)
+            complete = _settle(clock, samples, time, refusals, run) - wait_s - 1
             while clock.live[FIRST] and (
                 np.floor(samples[clock.live[FIRST]].start) <= complete or clock.waiting > _MAX_WAITING
             ):
-                _release_live(clock, samples, holes, seconds, refusals, run)
-        elif second < clock.released - run.horizon_s:
-            _refuse(refusals, TOO_LATE, time, origins[row], values[row], run)
-        else:
-            if clock.late[FIRST] and np.floor(samples[clock.late[FIRST]].start) != second:
-                _release_late(clock, samples, holes, seconds, run)
-            hole = last_at_or_before(holes, clock.holes, second)
-            if hole and second < holes[hole].end:
-                _file(samples, clock.late, time, origins[row], values[row], run)
-                clock.late_since = clock.released
-            elif _has_unseen_signal(clock, second, values[row]):
-                _refuse(refusals, BEHIND, time, origins[row], values[row], run)
-                _wait_longer(clock, time)
-            else:
-                run.duplicates += 1
+                release_live(clock, samples, holes, seconds, refusals, run)
+        if reason >= 0:
+            refuse(refusals, reason, time, origins[row], signals, run)
 
 
 @kernel
@@ -300,22 +229,40 @@ def flush(
     for row in range(len(slots)):
         run.slot = slots[row]
         clock = clocks[run.slot]
-        _release_late(clock, samples, holes, seconds, run)
-
+        release_late(clock, samples, holes, seconds, refusals, np.inf, run)
         node = clock.live[LAST]
         while node:
             before = samples[node].prev
-            if samples[node].start - (samples[before].start if before else clock.released) <= _LONE_S:
+            if samples[node].start - (samples[before].start if before else clock.released) <= LONE_S:
                 break
             if final and not before and np.isinf(clock.released):
                 break  # The vehicle's only record: there is nothing for it to be wild against.
             node = before
         through = samples[node].start if node else -np.inf
         while clock.live[FIRST] and samples[clock.live[FIRST]].start <= through:
-            _release_live(clock, samples, holes, seconds, refusals, run)
+            release_live(clock, samples, holes, seconds, refusals, run)
         clock.confirmed = max(clock.confirmed, clock.released)
-
         while final and clock.live[FIRST]:
-            _refuse_waiting(clock, samples, clock.live[FIRST], refusals, run)
-        while final and clock.holes[FIRST]:
+            refuse_waiting(clock, samples, clock.live[FIRST], refusals, run)
+
+
+@kernel
+def evict(clocks: Array, holes: Array, slots: Array, covered: Array) -> None:
+    """Free these vehicles' holes, and give the first and last second that each was known in as a row of `covered`."""
+    for row in range(len(slots)):
+        clock = clocks[slots[row]]
+        first = holes[clock.holes[FIRST]]
+        covered[row, 0] = first.end if clock.holes[FIRST] and np.isinf(first.start) else -np.inf
+        covered[row, 1] = clock.released
+        while clock.holes[FIRST]:
             unlink(holes, clock.holes, clock.holes[FIRST])
+
+
+@kernel
+def readmit(clocks: Array, holes: Array, slots: Array, covered: Array) -> None:
+    """Undo `evict`, so that nothing which was counted before it is counted again."""
+    for row in range(len(slots)):
+        clock = clocks[slots[row]]
+        clock.released = clock.forgotten_until = covered[row, 1]
+        hole = holes[insert_after(holes, clock.holes, 0)]
+        hole.start, hole.end, hole.expires = -np.inf, covered[row, 0], np.inf

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from wattline.state.migrations.gaps import add_intervals
+
 # Format 1 was a NumPy archive that named each field, but not the places within one. These are what they meant.
 _SIGNALS = """speed_kmh accel_ms2 motor_torque_nm motor_speed_rpm traction_force_n pack_voltage_v pack_current_a
     power_kw energy_kwh soc_pct odometer_km latitude longitude altitude_m heading_deg cabin_temp_c ambient_temp_c
@@ -33,12 +35,13 @@ _AXES = {
     ],
 }
 _KINDS = {"codes": "trip idle charging"}
+# `had_estimate` was `estimated`, which now follows from a total.
 _MEANINGS = {
     "kind": _KINDS,
     "successor_kind": _KINDS,
     "flags": {
         "bits": """no_power no_speed no_motor_speed no_torque no_traction_force no_cabin_temp no_ambient_temp no_grade
-        late seen_in_training untrained from_counter from_soc estimated gap"""
+        late seen_in_training untrained from_counter from_soc had_estimate gap"""
     },
 }
 _RENAMED = {
@@ -58,6 +61,7 @@ def from_format_1(content: bytes) -> dict[str, Any]:
     """The archive `content` as a document of format 2, in which every column has a name."""
     with np.load(io.BytesIO(content)) as archive:
         tables = {_RENAMED.get(name, name): _named(archive[name]) for name in archive if name != "names"}
+        add_intervals(tables)
         return json.loads(archive["names"].tobytes()) | {"tables": tables}
 
 

@@ -35,13 +35,14 @@ def state_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _named(fields: str, **inner: _Migration) -> _Migration:
-    """A migration that names an array's places, and passes those in `inner` through migrations of their own."""
+    """A migration that names an array's places, drops any named `_`, and migrates those in `inner` in turn."""
     names = fields.split()
 
     def migrate(values: list[Any]) -> dict[str, Any]:
         return {
             name: inner[name](value) if name in inner and value is not None else value
             for name, value in zip(names, values, strict=False)
+            if name != "_"
         }
 
     return migrate
@@ -80,7 +81,7 @@ def _drift(old: dict[str, Any]) -> dict[str, Any]:
 def _charging(old: dict[str, Any]) -> dict[str, Any]:
     status = summary_from_format_1
     history = _named(
-        "status capacity temp_c day_temp_c soc_kwh soc_gap_s unexplained_kwh block_start trip_start today patterns",
+        "status capacity temp_c day_temp_c soc_kwh soc_gap_s _ block_start trip_start today patterns",
         status=status,
         capacity=_named("kwh soc_pct"),
         block_start=_named("departure km gap_s"),
