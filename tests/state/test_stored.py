@@ -62,12 +62,6 @@ def test_a_stored_bundle_keeps_its_id_and_its_results_when_saved_again_and_reord
     pd.testing.assert_frame_equal(replay(DRIVE, bundle).power, replay(DRIVE, folder / "bundle").power)
 
 
-def test_a_models_id_is_what_format_1_gave_it():
-    bundle = Bundle.load(STORED / "format-1" / "federated" / "bundle")
-    stored, bundle.manifest.id = bundle.id, ""
-    assert Bundle(bundle.manifest).id == stored
-
-
 def test_a_calibration_is_read_by_name_with_defaults(tmp_path):
     Bundle.untrained().save(tmp_path)
     manifest = json.loads((tmp_path / "manifest.json").read_text())

@@ -99,7 +99,7 @@ def train(
         dem: An elevation file, GeoTIFF or HGT, to take the slope of roads from.
         recipe: `default`, or `paper` for the published method.
         without: Signals to leave out of the inputs.
-        also: Optional signals to use: `heating_kw`.
+        also: Optional signals to use, such as `heating_kw` or `spare_1`.
         learner: The one that makes `predicted_kw`: `lightgbm`, `xgboost`, `catboost`, `gbdt` or `adaboost`.
         tune: Trials of random search over the paper's ranges.
         config: A TOML file of settings, or a `Settings`.

@@ -34,7 +34,8 @@ def train(
         list[str] | None, typer.Option(metavar="SIGNAL", help="An input to leave out; repeatable.")
     ] = None,
     also: Annotated[
-        list[str] | None, typer.Option("--with", metavar="SIGNAL", help="An optional input to use: heating_kw.")
+        list[str] | None,
+        typer.Option("--with", metavar="SIGNAL", help="An optional input, such as heating_kw or spare_1."),
     ] = None,
     learner: Annotated[
         str | None, typer.Option(metavar="NAME", help="Predict with lightgbm, xgboost, catboost, gbdt or adaboost.")

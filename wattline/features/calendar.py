@@ -13,6 +13,7 @@ from wattline.io.times import DAY_S, to_local
 
 PERIODS = ("early", "morning peak", "off-peak", "evening peak", "late")
 PERIOD_STARTS_S = 60 * np.array([6 * 60 + 20, 8 * 60 + 20, 16 * 60, 18 * 60])
+"""The local times at which the power paper's periods change."""
 _WEATHER_LIMITS = {"temp_c": (-60, 65), "precipitation_mm": (0, 2000), "wind_ms": (0, 120)}
 WEATHER_FEATURES = tuple(f"day_{name}" for name in _WEATHER_LIMITS)
 CALENDAR_FEATURES = ("period", "rest_day", *WEATHER_FEATURES)
@@ -20,11 +21,14 @@ CALENDAR_FEATURES = ("period", "rest_day", *WEATHER_FEATURES)
 
 @dataclass
 class Weather:
+    """Daily weather: a row of `readings` for each of the `days`, with a column for each of `WEATHER_FEATURES`."""
+
     days: Array = field(default_factory=lambda: np.empty(0))
     """Local days since 1970, rising."""
     readings: Array = field(default_factory=lambda: np.empty((0, len(WEATHER_FEATURES))))
 
     def temps_c(self) -> dict[int, float]:
+        """The temperature of each day that has one, by local day since 1970."""
         return {
             int(day): float(temp_c)
             for day, temp_c in zip(self.days, self.readings[:, 0], strict=True)
@@ -32,7 +36,7 @@ class Weather:
         }
 
     def on(self, days: Array) -> Array:
-        """A row of readings for each day; NaN where the file has none."""
+        """A row of readings for each of these local `days`; NaN where the file has none."""
         if not len(self.days):
             return np.full((len(days), len(WEATHER_FEATURES)), np.nan)
         nearest = np.minimum(np.searchsorted(self.days, days), len(self.days) - 1)
@@ -40,6 +44,7 @@ class Weather:
 
 
 def read_weather(path: Path | None) -> Weather:
+    """The daily weather in the table at `path`, or none with no path. A bad table raises `WattlineError`."""
     if path is None:
         return Weather()
     from wattline.io.sheets import Sheet
@@ -59,12 +64,15 @@ def read_weather(path: Path | None) -> Weather:
 
 
 class Calendar:
+    """A fleet's time `zone`, its `holidays`, which count as rest days, and its `weather`."""
+
     def __init__(self, zone: str = "UTC", holidays: Iterable[date] = (), weather: Weather | None = None) -> None:
         self.zone = zone
         self._holidays = np.array(list(holidays), "M8[D]").astype(np.int64)
         self._weather = weather or Weather()
 
     def features(self, time: Array) -> dict[str, Array]:
+        """A column for each of `CALENDAR_FEATURES`, with a row for each Unix `time`."""
         day, time_of_day = np.divmod(to_local(time, self.zone).astype(np.int64), DAY_S)
         is_weekend = (day + 3) % 7 >= 5  # 1970 began on a Thursday.
         return {

@@ -11,60 +11,96 @@ from wattline.features.motion import MOVING_MS
 from wattline.features.slope import SlopeGrid
 
 Features = dict[str, Array]
+"""A column for each feature, by name. NaN is unknown."""
 
 MODES = ("driving", "regenerating", "standing", "charging")
 DRIVING, REGENERATING, STANDING, CHARGING = range(len(MODES))
 
 GRAVITY = 9.81
+PARKED_S = 900.0
+"""Chosen: a bus that has stood for this long is past most layovers, and may have been switched off."""
 
-# Each signal that feeds a feature, with the columns that go when `--without` names it.
+AHEAD_FEATURES = ("accel_ahead_1s_ms2", "accel_ahead_2s_ms2")
+"""The change in speed over the next second, and over the one after."""
+_EXTRA_SIGNALS = ("spare_1", "spare_2", "max_cell_temp_c", "min_cell_temp_c")
+OPTIONAL_SIGNALS = ("heating_kw", *_EXTRA_SIGNALS)
+"""Left out unless asked for. A model that is told what the heater draws cannot see that it is stuck."""
 INPUT_SIGNALS = {
-    "speed_kmh": ("speed_ms", "speed_change_ms2", "jerk_ms3", "standing_s"),
+    "speed_kmh": ("speed_ms", "speed_change_ms2", "jerk_ms3", "standing_s", *AHEAD_FEATURES),
     "accel_ms2": ("accel_ms2",),
     "motor_torque_nm": ("motor_torque_nm", "torque_change_nm"),
     "motor_speed_rpm": ("motor_speed_rpm", "rpm_change"),
     "traction_force_n": ("traction_force_n", "force_change_n"),
-    "cabin_temp_c": ("cabin_temp_c",),
-    "ambient_temp_c": ("ambient_temp_c",),
-    "passengers": ("passengers",),
     "altitude_m": ("trailing_grade",),
-    "latitude": ("latitude",),
-    "longitude": ("longitude",),
     "heading_deg": (),  # The track of the positions stands in.
-    "heating_kw": ("heating_kw",),
+    **{name: (name,) for name in ("latitude", "longitude", "cabin_temp_c", "ambient_temp_c", "passengers")},
+    **{name: (name,) for name in ("doors_open", "brake", "ignition", *OPTIONAL_SIGNALS)},
 }
-OPTIONAL_SIGNALS = ("heating_kw",)
-"""Left out unless asked for. A model that is told what the heater draws cannot see that it is stuck."""
+"""Each signal that feeds a feature, with the columns that go when `--without` names it."""
 _COLUMNS = ["heading_deg", "running_s", *(column for columns in INPUT_SIGNALS.values() for column in columns)]
 FEATURES = (*_COLUMNS, *CALENDAR_FEATURES, "grade")
+_MOTION_SIGNS = ("speed_ms", "motor_speed_rpm", "motor_torque_nm", "traction_force_n")
+_MAX_ACCEL_MS2 = 12.0
+"""The limit of the acceleration signal."""
 
 
 def otherwise(values: Array, fallback: Array | float) -> Array:
+    """`values`, with `fallback` in place of each NaN."""
     return np.where(np.isnan(values), fallback, values)
 
 
 def take(rows: Features, chosen: Array | slice) -> Features:
+    """The `chosen` rows of every column in `rows`."""
     return {name: values[chosen] for name, values in rows.items()}
 
 
 def grade_of(rows: Features, grid: SlopeGrid | None) -> Array:
+    """The grade at each of `rows`: that of the `grid` where it has one, and else the climb just behind."""
     if grid is None:
         return rows["trailing_grade"]
     return otherwise(grid.grade(rows["latitude"], rows["longitude"], rows["heading_deg"]), rows["trailing_grade"])
 
 
 def feature_rows(frame: Frame, grid: SlopeGrid | None, calendar: Calendar, without: Collection[str]) -> Features:
-    rows = {name: frame[name].copy() for name in _COLUMNS} | calendar.features(frame.time)
-    for signal in without:
-        for name in INPUT_SIGNALS.get(signal, ()):
-            rows[name][:] = np.nan
+    """Work out a model's inputs.
 
+    Args:
+        frame: Aligned seconds.
+        grid: Gives the grade at each position.
+        calendar: Gives the period of the day, rest days and the weather.
+        without: Signals whose columns are to be blank.
+
+    Returns:
+        A column for each of `FEATURES`, with a row for each second.
+    """
+    blank, unknown = {name for signal in without for name in INPUT_SIGNALS.get(signal, ())}, np.full(len(frame), np.nan)
+    rows = {name: frame[name].copy() for name in _COLUMNS if name not in (*blank, *AHEAD_FEATURES)}
+    rows |= dict.fromkeys(blank, unknown) | calendar.features(frame.time)
+
+    if "speed_ms" not in blank:
+        # Where nothing is known of what is ahead, the latest acceleration is taken to last.
+        before, change = rows["speed_ms"], rows["speed_change_ms2"]
+        for name, speed in zip(AHEAD_FEATURES, (frame["speed_ahead_1s_ms"], frame["speed_ahead_2s_ms"]), strict=True):
+            rows[name] = change = otherwise(speed - before, change)
+            before = speed
+        if np.isnan(rows["speed_ms"]).any():
+            # With no sign of motion, alignment tells a standstill by the meter.
+            rows["standing_s"][np.isnan([rows[name] for name in _MOTION_SIGNS]).all(axis=0)] = np.nan
     rows["grade"] = grade_of(rows, grid)
-    rows["accel_ms2"] = otherwise(rows["accel_ms2"], np.clip(rows["speed_change_ms2"], -12, 12))
+    rows["accel_ms2"] = otherwise(rows["accel_ms2"], np.clip(rows["speed_change_ms2"], -_MAX_ACCEL_MS2, _MAX_ACCEL_MS2))
     rows["ambient_temp_c"] = otherwise(rows["ambient_temp_c"], rows["day_temp_c"])
     return rows
 
 
 def operating_mode(speed_ms: Array, pull: Array) -> Array:
-    """From motion and the sign of the force at the wheels. Charging takes a meter to tell, so is added later."""
+    """Indices into `MODES`, from `speed_ms` and the sign of the motor's `pull`. Only a meter can tell charging."""
     return np.where(speed_ms <= MOVING_MS, STANDING, np.where(pull < 0, REGENERATING, DRIVING))
+
+
+def power_state(rows: Features) -> tuple[Array, Array]:
+    """Two masks of the `rows`, which keep their blanks: those that are switched off, and those that may be.
+
+    A bus is off if it stands with its ignition off. With no such signal, it may be once it has stood for `PARKED_S`.
+    """
+    ignition, standing_s = rows["ignition"], rows["standing_s"]
+    return (ignition == 0) & (standing_s != 0), np.isnan(ignition) & (standing_s > PARKED_S)

@@ -7,6 +7,7 @@ terrain's gradient stands in.
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,20 +18,72 @@ from scipy.ndimage import binary_dilation, convolve1d
 from wattline.arrays import Array
 from wattline.errors import WattlineError
 from wattline.features.frame import Frame
-from wattline.features.slope import CELL_M, MAX_GRADE, SECTORS, STEPS, TILE, UNKNOWN, Plane, SlopeGrid, sector_of
+from wattline.features.slope import (
+    CELL_M,
+    DETAIL_STRIDES,
+    MAX_GRADE,
+    SECTORS,
+    STEPS,
+    TILE,
+    UNKNOWN,
+    Plane,
+    SlopeGrid,
+    detail_keys,
+    sector_of,
+)
 
 if TYPE_CHECKING:
     from wattline.features.elevation import Elevation
 
 _STEP_M = 10.0
+"""Between the points of a path. Chosen to put a few in each cell."""
 _FIT_M = 200.0
+"""Chosen to span two pixels of the coarsest common elevation files, which have 90 m."""
 _LONGEST_HOP_M = 400.0
+"""Chosen: between positions that are farther apart, a straight line is not the road."""
 _FARTHEST_M = 1_000_000.0
+"""From the fleet's middle. A position beyond this is a receiver's fault."""
 _TERRAIN_MARGIN_TILES = 4
+"""About 8 km around the roads driven, for diversions and new routes."""
+_ROAD_SHARES = {-1: 0.5, 0: 1.0, 1: 0.5, 3: -0.25, 4: -0.5, 5: -0.25}
+"""What a point's grade counts for, by sectors from its own heading. The way back has the opposite sign."""
+_DETAIL_SHARES = {-2: 0.14, -1: 0.6, 0: 1.0, 1: 0.6, 2: 0.14}
+"""What a reading counts for, by its distance in small cells: a normal curve of one cell, about a receiver's error."""
+_TURN_SHARES = {-1: 0.3, 0: 1.0, 1: 0.3}
+"""The same by sectors. Chosen so that a heading on a sector's edge finds its road."""
+_DETAIL_PRIOR = 1.0
+"""The trust in there being no detail. Chosen to be that of one reading at 1 m/s."""
 
 
-def survey(frame: Frame, dem: Path | None, by_altitude: bool) -> SlopeGrid | None:
-    """The grid, or None when there is no known path. With no heights to go by, its grades are all unknown."""
+@dataclass
+class Survey:
+    """What heights say of a fleet's roads."""
+
+    terrain: SlopeGrid
+    """With room for every road, and the terrain's gradient if there is an elevation file."""
+    points: Array
+    """Along the roads driven: rows of east, north, heading, grade and time."""
+
+    def grid(self, held_out: tuple[float, float] = (0, -1)) -> SlopeGrid:
+        """The terrain with the roads on it, but for those driven between the two Unix times `held_out`."""
+        time = self.points[-1]
+        return with_roads(self.terrain, self.points[:-1, (time < held_out[0]) | (time > held_out[1])])
+
+
+def survey(frame: Frame, dem: Path | None, by_altitude: bool) -> Survey | None:
+    """Find the roads that a fleet drove, and their grades.
+
+    Args:
+        frame: Aligned seconds, with positions.
+        dem: An elevation file.
+        by_altitude: With no such file, the fleet's own altitude gives the heights.
+
+    Returns:
+        The survey, whose grades are all unknown if there are no heights. None if there is no known path.
+
+    Raises:
+        WattlineError: The elevation file cannot be read, or is of no use for these recordings.
+    """
     located = np.isfinite(frame["latitude"] + frame["longitude"]) & (frame["moving"] > 0)
     by_altitude = by_altitude and dem is None and np.isfinite(frame["altitude_m"][located]).any()
     if by_altitude:
@@ -57,14 +110,12 @@ def survey(frame: Frame, dem: Path | None, by_altitude: bool) -> SlopeGrid | Non
                     f"longitude {plane.longitude:.2f}."
                 )
             _paint_terrain(grid, elevation)
-    if dem or by_altitude:
-        paint_roads(grid, np.concatenate([_graded(path) for path in paths], axis=1))
-    return grid
+    return Survey(grid, np.hstack([np.empty((5, 0)), *map(_graded, paths if dem or by_altitude else ())]))
 
 
 def _paths(roads: Frame, plane: Plane) -> Iterator[Array]:
-    """Unbroken stretches of driving, as rows of east, north and altitude at even steps along the way."""
-    points = np.array([*plane.metres(roads["latitude"], roads["longitude"]), roads["altitude_m"]])
+    """Unbroken stretches of driving, as rows of east, north, altitude and time at even steps along the way."""
+    points = np.array([*plane.metres(roads["latitude"], roads["longitude"]), roads["altitude_m"], roads.time])
     hop_m = np.hypot(*np.diff(points[:2]))
     too_far = hop_m > np.minimum(_LONGEST_HOP_M, 60 * np.diff(roads.time) + 200)
     breaks = np.flatnonzero(too_far | (np.diff(roads.slot) != 0)) + 1
@@ -83,11 +134,11 @@ def _slope_weights(step_m: float) -> Array:
 
 
 def _graded(path: Array) -> Array:
-    """Rows of east, north, heading and grade."""
-    east, north, height = path
+    """Rows of east, north, heading, grade and time."""
+    east, north, height, time = path
     heading = np.degrees(np.arctan2(np.gradient(east), np.gradient(north)))
     grade = convolve1d(height, _slope_weights(_STEP_M), mode="constant", cval=np.nan)
-    return np.array([east, north, heading, grade])[:, np.abs(grade) <= MAX_GRADE]
+    return np.array([east, north, heading, grade, time])[:, np.abs(grade) <= MAX_GRADE]
 
 
 def _empty_grid(plane: Plane, points: Array, margin_tiles: int) -> SlopeGrid:
@@ -118,18 +169,55 @@ def _paint_terrain(grid: SlopeGrid, elevation: "Elevation") -> None:
         grid.tiles[grid.directory[tuple(place)]] = _as_steps(eastward * np.sin(bearings) + northward * np.cos(bearings))
 
 
-def paint_roads(grid: SlopeGrid, points: Array, trust: Array | float = 1.0) -> None:
-    """Average rows of east, north, heading and grade. Each also counts, faintly, where the next pass may be."""
+def with_roads(grid: SlopeGrid, points: Array, trust: Array | float = 1.0) -> SlopeGrid:
+    """A copy of `grid` in which the cells at and beside some points have those points' mean grade.
+
+    Args:
+        grid: The grades elsewhere.
+        points: Rows of east, north, heading and grade.
+        trust: Each point's weight in the mean.
+    """
     east, north, heading, grade = points
-    total, weight = np.zeros(grid.tiles.size), np.zeros(grid.tiles.size)
+    keys, shares, own_sector = [], [], sector_of(heading)
     for shift_x, shift_y in product((-1, 0, 1), repeat=2):
         cells = grid.cells(east + shift_x * CELL_M, north + shift_y * CELL_M)
-        first_sector = np.ravel_multi_index((*cells, 0), grid.tiles.shape)
-        for turn, sign in product((-1, 0, 1), (1, -1)):
-            sector = (sector_of(heading) + turn + (sign < 0) * SECTORS // 2) % SECTORS
-            share = trust * 0.2 ** (abs(shift_x) + abs(shift_y)) * 0.5 ** (abs(turn) + (sign < 0))
-            np.add.at(total, first_sector + sector, share * sign * grade)
-            np.add.at(weight, first_sector + sector, share)
-    driven = np.flatnonzero(weight)
-    grid.tiles.reshape(-1)[driven] = _as_steps(total[driven] / weight[driven])
-    grid.tiles[0] = UNKNOWN
+        keys.append(np.ravel_multi_index((*cells, own_sector), grid.tiles.shape))
+        # Each point also counts, faintly, where the next pass may be.
+        shares.append(np.broadcast_to(trust * 0.2 ** (abs(shift_x) + abs(shift_y)), grade.shape))
+    weight = np.concatenate(shares)
+    key, total, weight = _summed(np.concatenate(keys), weight * np.tile(grade, len(keys)), weight)
+    key, total, weight = _summed(
+        np.concatenate([_turned(key, turn) for turn in _ROAD_SHARES]),
+        np.outer(list(_ROAD_SHARES.values()), total).ravel(),
+        np.outer(np.abs(list(_ROAD_SHARES.values())), weight).ravel(),
+    )
+    tiles = grid.tiles.copy()
+    tiles.reshape(-1)[key] = _as_steps(total / weight)
+    tiles[0] = UNKNOWN
+    return replace(grid, tiles=tiles)
+
+
+def with_detail(grid: SlopeGrid, points: Array, trust: Array) -> SlopeGrid:
+    """A copy of `grid` with new detail, from `points` whose last row is what each adds to its cell's grade.
+
+    The other rows are east, north and heading, and `trust` is each point's weight.
+    """
+    key, total, weight = _summed(detail_keys(*points[:3]), trust * points[3], trust)
+    for stride in (*DETAIL_STRIDES, None):
+        shares = _DETAIL_SHARES if stride else _TURN_SHARES
+        moved = np.concatenate([key + step * stride if stride else _turned(key, step) for step in shares])
+        key, total, weight = _summed(
+            moved, *(np.outer(list(shares.values()), sums).ravel() for sums in (total, weight))
+        )
+    steps = _as_steps(total / (weight + _DETAIL_PRIOR)).astype(np.int16)
+    return replace(grid, detail_keys=key[steps != 0], detail_steps=steps[steps != 0])
+
+
+def _turned(keys: Array, sectors: int) -> Array:
+    return keys - keys % SECTORS + (keys + sectors) % SECTORS
+
+
+def _summed(keys: Array, *columns: Array) -> tuple[Array, ...]:
+    """The distinct keys, rising, and each column's sum for each."""
+    distinct, which = np.unique(keys, return_inverse=True)
+    return distinct, *(np.bincount(which, column) for column in columns)

@@ -25,6 +25,8 @@ from wattline.state import migrations
 MANIFEST = "manifest.json"
 _GRID = "slope.npz"
 _FLEET = "fleet.json"
+_TYPICAL_LIMITS_KW = (-400.0, 400.0)
+"""A round figure above the motors and auxiliaries of city buses, articulated ones too."""
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -85,7 +87,10 @@ class Bundle:
     @classmethod
     def untrained(cls) -> Self:
         """The physics of a typical 12 m bus, for a fleet that has no measured power to learn from yet."""
-        stages = [Stage(effort, "drivetrain", TYPICAL_BUS) for effort in (*EFFORTS, None)]
+        stages = [
+            Stage(effort, "drivetrain", TYPICAL_BUS, limits_kw=_TYPICAL_LIMITS_KW, parked_share=0)
+            for effort in (*EFFORTS, None)
+        ]
         return cls(Manifest(id=UNTRAINED, recipe="default", inputs=Inputs(), stages=stages, blend={"physics": 1}))
 
     def save(self, folder: str | PathLike[str]) -> None:
@@ -139,11 +144,7 @@ def check_replaceable(folder: Path) -> None:
 
 
 def _content_id(manifest: Manifest, native_models: dict[str, bytes]) -> str:
-    """A digest of the model. It is taken in the layout of format 1, so that one model has one id in every format."""
-    document = msgspec.to_builtins(manifest) | {"format": 1}
-    for calibration in (stage["calibration"] for stage in document["stages"]):
-        calibration |= {name: list(calibration[name].values()) for name in ("margins_kw", "symptom_noise")}
-    return hashlib.sha256(b"".join([msgspec.json.encode(document), *native_models.values()])).hexdigest()[:12]
+    return hashlib.sha256(b"".join([msgspec.json.encode(manifest), *native_models.values()])).hexdigest()[:12]
 
 
 def _read_manifest(folder: Path) -> Manifest:

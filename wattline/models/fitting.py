@@ -1,33 +1,39 @@
 """Fitting one stage of a model, and measuring its errors on data that it was not fitted on."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.drift.residual_windows import SYMPTOMS, ResidualWindows, as_shares
 from wattline.features.frame import Frame
-from wattline.features.rows import CHARGING, MODES, STANDING, Features, take
+from wattline.features.rows import Features, power_state, take
 from wattline.models import physics
+from wattline.models.calibrating import calibrate
+from wattline.models.groundwork import BLOCKS, MIN_ROWS, GroundworkFitter, blocks_of
 from wattline.models.learners import BOOSTERS, PUBLISHED
 from wattline.models.learners.contract import Boosting, Samples, TreeModel
 from wattline.models.learners.tuning import tune
-from wattline.models.predictor import MODELS, Calibration, Inputs, Stage, forces, score_stage
+from wattline.models.predictor import MODELS, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import EFFORT, Recipe
 
-BLOCKS = 5
-"""Blocks of time for validation. The power paper also holds out a fifth of its training data."""
 _MANY_ROWS = 60_000
 """Chosen: above this, the last block alone is over three hours at 1 Hz, which is enough to validate on."""
+_FALLBACK_ROWS = 100_000
+"""For the trees of a stage that only stands in for lost signals. Chosen as a quarter of the default recipe's limit."""
+_STOPPING_ROWS = 100_000
+"""Chosen to bound the time of early stopping."""
 _PHYSICS_ROWS = 400_000
 """Chosen to bound time and memory. Fifteen coefficients need far fewer."""
 _OUTLIER_SHARE = 0.005
 """Of the trees' target, clipped at each end. Chosen to catch sensor glitches and little else."""
-_MIN_MODE_ROWS = 40
-"""The fewest of which 2.5% is one row."""
-_MIN_WINDOWS = 5
-"""Chosen: with fewer residual windows, a symptom keeps its default noise."""
+_MIN_GEARING_ROWS = 40
+"""Chosen: fewer cannot show whether two forces go together."""
+_RIVAL_SHARE = 0.97
+"""Trees alone must leave less than this share of the error. Chosen: in a tie, physics extrapolates better."""
+_GLITCH_SHARE, _LIMIT_MARGIN = 2e-4, 0.2
+"""Chosen: the most extreme second in an hour or two may be a glitch, and a harder day may need a fifth more."""
+_MIN_PARKED_S = 300
+"""Chosen: less time than this at the end of long layovers says nothing of a night."""
 
 
 @dataclass
@@ -48,102 +54,166 @@ def subset(rows: Array, limit: int | None) -> Array:
 
 
 @dataclass
+class _Trial:
+    """A stage's errors on blocks that nothing in it had seen."""
+
+    rows: Array
+    scored: dict[str, Array]
+    trees: list[dict[str, int]]
+    """For each block, how many each learner kept."""
+
+    def __add__(self, later: "_Trial") -> "_Trial":
+        scored = {name: np.append(values, later.scored[name]) for name, values in self.scored.items()}
+        return _Trial(np.append(self.rows, later.rows), scored, self.trees + later.trees)
+
+
+@dataclass
 class StageFitter:
     """Fits the stage that one effort signal drives."""
 
-    recipe: Recipe
     effort: physics.Effort
-    inputs: Inputs
     frame: Frame
     """In time order."""
     rows: Features
-    """The features of `frame`, as `Inputs.filled` gives them."""
-    trial_rows: Features
-    """The same, but with a grade that was fitted without the last block."""
-    trials: int = 0
-    """Of random search, for the learners in the blend."""
+    """The features of `frame`, with their blanks."""
+    groundwork: GroundworkFitter
 
-    def fit(self) -> Fitted:
-        """Validate on held-out blocks, to choose the number of trees and calibrate, and then fit on every row."""
-        count = len(self.frame)
-        blocks = [np.arange(*ends) for ends in pairwise(np.linspace(0, count, BLOCKS + 1).astype(int))]
+    def __post_init__(self) -> None:
+        known = np.isfinite(self.rows[self.effort]) if self.effort else np.ones(len(self.frame), bool)
+        off, parked = power_state(self.rows)
+        in_service = known & ~off & ~parked
+        self._own = np.flatnonzero(in_service if in_service.sum() >= MIN_ROWS else known)
+        self._parked = np.flatnonzero(known & parked)
+
+    def fit(self, recipe: Recipe, trials: int, is_fallback: bool) -> Fitted:
+        """Validate on held-out blocks, to choose the kind and number of trees and calibrate; then fit on every row.
+
+        Args:
+            recipe: How to build it.
+            trials: Of random search, for the learners in the blend.
+            is_fallback: It only stands in for lost signals, so need not cost as much as the model that it backs up.
+
+        Returns:
+            The stage, its trees and its errors in validation.
+        """
+        if is_fallback:
+            recipe, trials = replace(recipe, max_rows=_FALLBACK_ROWS, rival=None), 0
+        blocks = self._blocks()
         # The last block of a short recording is too little to go by, so there each block takes a turn.
-        if count > _MANY_ROWS or not (self.effort and self.recipe.boosting):
+        if len(self._own) > _MANY_ROWS or is_fallback or not recipe.boosting:
             blocks = blocks[-1:]
-        settings = {name: self.recipe.settings(name) for name in (*PUBLISHED, *self.recipe.blend)}
-        if self.trials:
-            settings |= self._tuned(settings, blocks[-1])
+        settings = self._settings(recipe, blocks[-1], trials)
+        trial = self._validate(recipe, settings, blocks)
+        if recipe.rival and self._rival_may_win(rival := recipe.trees_alone(bool(self.effort)), trial, blocks[-1]):
+            rival_settings = self._settings(rival, blocks[-1], trials)
+            rival_trial = self._validate(rival, rival_settings, blocks)
+            if self._rmse_kw(rival_trial) < _RIVAL_SHARE * self._rmse_kw(trial):
+                recipe, settings, trial = rival, rival_settings, rival_trial
 
-        parts, trees = [], []
-        for block in blocks:
-            others = np.delete(np.arange(count), block)
-            stage, boosters = self._fit_on(self.trial_rows, others, settings, block if self.recipe.boosting else None)
-            forests = {name: booster.forest for name, booster in boosters.items()}
-            held_out = take(self.trial_rows, block)
-            parts.append(
-                score_stage(stage, forests, self.recipe.blend, held_out) | forces(self.inputs, stage, held_out)
-            )
-            trees.append({name: len(forest.roots) for name, forest in forests.items()})
-        validated = np.concatenate(blocks)
-        scored = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-        if self.recipe.boosting and trees[-1]:
-            kept = {name: int(np.median([counts.get(name, 1) for counts in trees])) for name in settings}
+        if recipe.boosting and trial.trees[-1]:
+            kept = {name: int(np.median([counts.get(name, 1) for counts in trial.trees])) for name in settings}
             settings = {name: replace(one, trees=kept[name]) for name, one in settings.items()}
-        stage, boosters = self._fit_on(self.rows, np.arange(count), settings, None)
-        stage.calibration = calibrate(self.frame.take(validated), self.trial_rows["mode"][validated], scored)
-        measured_kw = self.frame["power_kw"][validated]
-        return Fitted(stage, boosters, {name: _rms(measured_kw - scored[name]) for name in MODELS})
+        stage, boosters = self._fit_without(range(0), recipe, settings)
+        stage.parked_share = self._parked_share(stage, boosters, recipe)
+        stage.calibration = calibrate(self.frame.take(trial.rows), trial.scored["mode"], trial.scored)
+        return Fitted(stage, boosters, {name: self._rmse_kw(trial, name) for name in MODELS})
 
-    def _physics_on(self, rows: Features, fitting: Array) -> tuple[Stage, Array]:
+    def _blocks(self) -> list[range]:
+        """The blocks that all stages share, or its own where its signal covers too little of those."""
+        shared = blocks_of(len(self.frame))
+        if all(len(self._split(block)[1]) >= len(self._own) / (2 * BLOCKS) for block in shared):
+            return shared
+        return [range(self._own[part[0]], self._own[part[-1]] + 1) for part in blocks_of(len(self._own))]
+
+    def _split(self, block: range) -> tuple[Array, Array]:
+        """Its rows outside the block, and those inside."""
+        inside = (self._own >= block.start) & (self._own < block.stop)
+        return self._own[~inside], self._own[inside]
+
+    def _rmse_kw(self, trial: _Trial, model: str = "predicted", since: int = 0) -> float:
+        return _rms((self.frame["power_kw"][trial.rows] - trial.scored[model])[trial.rows >= since])
+
+    def _rival_may_win(self, rival: Recipe, trial: _Trial, block: range) -> bool:
+        """Trees alone are slow to fit and seldom win, so one learner on one block goes first."""
+        quick = replace(rival, blend={"lightgbm": 1.0}, max_rows=_FALLBACK_ROWS)
+        first = self._validate(quick, {"lightgbm": quick.settings("lightgbm")}, [block])
+        return _RIVAL_SHARE * self._rmse_kw(first) < self._rmse_kw(trial, since=block.start)
+
+    def _validate(self, recipe: Recipe, settings: dict[str, Boosting], blocks: list[range]) -> _Trial:
+        parts = []
+        for block in blocks:
+            stage, boosters = self._fit_without(block, recipe, settings)
+            forests = {name: booster.forest for name, booster in boosters.items()}
+            groundwork, held_out = self.groundwork.without(block), self._split(block)[1]
+            filled = groundwork.filled(take(self.rows, held_out), self.effort)
+            scored = score_stage(stage, forests, recipe.blend, filled) | forces(groundwork.inputs, stage, filled)
+            trees = {name: len(forest.roots) for name, forest in forests.items()}
+            parts.append(_Trial(held_out, scored | {"mode": filled["mode"]}, [trees]))
+        return sum(parts[1:], parts[0])
+
+    def _physics_without(self, block: range, recipe: Recipe) -> tuple[Stage, Samples]:
         """The stage, and what its trees are to learn."""
-        recipe, measured_kw = self.recipe, self.frame["power_kw"]
-        form = recipe.physics if self.effort else "drivetrain"
-        chosen = subset(fitting, _PHYSICS_ROWS)
-        part = take(rows, chosen)
-        coefficients = physics.fit(form, part, measured_kw[chosen], self.inputs.typical)
+        groundwork, fitting = self.groundwork.without(block), self._split(block)[0]
+        chosen = subset(fitting, recipe.max_rows)
+        rows, measured_kw = groundwork.filled(take(self.rows, chosen), self.effort), self.frame["power_kw"][chosen]
+        form, inputs = recipe.physics if self.effort else "drivetrain", groundwork.inputs
+        fewer = subset(np.arange(len(chosen)), _PHYSICS_ROWS)
+        part = rows if len(fewer) == len(chosen) else take(rows, fewer)
+        coefficients = physics.fit(form, part, measured_kw[fewer], inputs.typical)
         names = [self.effort if name == EFFORT else name for name in recipe.features]
         features = [name for name in names if name and np.ptp(part[name]) > 0]
         stage = Stage(
-            self.effort, form, coefficients, features, recipe.on_physics, gearing_of(self.inputs, self.effort, part)
+            self.effort, form, coefficients, features, recipe.on_physics, gearing_of(inputs, self.effort, part)
         )
-        if not recipe.on_physics:
-            return stage, measured_kw
-        return stage, physics_residual_kw(stage, rows, measured_kw, fitting)
+        stage.limits_kw = limits_of(self.frame["power_kw"][fitting])
+        target = physics_residual_kw(stage, rows, measured_kw) if recipe.on_physics else measured_kw
+        return stage, Samples(np.array([rows[name] for name in features]).T, target, features)
 
-    def _samples(self, rows: Features, stage: Stage, target: Array, chosen: Array, learner: str) -> Samples:
-        chosen = subset(subset(chosen, self.recipe.max_rows), BOOSTERS[learner].max_rows)
-        return Samples(np.column_stack([rows[name][chosen] for name in stage.features]), target[chosen], stage.features)
-
-    def _fit_on(
-        self, rows: Features, fitting: Array, settings: dict[str, Boosting], validating: Array | None
+    def _fit_without(
+        self, block: range, recipe: Recipe, settings: dict[str, Boosting]
     ) -> tuple[Stage, dict[str, TreeModel]]:
-        stage, target = self._physics_on(rows, fitting)
+        stage, samples = self._physics_without(block, recipe)
         if not stage.features:
             return stage, {}
+        stops_early = bool(block and recipe.boosting)
         return stage, {
-            name: BOOSTERS[name].fit(
-                self._samples(rows, stage, target, fitting, name),
-                None if validating is None else self._samples(rows, stage, target, subset(validating, 100_000), name),
-                one,
-            )
+            name: BOOSTERS[name].fit(*self._for_learner(samples, name, block if stops_early else None), one)
             for name, one in settings.items()
         }
 
-    def _tuned(self, settings: dict[str, Boosting], block: Array) -> dict[str, Boosting]:
-        earlier = np.arange(block[0])
-        stage, target = self._physics_on(self.trial_rows, earlier)
-        tuned = {}
-        for name in self.recipe.blend if stage.features else ():
-            train, validation = (self._samples(self.trial_rows, stage, target, part, name) for part in (earlier, block))
-            tuned[name] = tune(BOOSTERS[name], settings[name], train, validation, self.trials)
-        return tuned
+    def _for_learner(self, samples: Samples, learner: str, block: range | None) -> tuple[Samples, Samples | None]:
+        """Samples to fit, and those to stop early by. These lie just before the block, which must stay unseen."""
+        rows, limit = np.arange(len(samples.target)), BOOSTERS[learner].max_rows
+        if block is None:
+            return samples.take(subset(rows, limit)), None
+        before = np.mean(self._split(block)[0] < block.start)
+        rows, count = np.roll(rows, -round(before * len(rows))), len(rows) // (BLOCKS - 1)
+        return samples.take(subset(rows[:-count], limit)), samples.take(subset(rows[-count:], _STOPPING_ROWS))
+
+    def _settings(self, recipe: Recipe, block: range, trials: int) -> dict[str, Boosting]:
+        settings = {name: recipe.settings(name) for name in (*PUBLISHED, *recipe.blend)}
+        if trials:
+            stage, samples = self._physics_without(block, recipe)
+            for name in recipe.blend if stage.features else ():
+                train, validation = self._for_learner(samples, name, block)
+                settings[name] = tune(BOOSTERS[name], settings[name], train, validation or train, trials)
+        return settings
+
+    def _parked_share(self, stage: Stage, boosters: dict[str, TreeModel], recipe: Recipe) -> float:
+        """A fleet that was never seen parked is taken to switch off."""
+        if self.frame.dt[self._parked].sum() < _MIN_PARKED_S:
+            return 0.0
+        chosen = subset(self._parked, _STOPPING_ROWS)
+        filled = self.groundwork.without(range(0)).filled(take(self.rows, chosen), self.effort)
+        forests = {name: booster.forest for name, booster in boosters.items()}
+        switched_on_kw = score_stage(stage, forests, recipe.blend, filled)["predicted"].mean()
+        return max(float(self.frame["power_kw"][chosen].mean() / switched_on_kw), 0) if switched_on_kw > 0 else 1.0
 
 
-def physics_residual_kw(stage: Stage, rows: Features, measured_kw: Array, fitting: Array) -> Array:
-    """`measured_kw` less the `stage`'s physics on `rows`, winsorised at quantiles of the indices `fitting`."""
+def physics_residual_kw(stage: Stage, rows: Features, measured_kw: Array) -> Array:
+    """`measured_kw` less the `stage`'s physics on `rows`, winsorised."""
     residual_kw = measured_kw - physics.power_kw(stage.form, stage.coefficients, rows)
-    return np.clip(residual_kw, *np.quantile(residual_kw[fitting], [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]))
+    return np.clip(residual_kw, *np.quantile(residual_kw, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]))
 
 
 def gearing_of(inputs: Inputs, effort: physics.Effort, rows: Features) -> float | None:
@@ -153,52 +223,17 @@ def gearing_of(inputs: Inputs, effort: physics.Effort, rows: Features) -> float 
     """
     road_kn = inputs.road_kn(rows)
     road_kn, pull = road_kn[np.isfinite(road_kn)], rows["pull"][np.isfinite(road_kn)]
-    if not effort or len(pull) < _MIN_MODE_ROWS or not pull.std() * road_kn.std() > 0:
+    if not effort or len(pull) < _MIN_GEARING_ROWS or not pull.std() * road_kn.std() > 0:
         return None
     return float(pull @ road_kn / (pull @ pull)) if np.corrcoef(pull, road_kn)[0, 1] > 0.5 else None
 
 
-def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibration:
-    """Measure a stage's errors on held-out rows.
-
-    Args:
-        frame: Those rows, with their measured power.
-        mode: Each one's operating mode.
-        scored: The columns of `score_stage` and of `forces` for them.
-
-    Returns:
-        The interval's margins, and the noise that drift is judged against.
-    """
-    measured_kw = frame["power_kw"]
-    error = measured_kw - scored["predicted"]
-    calibration = Calibration()
-    for index, name in enumerate(MODES[:CHARGING]):
-        in_mode = error[mode == index]
-        low, high = np.percentile(in_mode if len(in_mode) >= _MIN_MODE_ROWS else error, [2.5, 97.5]).tolist()
-        calibration.margins_kw[name] = (min(low, -0.001), max(high, 0.001))
-
-    _, minute = np.unique(frame.slot * 10**9 + frame.time.astype(np.int64) // 60, return_inverse=True)
-    in_service = np.bincount(minute, mode != STANDING) > 0
-    in_service |= not in_service.any()
-    by_minute = np.bincount(minute, error) / np.bincount(minute)
-    # Never below a tenth of the size of power, which a long descent could bring its mean to.
-    service_kw = measured_kw[in_service[minute]]
-    calibration.usual_kw = max(float(service_kw.mean()), 0.1 * float(np.abs(service_kw).mean()), 0.01)
-    # Never below 2% of the usual load: no meter is better, and simulated data can be.
-    calibration.minute_noise_kw = max(_spread(by_minute[in_service]), 0.02 * calibration.usual_kw)
-
-    observed = scored | {"measured_kw": measured_kw, "predicted_kw": scored["predicted"], "speed_ms": frame["speed_ms"]}
-    sizes = as_shares(ResidualWindows().update(frame, observed), calibration.usual_kw)
-    for symptom, column in zip(SYMPTOMS, sizes.T, strict=True):
-        if len(known := column[np.isfinite(column)]) >= _MIN_WINDOWS:
-            calibration.symptom_noise[symptom] = _spread(known)
-    return calibration
+def limits_of(measured_kw: Array) -> tuple[float, float]:
+    """The least and the most power to predict for a vehicle whose readings were `measured_kw`."""
+    low_kw, high_kw = np.quantile(measured_kw, [_GLITCH_SHARE, 1 - _GLITCH_SHARE]).tolist()
+    margin_kw = _LIMIT_MARGIN * max(high_kw, -low_kw)
+    return min(low_kw, 0) - margin_kw, high_kw + margin_kw
 
 
 def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(values**2)))
-
-
-def _spread(values: Array) -> float:
-    """A robust standard deviation about zero. Nine in ten normal errors lie within 1.645 of one."""
-    return float(np.quantile(np.abs(values), 0.9)) / 1.645

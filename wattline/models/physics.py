@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from wattline.arrays import Array
+from wattline.features.motion import MOVING_MS
 from wattline.features.rows import Features, take
 from wattline.models.roadload import RoadLoad
 
@@ -80,6 +81,7 @@ def _drivetrain(rows: Features) -> Features:
         "driving_loss": np.maximum(wheel_kw, 0),
         "windings": rows["pull"] ** 2,
         "lag": rows["pull_change"] * rows["shaft_speed"],  # The meter is never quite in step with the motor.
+        "moving": (rows["speed_ms"] > MOVING_MS) * 1.0,  # The inverter and the steering pump.
         "friction": speed,
         "windage": speed**2,
         "base": np.ones(len(speed)),
@@ -108,6 +110,7 @@ def _paper(rows: Features) -> Features:
 
 TERMS = tuple(_drivetrain(defaultdict(lambda: np.zeros(1))))
 """The names of the drivetrain form's terms."""
+_AUXILIARY_TERMS = frozenset({*TERMS[TERMS.index("base") :], "air_conditioning"})
 _FORMS: dict[Form, Callable[[Features], Features]] = {"drivetrain": _drivetrain, "paper": _paper}
 
 
@@ -118,6 +121,12 @@ def power_kw(form: Form, coefficients: dict[str, float], rows: Features) -> Arra
     >>> power_kw("drivetrain", {"wheels": 1.1, "base": 4}, rows).round(1).tolist()
     [59.0]
     """
+    traction_kw, auxiliary_kw = parts_kw(form, coefficients, rows)
+    return traction_kw + auxiliary_kw
+
+
+def parts_kw(form: Form, coefficients: dict[str, float], rows: Features) -> tuple[Array, Array]:
+    """The two parts of `power_kw`, for the same arguments: what the drivetrain draws, and what the auxiliaries do."""
     coefficients = dict(coefficients)
     if limit := coefficients.pop(BRAKING_LIMIT, None):
         rows = rows | {"pull": np.maximum(rows["pull"], -limit / np.maximum(rows["shaft_speed"], 1e-9))}
@@ -125,9 +134,12 @@ def power_kw(form: Form, coefficients: dict[str, float], rows: Features) -> Arra
         # No controller regenerates harder than pays.
         best_pull = rows["shaft_speed"] * (-coefficients.get("wheels", 0) / (2 * coefficients["windings"]))
         rows = rows | {"pull": np.maximum(rows["pull"], best_pull)}
-    terms = _FORMS[form](rows)
+    terms, parts = _FORMS[form](rows), np.zeros((2, len(rows["pull"])))
     # Term by term: a matrix product would round differently for different batch sizes.
-    return sum((value * terms[name] for name, value in coefficients.items() if value), np.zeros(len(rows["pull"])))
+    for name, value in coefficients.items():
+        if value:
+            parts[int(name in _AUXILIARY_TERMS)] += value * terms[name]
+    return parts[0], parts[1]
 
 
 def fit(form: Form, rows: Features, measured_kw: Array, signals: Collection[str]) -> dict[str, float]:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.features.rows import Features, operating_mode, otherwise
+from wattline.features.rows import Features, operating_mode, otherwise, power_state
 from wattline.models import physics
 from wattline.models.forest import Forest
 from wattline.models.learners import PUBLISHED
@@ -62,8 +62,11 @@ class Inputs(msgspec.Struct):
         return np.isfinite(rows[effort] + rows["motor_speed_rpm"] if needs_rpm else rows[effort])
 
     def filled(self, rows: Features, effort: physics.Effort) -> Features:
-        """A copy of `rows` with every blank imputed, and with `mode` and the drive's columns for this `effort`."""
-        rows = dict(rows)
+        """A copy of `rows` with every blank imputed, and with the columns that follow for this `effort`.
+
+        Those are the drive's, `mode`, `kinetic_kw_per_tonne`, and the masks `off` and `parked` of `power_state`.
+        """
+        rows, (off, parked) = dict(rows), power_state(rows)
         if self.rpm_per_ms:
             rows["speed_ms"] = otherwise(rows["speed_ms"], np.abs(rows["motor_speed_rpm"]) / self.rpm_per_ms)
             rows["motor_speed_rpm"] = otherwise(rows["motor_speed_rpm"], rows["speed_ms"] * self.rpm_per_ms)
@@ -72,7 +75,8 @@ class Inputs(msgspec.Struct):
         }
         physics.add_drive(rows, effort, self.road, self.by_rpm)
         rows["mode"] = operating_mode(rows["speed_ms"], rows["pull"])
-        return rows
+        centred_ms2 = (rows["speed_change_ms2"] + rows["accel_ahead_1s_ms2"]) / 2
+        return rows | {"kinetic_kw_per_tonne": rows["speed_ms"] * centred_ms2, "off": off, "parked": parked}
 
     def road_kn(self, filled: Features) -> Array:
         """The force that the motion in `filled` rows calls for, where the motor alone supplies it; elsewhere NaN."""
@@ -118,6 +122,10 @@ class Stage(msgspec.Struct):
     calibration: Calibration = msgspec.field(default_factory=Calibration)
     network: Network | None = None
     """Takes the features in place of trees. A federation makes one, since trees cannot be averaged."""
+    limits_kw: tuple[float, float] | None = None
+    """The least and the most power that it predicts."""
+    parked_share: float | None = None
+    """Of its power with the bus in service, what a parked one draws. With None, being parked or off changes nothing."""
 
     @property
     def name(self) -> str:
@@ -153,16 +161,22 @@ def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float
         rows: Features that `Inputs.filled` has prepared for this stage.
 
     Returns:
-        kW by each of `MODELS`. A learner that has no trees repeats the physics.
+        kW by each of `MODELS`, and the physics' `expected_auxiliary` part. A learner with no trees repeats the physics.
     """
-    physics_kw = physics.power_kw(stage.form, stage.coefficients, rows)
+    traction_kw, auxiliary_kw = physics.parts_kw(stage.form, stage.coefficients, rows)
+    physics_kw = traction_kw + auxiliary_kw
     columns = np.array([rows[name] for name in stage.features])
     kw = dict.fromkeys((*MODELS, *blend), physics_kw)
     kw |= {name: _on_every_core(forest, columns) + physics_kw * stage.on_physics for name, forest in forests.items()}
     if stage.network:
         kw["mlp"] = physics_kw + stage.network.predict(columns.T)
     kw["predicted"] = sum((share * kw[name] for name, share in blend.items()), np.zeros(len(physics_kw)))
-    return {name: kw[name] for name in MODELS}
+    kw = {name: kw[name].clip(*stage.limits_kw) if stage.limits_kw else kw[name] for name in MODELS}
+    kw["expected_auxiliary"] = auxiliary_kw
+    if stage.parked_share is None or not (rows["off"] | rows["parked"]).any():
+        return kw
+    share = np.where(rows["parked"], stage.parked_share, ~rows["off"])
+    return {name: share * values for name, values in kw.items()}
 
 
 def _on_every_core(forest: Forest, columns: Array) -> Array:
@@ -206,7 +220,7 @@ class Predictor:
             network.predict(np.zeros((1, network.sizes[0])))
 
     def score(self, stage: Stage, filled: Features) -> dict[str, Array]:
-        """kW by each of `MODELS`, from one `stage`, for rows that were `filled` for it."""
+        """The columns of `score_stage`, from one `stage`, for rows that were `filled` for it."""
         return score_stage(stage, self.forests.get(stage.name, {}), self.blend, filled)
 
     def predict(self, rows: Features) -> Prediction:

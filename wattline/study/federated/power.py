@@ -14,14 +14,16 @@ from wattline.features.frame import Frame
 from wattline.features.rows import OPTIONAL_SIGNALS, Features, feature_rows, take
 from wattline.models import physics, roadload
 from wattline.models.bundle import Bundle, Manifest
-from wattline.models.fitting import calibrate, gearing_of, physics_residual_kw
+from wattline.models.calibrating import calibrate
+from wattline.models.fitting import gearing_of, limits_of, physics_residual_kw
+from wattline.models.groundwork import MIN_ROWS, describe
 from wattline.models.learners.contract import Samples
 from wattline.models.learners.descent import Trainer
 from wattline.models.network import Network
 from wattline.models.predictor import Calibration, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import RECIPES
 from wattline.models.stopping import Stopping
-from wattline.models.training import MIN_ROWS, describe, efforts, usable_rows
+from wattline.models.training import efforts, usable_rows
 from wattline.study.federated.averaging import Candidate, average
 from wattline.study.federated.client import TRAINING_ENDS, VALIDATION_ENDS, Client, Errors
 from wattline.study.federated.client_pool import ClientPool, answers
@@ -78,7 +80,7 @@ class DepotClient(Client):
         """Its typical inputs and its road load, from its training rows."""
         rows = take(self._rows, self._part == _TRAINING)
         inputs = describe(rows)
-        inputs.road = roadload.fit(inputs.filled(rows, None), self._frame["power_kw"][self._part == _TRAINING])
+        inputs.road = roadload.fit(inputs.filled(rows, None), self._frame["power_kw"][self._part == _TRAINING]).road
         return inputs
 
     @answers
@@ -89,12 +91,12 @@ class DepotClient(Client):
 
     @answers
     def limits(self, inputs: Inputs, stage: Stage) -> dict[str, float]:
-        """The `stage`'s limit on regeneration and its gearing, where its rows show them under these `inputs`."""
+        """Its limits of power, and the `stage`'s braking limit and gearing where its rows show them under `inputs`."""
         rows, frame = self._filled(inputs, stage.effort, _TRAINING)
         gearing = gearing_of(inputs, stage.effort, rows)
-        return physics.braking_limit(stage.coefficients, rows, frame["power_kw"]) | (
-            {"gearing": gearing} if gearing else {}
-        )
+        limits = dict(zip(("low_kw", "high_kw"), limits_of(frame["power_kw"]), strict=True))
+        limits |= physics.braking_limit(stage.coefficients, rows, frame["power_kw"])
+        return limits | ({"gearing": gearing} if gearing else {})
 
     @answers
     def moments(self, inputs: Inputs, stage: Stage) -> tuple[list[float], list[float]]:
@@ -141,7 +143,7 @@ class DepotClient(Client):
 
     def _matrix(self, inputs: Inputs, stage: Stage, part: int) -> Array:
         rows, frame = self._filled(inputs, stage.effort, part)
-        residual_kw = physics_residual_kw(stage, rows, frame["power_kw"], np.arange(len(frame)))
+        residual_kw = physics_residual_kw(stage, rows, frame["power_kw"])
         return np.column_stack([*(rows[name] for name in stage.features), residual_kw])
 
 
@@ -202,6 +204,8 @@ def _physics(pool: ClientPool, inputs: Inputs, effort: physics.Effort) -> Stage:
     agreed = {name: float(np.median(values)) for name, values in shown.items() if 2 * len(values) >= len(found)}
     stage.gearing = agreed.pop("gearing", None)
     stage.coefficients |= agreed
+    stage.limits_kw = min(own["low_kw"] for own in found), max(own["high_kw"] for own in found)
+    stage.parked_share = 0
     return stage
 
 
