@@ -17,8 +17,6 @@ MODES = ("driving", "regenerating", "standing", "charging")
 DRIVING, REGENERATING, STANDING, CHARGING = range(len(MODES))
 
 GRAVITY = 9.81
-PARKED_S = 900.0
-"""Chosen: a bus that has stood for this long is past most layovers, and may have been switched off."""
 
 AHEAD_FEATURES = ("accel_ahead_1s_ms2", "accel_ahead_2s_ms2")
 """The change in speed over the next second, and over the one after."""
@@ -97,10 +95,10 @@ def operating_mode(speed_ms: Array, pull: Array) -> Array:
     return np.where(speed_ms <= MOVING_MS, STANDING, np.where(pull < 0, REGENERATING, DRIVING))
 
 
-def power_state(rows: Features) -> tuple[Array, Array]:
-    """Two masks of the `rows`, which keep their blanks: those that are switched off, and those that may be.
+def parking(rows: Features) -> tuple[Array, Array]:
+    """For `rows` that keep their blanks: a mask of those that stand with the ignition off, and each one's `parked_s`.
 
-    A bus is off if it stands with its ignition off. With no such signal, it may be once it has stood for `PARKED_S`.
+    That is the time for which a bus has stood, where no ignition signal says whether it is on. Elsewhere it is 0.
     """
     ignition, standing_s = rows["ignition"], rows["standing_s"]
-    return (ignition == 0) & (standing_s != 0), np.isnan(ignition) & (standing_s > PARKED_S)
+    return (ignition == 0) & (standing_s != 0), np.where(np.isnan(ignition) & (standing_s > 0), standing_s, 0)

@@ -18,7 +18,7 @@ from wattline.io.writing import Destination, as_json
 from wattline.models.forest import Forest
 from wattline.models.learners import PUBLISHED
 from wattline.models.physics import EFFORTS, TYPICAL_BUS
-from wattline.models.predictor import Inputs, Predictor, Stage
+from wattline.models.predictor import PARKED_S, Inputs, Predictor, Stage
 from wattline.schemas.fields import UNTRAINED
 from wattline.state import migrations
 
@@ -88,7 +88,7 @@ class Bundle:
     def untrained(cls) -> Self:
         """The physics of a typical 12 m bus, for a fleet that has no measured power to learn from yet."""
         stages = [
-            Stage(effort, "drivetrain", TYPICAL_BUS, limits_kw=_TYPICAL_LIMITS_KW, parked_share=0)
+            Stage(effort, "drivetrain", TYPICAL_BUS, limits_kw=_TYPICAL_LIMITS_KW, parked_after_s=PARKED_S)
             for effort in (*EFFORTS, None)
         ]
         return cls(Manifest(id=UNTRAINED, recipe="default", inputs=Inputs(), stages=stages, blend={"physics": 1}))

@@ -6,14 +6,14 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.features.frame import Frame
-from wattline.features.rows import Features, power_state, take
+from wattline.features.rows import Features, parking, take
 from wattline.models import physics
 from wattline.models.calibrating import calibrate
 from wattline.models.groundwork import BLOCKS, MIN_ROWS, GroundworkFitter, blocks_of
 from wattline.models.learners import BOOSTERS, PUBLISHED
 from wattline.models.learners.contract import Boosting, Samples, TreeModel
 from wattline.models.learners.tuning import tune
-from wattline.models.predictor import MODELS, Inputs, Stage, forces, score_stage
+from wattline.models.predictor import MODELS, PARKED_S, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import EFFORT, Recipe
 
 _MANY_ROWS = 60_000
@@ -33,7 +33,9 @@ _RIVAL_SHARE = 0.97
 _GLITCH_SHARE, _LIMIT_MARGIN = 2e-4, 0.2
 """Chosen: the most extreme second in an hour or two may be a glitch, and a harder day may need a fifth more."""
 _MIN_PARKED_S = 300
-"""Chosen: less time than this at the end of long layovers says nothing of a night."""
+"""Chosen: less parking than this says nothing of a night."""
+_LAYOVER_MARGIN = 1.5
+"""Chosen: a fleet that stayed on through its longest layover may stay on through one this many times as long."""
 
 
 @dataclass
@@ -80,10 +82,10 @@ class StageFitter:
 
     def __post_init__(self) -> None:
         known = np.isfinite(self.rows[self.effort]) if self.effort else np.ones(len(self.frame), bool)
-        off, parked = power_state(self.rows)
-        in_service = known & ~off & ~parked
+        off, parked_s = parking(self.rows)
+        in_service = known & ~off & (parked_s <= PARKED_S)
         self._own = np.flatnonzero(in_service if in_service.sum() >= MIN_ROWS else known)
-        self._parked = np.flatnonzero(known & parked)
+        self._parked = np.flatnonzero(known & (parked_s > PARKED_S))
 
     def fit(self, recipe: Recipe, trials: int, is_fallback: bool) -> Fitted:
         """Validate on held-out blocks, to choose the kind and number of trees and calibrate; then fit on every row.
@@ -114,7 +116,7 @@ class StageFitter:
             kept = {name: int(np.median([counts.get(name, 1) for counts in trial.trees])) for name in settings}
             settings = {name: replace(one, trees=kept[name]) for name, one in settings.items()}
         stage, boosters = self._fit_without(range(0), recipe, settings)
-        stage.parked_share = self._parked_share(stage, boosters, recipe)
+        stage.parked_after_s, stage.parked_share = self._parking(stage, boosters, recipe)
         stage.calibration = calibrate(self.frame.take(trial.rows), trial.scored["mode"], trial.scored)
         return Fitted(stage, boosters, {name: self._rmse_kw(trial, name) for name in MODELS})
 
@@ -199,15 +201,19 @@ class StageFitter:
                 settings[name] = tune(BOOSTERS[name], settings[name], train, validation or train, trials)
         return settings
 
-    def _parked_share(self, stage: Stage, boosters: dict[str, TreeModel], recipe: Recipe) -> float:
-        """A fleet that was never seen parked is taken to switch off."""
-        if self.frame.dt[self._parked].sum() < _MIN_PARKED_S:
-            return 0.0
-        chosen = subset(self._parked, _STOPPING_ROWS)
+    def _parking(self, stage: Stage, boosters: dict[str, TreeModel], recipe: Recipe) -> tuple[float, float]:
+        """After how long a standing bus is best taken to be off, and what it then draws. Unless seen to, nothing."""
+        if not len(chosen := subset(self._parked, _STOPPING_ROWS)):
+            return PARKED_S, 0
+        chosen = chosen[np.argsort(self.rows["standing_s"][chosen], kind="stable")]
         filled = self.groundwork.without(range(0)).filled(take(self.rows, chosen), self.effort)
         forests = {name: booster.forest for name, booster in boosters.items()}
-        switched_on_kw = score_stage(stage, forests, recipe.blend, filled)["predicted"].mean()
-        return max(float(self.frame["power_kw"][chosen].mean() / switched_on_kw), 0) if switched_on_kw > 0 else 1.0
+        on_kw, measured_kw = score_stage(stage, forests, recipe.blend, filled)["predicted"], self.frame["power_kw"][chosen]
+        still_on = np.append(0, np.cumsum(measured_kw**2 - (measured_kw - on_kw) ** 2)).argmax()
+        after_s = float(filled["standing_s"][still_on - 1]) if still_on else PARKED_S
+        if self.frame.dt[chosen[still_on:]].sum() < _MIN_PARKED_S:
+            return after_s * (_LAYOVER_MARGIN if still_on else 1), 0
+        return after_s, float(np.clip(measured_kw[still_on:].sum() / max(on_kw[still_on:].sum(), 1e-9), 0, 1))
 
 
 def physics_residual_kw(stage: Stage, rows: Features, measured_kw: Array) -> Array:

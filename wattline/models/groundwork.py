@@ -32,7 +32,7 @@ _ROUNDS = 2
 """Chosen: the road load and the grade depend on each other, so each is fitted in turn this many times."""
 _MIN_GRADE_SPEED_MS = 1.0
 """Chosen: force is power over speed, which is mostly noise at a crawl."""
-_WORTHWHILE = 0.95
+_WORTHWHILE = 0.98
 """Chosen: a correction of the grid is kept if it leaves no more than this share of the held-out error."""
 _ZERO_WHEN_MISSING = ("grade", "jerk_ms3", "rpm_change", "torque_change_nm", "force_change_n", "speed_change_ms2")
 
@@ -65,7 +65,7 @@ class GroundworkFitter:
         held_out, measured_kw = take(rows, slice(last.start, None)), frame["power_kw"][last.start :]
         self._corrections, least_kw = 0, np.inf
         for corrections, trial in enumerate(self._each_correction(last)):
-            error_kw = np.abs(trial.fit.power_kw(trial.filled(held_out, None)) - measured_kw).mean()
+            error_kw = _error_kw(trial.fit, trial.filled(held_out, None), measured_kw)
             if not corrections or error_kw < _WORTHWHILE * least_kw:
                 self._corrections, least_kw, self._fitted = corrections, error_kw, {last: trial}
 
@@ -100,7 +100,11 @@ class GroundworkFitter:
         from wattline.features.slope_fitting import with_detail, with_roads
 
         places = np.array([*grid.plane.metres(rows["latitude"], rows["longitude"]), rows["heading_deg"]])
-        coarse = grid
+        level = filled | {"grade": np.zeros(len(measured_kw))}
+        level_fit, coarse = roadload.fit(level, measured_kw), grid
+        if _error_kw(level_fit, level, measured_kw) < _error_kw(latest.fit, filled, measured_kw):
+            # The heights are worse than none, as above a tunnel, and would bias the road load that corrects them.
+            latest, filled = Groundwork(grid, latest.inputs, level_fit), level
         for _ in range(_ROUNDS):
             coarse = with_roads(grid, *_implied_grades(latest.fit, filled, measured_kw, places, 0))
             latest, filled = refitted(coarse, latest.fit)
@@ -110,6 +114,12 @@ class GroundworkFitter:
             fine = with_detail(coarse, *_implied_grades(latest.fit, filled, measured_kw, places, cell_grade))
             latest, filled = refitted(fine, latest.fit)
         yield latest
+
+
+def _error_kw(fit: RoadFit, rows: Features, measured_kw: Array) -> float:
+    """The mean absolute error about its median, since the auxiliary load of another hour is no fault of the grade."""
+    error_kw = fit.power_kw(rows) - measured_kw
+    return float(np.abs(error_kw - np.median(error_kw)).mean())
 
 
 def _implied_grades(

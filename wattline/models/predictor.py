@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.features.rows import Features, operating_mode, otherwise, power_state
+from wattline.features.rows import Features, operating_mode, otherwise, parking
 from wattline.models import physics
 from wattline.models.forest import Forest
 from wattline.models.learners import PUBLISHED
@@ -20,6 +20,8 @@ from wattline.schemas.flags import Flag
 _ROWS_WORTH_A_THREAD = 12_000
 """Chosen so that a thread's work takes milliseconds, which far outweighs starting it."""
 MODELS = ("predicted", "physics", *PUBLISHED)
+PARKED_S = 900.0
+"""Chosen: a bus that has stood for this long is past most layovers, and may have been switched off."""
 
 # What a missing input is taken to be in a fleet that never had it.
 NEUTRAL = {"speed_ms": 5.0, "cabin_temp_c": 21.0, "ambient_temp_c": 19.0}
@@ -64,9 +66,9 @@ class Inputs(msgspec.Struct):
     def filled(self, rows: Features, effort: physics.Effort) -> Features:
         """A copy of `rows` with every blank imputed, and with the columns that follow for this `effort`.
 
-        Those are the drive's, `mode`, `kinetic_kw_per_tonne`, and the masks `off` and `parked` of `power_state`.
+        Those are the drive's, `mode`, `kinetic_kw_per_tonne`, and the `off` and `parked_s` of `parking`.
         """
-        rows, (off, parked) = dict(rows), power_state(rows)
+        rows, (off, parked_s) = dict(rows), parking(rows)
         if self.rpm_per_ms:
             rows["speed_ms"] = otherwise(rows["speed_ms"], np.abs(rows["motor_speed_rpm"]) / self.rpm_per_ms)
             rows["motor_speed_rpm"] = otherwise(rows["motor_speed_rpm"], rows["speed_ms"] * self.rpm_per_ms)
@@ -76,7 +78,7 @@ class Inputs(msgspec.Struct):
         physics.add_drive(rows, effort, self.road, self.by_rpm)
         rows["mode"] = operating_mode(rows["speed_ms"], rows["pull"])
         centred_ms2 = (rows["speed_change_ms2"] + rows["accel_ahead_1s_ms2"]) / 2
-        return rows | {"kinetic_kw_per_tonne": rows["speed_ms"] * centred_ms2, "off": off, "parked": parked}
+        return rows | {"kinetic_kw_per_tonne": rows["speed_ms"] * centred_ms2, "off": off, "parked_s": parked_s}
 
     def road_kn(self, filled: Features) -> Array:
         """The force that the motion in `filled` rows calls for, where the motor alone supplies it; elsewhere NaN."""
@@ -124,8 +126,10 @@ class Stage(msgspec.Struct):
     """Takes the features in place of trees. A federation makes one, since trees cannot be averaged."""
     limits_kw: tuple[float, float] | None = None
     """The least and the most power that it predicts."""
-    parked_share: float | None = None
-    """Of its power with the bus in service, what a parked one draws. With None, being parked or off changes nothing."""
+    parked_after_s: float | None = None
+    """A bus that has stood for this long is parked. With None, being parked or switched off changes nothing."""
+    parked_share: float = 0
+    """What a parked bus draws, as a share of what it would if it were in service."""
 
     @property
     def name(self) -> str:
@@ -173,9 +177,9 @@ def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float
     kw["predicted"] = sum((share * kw[name] for name, share in blend.items()), np.zeros(len(physics_kw)))
     kw = {name: kw[name].clip(*stage.limits_kw) if stage.limits_kw else kw[name] for name in MODELS}
     kw["expected_auxiliary"] = auxiliary_kw
-    if stage.parked_share is None or not (rows["off"] | rows["parked"]).any():
+    if stage.parked_after_s is None:
         return kw
-    share = np.where(rows["parked"], stage.parked_share, ~rows["off"])
+    share = np.where(rows["parked_s"] > stage.parked_after_s, stage.parked_share, ~rows["off"])
     return {name: share * values for name, values in kw.items()}
 
 

@@ -141,7 +141,7 @@ def fit(rows: Features, measured_kw: Array, start: RoadFit | None = None) -> Roa
         bounds=(_LOWEST, _HIGHEST),
         loss="soft_l1",
         x_scale=scale,
-        ftol=1e-3,
+        ftol=1e-4,
         max_nfev=40,
     )
     fitted = _unpacked(solution.x.tolist())

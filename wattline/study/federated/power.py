@@ -20,7 +20,7 @@ from wattline.models.groundwork import MIN_ROWS, describe
 from wattline.models.learners.contract import Samples
 from wattline.models.learners.descent import Trainer
 from wattline.models.network import Network
-from wattline.models.predictor import Calibration, Inputs, Stage, forces, score_stage
+from wattline.models.predictor import PARKED_S, Calibration, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import RECIPES
 from wattline.models.stopping import Stopping
 from wattline.models.training import efforts, usable_rows
@@ -205,7 +205,7 @@ def _physics(pool: ClientPool, inputs: Inputs, effort: physics.Effort) -> Stage:
     stage.gearing = agreed.pop("gearing", None)
     stage.coefficients |= agreed
     stage.limits_kw = min(own["low_kw"] for own in found), max(own["high_kw"] for own in found)
-    stage.parked_share = 0
+    stage.parked_after_s = PARKED_S
     return stage
 
 
