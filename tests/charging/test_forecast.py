@@ -56,6 +56,9 @@ def test_ztbus_beats_a_fixed_rate_without_its_passenger_counts(data, tmp_path):
         list(table[table.startTime_iso > "2022"].sort_values("startTime_iso").energyConsumption / 3.6e6)
     )
     assert rows.attrs["baseline_error_pct"] == approx(12.0, abs=0.1)
+    assert (
+        rows.attrs["forecast_error_pct"] < rows.attrs["least_squares_error_pct"] < rows.attrs["recent_rate_error_pct"]
+    )
     assert rows.attrs["forecast_error_pct"] < 6 and 93 <= rows.attrs["upper_bound_held_pct"] <= 97
     assert list(wattline.backtest(tmp_path / "blind.csv", "2022-01-01").forecast_kwh) == approx(list(rows.forecast_kwh))
 

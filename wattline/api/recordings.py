@@ -215,7 +215,8 @@ def explain(
         config: A TOML file of settings, or a `Settings`.
 
     Returns:
-        A row for each trip, with a column of kWh for each reason. `attrs` holds the SHAP values of single seconds.
+        A row for each trip, with columns of kWh for each reason and its uncertainty.
+        `attrs` holds the SHAP values of single seconds.
     """
     from wattline.jobs import studies
 
@@ -224,8 +225,11 @@ def explain(
     result = studies.explain(
         batches, as_bundle(model), settings, trips=as_names(trips), at=at, vehicle=vehicle, out=optional_path(out)
     )
-    table = pd.DataFrame([trip | trip["reasons_kwh"] for trip in result.pop("trips")])
-    table = table.drop(columns="reasons_kwh", errors="ignore")
+    table = pd.DataFrame(
+        trip | {f"{name}_uncertainty": kwh for name, kwh in trip["uncertainty_kwh"].items()} | trip["reasons_kwh"]
+        for trip in result.pop("trips")
+    )
+    table = table.drop(columns=["reasons_kwh", "uncertainty_kwh"], errors="ignore")
     table.attrs = result
     return table
 

@@ -113,6 +113,12 @@ def trained(bundle: Bundle, out: Path) -> Iterator[RenderableType]:
     titles = {name: title for name, title in MODEL_TITLES.items() if name != "adapted"}
     rows = ([stage, *(number(scores[name], 2) for name in titles)] for stage, scores in manifest.validation.items())
     yield table("Validation RMSE, kW", ["Driven by", *titles.values()], rows)
+    if manifest.stages[0].features and not manifest.stages[0].on_physics and manifest.recipe == "default":
+        yield "Trees alone did better than physics with trees on top, and are used."
+    if manifest.stages[0].gearing is None:
+        yield "Drag is not judged, since that needs torque or traction force."
+    if "ambient_temp_c" not in manifest.inputs.typical:
+        yield "With no ambient temperature, a lone bus's load is not judged until it has about doubled."
     yield f"Trained on {manifest.rows:,} readings. Saved bundle {bundle.id} to {out}"
 
 
@@ -163,9 +169,12 @@ def explained(result: dict[str, Any], out: Path | None) -> Iterator[RenderableTy
     yield table("SHAP values, kW", ["Input", "Mean size", f"{second['vehicle_id']} at {second['time']}"], rows)
     for trip in result["trips"]:
         largest = sorted(trip["reasons_kwh"].items(), key=lambda reason: -abs(reason[1]))[:3]
-        reasons = ", ".join(f"{REASON_TITLES[name].lower()} {kwh:+.2f}" for name, kwh in largest)
-        name = printable(trip["trip_id"])
-        yield f"{name}: {trip['measured_kwh']:.2f} kWh against a usual {trip['usual_kwh']:.2f}; {reasons}"
+        reasons = ", ".join(
+            f"{REASON_TITLES[name].lower()} {kwh:+.2f} +/- {trip['uncertainty_kwh'][name]:.2f}" for name, kwh in largest
+        )
+        against = f" against {trip['usual_kwh']:.2f} at the rate of {trip['reference_trips']} other trip(s); {reasons}"
+        ending = against if trip["reference_trips"] else ", with no other trip to compare it with."
+        yield f"{printable(trip['trip_id'])}: {trip['measured_kwh']:.2f} kWh{ending}"
     if out:
         yield f"Report: {out / 'explanation.html'}"
 
@@ -201,6 +210,8 @@ def backtested(summary: dict[str, Any], out: Path | None) -> Iterator[Renderable
         "forecast": "Forecast, from each trip's actual duration and temperature",
         "day_ahead": "Forecast, from the route's usual speed and the day before",
         "baseline": "A fixed kWh/km",
+        "recent_rate": "The last ten trips' kWh/km",
+        "least_squares": "Least squares on km, hours, and hours of cold and of heat",
     }
     rows = ([title, number(summary[f"{name}_error_pct"], 2)] for name, title in titles.items())
     yield table(f"Energy of {summary['trips']:,} trips", [f"Days in {summary['timezone']}", "Mean error %"], rows)
@@ -285,4 +296,6 @@ def replayed(overview: "ReplaySummary", summary: dict[str, Any], out: Path, subj
     yield from accuracy(summary)
     yield _requests(overview)
     yield record_counts(summary["records"])
+    if unjudged := summary["drift_not_judged"]:
+        yield f"Drift is not judged for {len(unjudged):,} vehicle(s). It needs measured power and speed every 2 s."
     yield f"Alerts: {summary['alerts']}. Drift alarms: {summary['drift_alarms']}. Report: {out / 'report.html'}"

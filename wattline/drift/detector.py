@@ -20,9 +20,11 @@ _RECENT_WEIGHT = 0.3
 _UNEVEN_SHARE = 0.15
 """What the fleet shares reaches its vehicles unevenly: in a cold snap, some cabins are warm and some not yet."""
 _THRESHOLD = 6.0
-"""In units of the smallest fault: one of twice that size takes this many windows."""
+"""In units of the smallest fault: one of twice that size takes at least this many windows."""
 _MAX_EXCESS = 2.5
 """In the same units. Windows are winsorised to it, so that no few wild minutes can raise an alarm."""
+_NOISY_WINDOWS = 12
+"""However noisy the symptom, a fault that is plain enough is found in this many windows."""
 _RECOVERED = 0.7
 """In the same units. It is below 1, so that a fault of just the smallest size does not come and go."""
 
@@ -79,7 +81,7 @@ class Detector:
         smallest: float,
         *,
         fleet_shift: float = 0,
-        threshold_factor: float = 1,
+        noise_threshold: float = 0,
         two_sided: bool = True,
     ) -> bool:
         """Weigh one more window.
@@ -89,7 +91,7 @@ class Detector:
             size: The symptom's size in the window.
             smallest: The smallest shift that counts as a fault.
             fleet_shift: The part of the size that the whole fleet shares.
-            threshold_factor: How many times the usual evidence an alarm needs.
+            noise_threshold: The evidence that noise could gather by chance. An alarm needs more.
             two_sided: Whether a fall is a fault too.
 
         Returns:
@@ -99,7 +101,8 @@ class Detector:
         smallest += _UNEVEN_SHARE * abs(fleet_shift)
         threshold = _THRESHOLD * smallest
         if state.windows >= _SETTLING_WINDOWS:
-            excess = min(max(excess, -_MAX_EXCESS * smallest), _MAX_EXCESS * smallest)
+            most = max(_MAX_EXCESS * smallest, smallest + noise_threshold / _NOISY_WINDOWS)
+            excess = min(max(excess, -most), most)
         if state.alarm:
             remaining = excess if state.alarm > 0 else -excess
             state.sum_recovery = max(state.sum_recovery + min(_RECOVERED * smallest - remaining, smallest), 0)
@@ -108,7 +111,7 @@ class Detector:
             state.alarm = state.sum_recovery = 0
             return True
 
-        if not self.has_drifted(state, state.mean + excess, smallest, threshold_factor * threshold):
+        if not self.has_drifted(state, state.mean + excess, smallest, max(threshold, noise_threshold)):
             return False
         # The fleet's shift is known only a little after each vehicle's own, and may have caught up by now.
         is_own = recent > smallest if state.sum_increase > state.sum_decrease else two_sided and recent < -smallest

@@ -26,7 +26,8 @@ class Symptom(NamedTuple):
     rise_cause: str
     fall_cause: str | None = None
     """None where a fall is no fault."""
-    follows_weather: bool = True
+    alike_windows: float = 3
+    """How many windows in a row share one error by chance. The default is a few minutes, a compressor's cycle."""
 
 
 SYMPTOMS = {
@@ -41,9 +42,9 @@ SYMPTOMS = {
         "a model that no longer fits the fleet; train it again",
         "a current sensor that reads high, or losses in the drivetrain",
         "a current sensor that reads low",
-        follows_weather=False,
     ),
-    "drag": Symptom(0.08, "the roads: snow, rain or wind", "a dragging brake or soft tyres"),
+    # A wrong grade, a head wind or a wet road lasts for much of a trip.
+    "drag": Symptom(0.08, "the roads: snow, rain or wind", "a dragging brake or soft tyres", alike_windows=12),
 }
 _QUORUM = 3
 """The fewest vehicles whose median one faulty vehicle cannot set."""
@@ -52,9 +53,9 @@ _ON_THE_ROAD_S = 900
 _FLEET_STEP_S = 120
 """The fleet is tested about as often as a vehicle completes a window."""
 _REMEMBERED_S = 3 * DAY_S
-"""How long a vehicle counts as part of the fleet, and the fleet's shift as known. It spans a weekend."""
-_ALONE_FACTOR = 2.5
-"""A bus that is out before the others needs this much more evidence, so that they can show it to be the weather."""
+"""How long the fleet's shift counts as known. It spans a weekend."""
+_LOG_WINDOWS = 10.0
+"""The log of the windows between false alarms, on normal noise: some 20,000, which is two months of service."""
 _FROZEN_WINDOWS = 3
 """A signal can be steady for one window by chance."""
 
@@ -86,7 +87,6 @@ class DriftState(msgspec.Struct):
     fleet_shifts: dict[str, float] = {}
     """By symptom, the median shift of the vehicles on the road when there was last a quorum."""
     has_quorum: bool = False
-    expects_quorum: bool = False
     polled_minute: float = 0
     windows_since_poll: int = 0
 
@@ -96,17 +96,15 @@ class DriftMonitor:
 
     Args:
         state: What it carries on from, and keeps up to date. It may have been saved with other symptoms.
-        listed_vehicles: How many vehicles the settings list.
 
-    >>> monitor = DriftMonitor(DriftState(), listed_vehicles=1)
+    >>> monitor = DriftMonitor(DriftState())
     >>> windows = [ResidualWindow("bus-7", 120 * step, "model", usual_kw=25, load=0.3) for step in range(10)]
     >>> [(alarm.event, alarm.likely_cause) for window in windows for alarm in monitor.update(window)]
     [('raised', 'a stuck heater or another auxiliary load')]
     """
 
-    def __init__(self, state: DriftState, listed_vehicles: int) -> None:
+    def __init__(self, state: DriftState) -> None:
         self._state = state
-        self._listed_vehicles = listed_vehicles
         self._detector = Detector()
         for health in (state.fleet, *state.vehicles.values()):
             if health.detectors:
@@ -129,13 +127,11 @@ class DriftMonitor:
         for name, symptom in SYMPTOMS.items():
             if (size := getattr(window, name)) is None:
                 continue
-            own, shift, factor = health.detectors[name], state.fleet_shifts.get(name, 0.0), 1.0
-            if not state.has_quorum:
-                # Alone on the road: what the fleet last shared may or may not still hold.
-                shift = min(max(size - own.mean, min(shift, 0)), max(shift, 0))
-                factor = _ALONE_FACTOR if state.expects_quorum and symptom.follows_weather else 1
+            own = health.detectors[name]
+            low, high = self._innocent_range(name, window)
+            shift = min(max(size - own.mean, low), high)
             own.smooth(size, restart=is_back)
-            if self._test(own, name, size, window, shift, factor):
+            if self._test(own, name, size, window, shift):
                 cause = symptom.rise_cause if own.alarm > 0 else symptom.fall_cause
                 # With no effort signal, a dragging brake shows as a load that rests at stops.
                 if name == "load" and own.alarm > 2 * max(health.standing_load or own.alarm, 0):
@@ -154,13 +150,23 @@ class DriftMonitor:
         )
         return min(sum(size for size in sizes if size > 0), 1)
 
-    def _test(
-        self, own: DetectorState, name: str, size: float, window: ResidualWindow, shift: float = 0, factor: float = 1
-    ) -> bool:
-        symptom = SYMPTOMS[name]
-        smallest, two_sided = max(symptom.smallest, getattr(window, f"{name}_noise")), bool(symptom.fall_cause)
+    def _innocent_range(self, name: str, window: ResidualWindow) -> tuple[float, float]:
+        """The least and the most of a symptom that the fleet, or what the model cannot see, may account for."""
+        low = high = self._state.fleet_shifts.get(name, 0.0)
+        if not self._state.has_quorum:
+            # Alone on the road: what the fleet last shared may or may not still hold, and no one shows the weather.
+            low, high = min(low, 0), max(high, 0)
+            if name == "load":
+                return low - window.load_may_fall, high + window.load_may_rise
+        return (low - window.gain_may_move, high + window.gain_may_move) if name == "gain" else (low, high)
+
+    def _test(self, own: DetectorState, name: str, size: float, window: ResidualWindow, shift: float = 0) -> bool:
+        symptom, noise = SYMPTOMS[name], getattr(window, f"{name}_noise")
+        smallest = max(symptom.smallest, noise)
+        # Wald's bound: noise of this long-run variance gathers so much evidence once in exp(_LOG_WINDOWS) windows.
+        by_chance = _LOG_WINDOWS * symptom.alike_windows * noise**2 / (2 * smallest)
         return self._detector.update(
-            own, size, smallest, fleet_shift=shift, threshold_factor=factor, two_sided=two_sided
+            own, size, smallest, fleet_shift=shift, noise_threshold=by_chance, two_sided=bool(symptom.fall_cause)
         )
 
     def _poll(self, window: ResidualWindow) -> list[Drift]:
@@ -172,8 +178,7 @@ class DriftMonitor:
         state.polled_minute, state.windows_since_poll = minute, 0
         ages = [(abs(health.time - window.time), health) for health in state.vehicles.values()]
         driving = [health.detectors for age_s, health in ages if age_s <= _ON_THE_ROAD_S]
-        known = sum(age_s <= _REMEMBERED_S for age_s, _ in ages)
-        state.has_quorum, state.expects_quorum = len(driving) >= _QUORUM, max(known, self._listed_vehicles) >= _QUORUM
+        state.has_quorum = len(driving) >= _QUORUM
         since_s = abs(window.time - state.fleet.time)
         if not state.has_quorum:
             if since_s > _REMEMBERED_S:

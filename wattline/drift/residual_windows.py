@@ -13,7 +13,7 @@ The constants are chosen, not fitted.
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.features.frame import Frame
+from wattline.features.frame import BY_METER, Frame
 from wattline.state.kernels import Row, helper, kernel
 from wattline.state.rows import Field, RowType
 from wattline.state.tables import State, VehicleTable
@@ -41,14 +41,14 @@ _LONGEST_STOP_S = 120.0
 """Longer than a stop or a red light. A parked bus may be switched on or off, and neither is a fault."""
 _STALE_S = 900.0
 """A window is dropped after a break this long, since the bus and the weather may have changed."""
-_MIN_READINGS = 8
-"""On a slow feed, a window runs on until it has this many points for its lines."""
+LONGEST_STEP_S = 2
+"""A driver moves the pedals within seconds, so on a slower feed power and acceleration are of different moments."""
 _WEIGHT, _X, _Y, _XX, _XY = range(5)
 _FREEZABLE_COUNT = len(FREEZABLE)
 
 _STATE = RowType(
     Field("time", default=-np.inf),
-    Field("moving_s readings distance_m standing_s standing_error"),
+    Field("moving_s distance_m standing_s standing_error"),
     Field("power force", axes=[["weight", "x", "y", "xx", "xy"]]),
     Field("lowest highest", axes=[OBSERVED[:_FREEZABLE_COUNT]]),
 )
@@ -77,12 +77,19 @@ class ResidualWindows:
         """
         self._table.reserve(frame.slot.max(initial=-1) + 1)
         usable = ~frame.late & (frame["on_charge"] == 0) & (frame["standing_s"] <= _LONGEST_STOP_S)
+        usable &= can_judge(frame)
         columns = tuple(np.ascontiguousarray(observed[name], float) for name in OBSERVED)
         windows = np.empty(len(frame), _WINDOW)
         moving = frame["moving"] > 0
         return windows[
             : _accumulate(self._table.rows, frame.slot, frame.time, frame.dt, usable, moving, columns, windows)
         ]
+
+
+def can_judge(frame: Frame) -> Array:
+    """A mask of the rows of `frame` that can show drift: trusted readings of power and speed, close together."""
+    is_metered = (frame["energy_source"] == BY_METER) & np.isfinite(frame["power_kw"] + frame["speed_ms"])
+    return is_metered & (frame.dt <= LONGEST_STEP_S) & (frame["suspect"] == 0)
 
 
 def as_shares(windows: Array, usual_kw: Array | float) -> Array:
@@ -129,7 +136,7 @@ def _frozen(state: Row) -> int:
 
 @helper
 def _begin(state: Row) -> None:
-    state.moving_s = state.readings = state.distance_m = state.standing_s = state.standing_error = 0.0
+    state.moving_s = state.distance_m = state.standing_s = state.standing_error = 0.0
     for index in range(5):
         state.power[index] = state.force[index] = 0.0
     for signal in range(_FREEZABLE_COUNT):
@@ -166,13 +173,12 @@ def _accumulate(
             state.standing_error += error * dt[row]
             continue
         state.moving_s += dt[row]
-        state.readings += 1
         if observed[_SPEED][row] > 0:
             state.distance_m += observed[_SPEED][row] * dt[row]
         if not np.isnan(observed[_EXCESS][row]):
             _add(state.force, dt[row], observed[_MOTOR][row], observed[_EXCESS][row])
 
-        if state.moving_s >= _MOVING_S and state.readings >= _MIN_READINGS:
+        if state.moving_s >= _MOVING_S:
             window = windows[count]
             window.row, window.frozen = row, _frozen(state)
             window.sizes[LOAD], window.sizes[GAIN] = _line(state.power)

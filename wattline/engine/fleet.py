@@ -92,7 +92,7 @@ class FleetStage:
             packed = bytes(cramjam.zstd.decompress(saved))
             self._state = migrations.FLEET_STATE.decode(packed, FleetState, "The saved state", msgspec.msgpack)
         self._fleet, self._evict_after_s = settings.fleet, settings.worker.evict_after_s
-        self._monitor = DriftMonitor(self._state.drift, len(settings.fleet.vehicles))
+        self._monitor = DriftMonitor(self._state.drift)
         self._charging = ChargingService(
             self._state.charging, settings, saved_models or SavedModels(), self._monitor.excess_of
         )

@@ -192,6 +192,7 @@ class Engine:
             "slot": frame.slot,
             "mode_code": mode,
             "flag_bits": flags,
+            "ends_window": np.zeros(len(frame), bool),
         }
         batch.add_columns("power", power)
         batch.features = prediction.columns
@@ -200,6 +201,7 @@ class Engine:
 
     def _add_windows(self, frame: Frame, prediction: Prediction, power: Columns, batch: Batch) -> None:
         windows = self._windows.update(frame, prediction.columns | power | {"speed_ms": frame["speed_ms"]})
+        power["ends_window"][windows["row"]] = True
         if not len(rows := windows["row"]):
             return
         calibrated = self.router.calibrations[prediction["stage"][rows]]
@@ -214,6 +216,7 @@ class Engine:
                 np.where(np.isnan(prediction["pull"][rows]), windows["standing_kw"] / usual_kw, np.nan)
             ),
             "frozen": frozen_signals(windows),
+            **self.router.blind_spots(prediction, rows),
             "usual_kw": usual_kw.round(3),
         }
         batch.summaries += as_rows(ResidualWindow, columns)

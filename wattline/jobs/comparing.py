@@ -82,12 +82,13 @@ def compare(
     from wattline.study.tables.ranking import Ranking
 
     ranking = Ranking(dataset, protocol, progress.begin)
-    learners = ranking.summaries()
+    learners, beats_mean = ranking.summaries(), ranking.beats_mean()
     for entry, summary in zip(ranking.entries, learners, strict=True):
-        if coefficients := description.coefficients(entry.models[0], ranking.preparation):
+        if beats_mean and (coefficients := description.coefficients(entry.models[0], ranking.preparation)):
             summary["coefficients"] = coefficients
     result = {
         "learners": learners,
+        "beats_mean": beats_mean,
         "target": dataset.target_name,
         "rows": len(dataset),
         "inputs": list(dataset.inputs),
@@ -95,14 +96,14 @@ def compare(
         **dataset.notes,
         **description.describe(ranking.train, ranking.preparation),
     }
-    if (learners[0]["r2"] or 0) <= 0:
-        log.warning("No learner does better than the mean, so these inputs say nothing of %s.", dataset.target_name)
+    if not beats_mean:
+        log.warning("No learner beats the mean, so these inputs say nothing of %s.", dataset.target_name)
     if out:
         from wattline.study.tables.attribution import Attribution
 
         best = ranking.entries[0]
         progress.begin(f"Explaining {learners[0]['title']}")
-        result["explanation"] = Attribution(ranking.last_fit(best), ranking.test).findings()
+        result["explanation"] = Attribution(ranking.last_fit(best), ranking.test).findings() if beats_mean else None
         progress.begin("Mapping the rows")
         maps = description.maps(ranking.train, ranking.preparation)
         progress.begin("Fitting the winner to every row")

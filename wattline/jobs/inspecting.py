@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wattline.config import Layout, Settings
+from wattline.drift.residual_windows import LONGEST_STEP_S
 from wattline.errors import WattlineError
 from wattline.features import audit
 from wattline.features.alignment import Aligner
@@ -209,7 +210,10 @@ def _supports(has: set[str], step_s: float) -> dict[str, dict[str, Any]]:
         "a model of road load": (metered and moves, "measured power, and speed"),
         "a model of torque": (metered and driven, "measured power, and torque or traction force"),
         "grade": (located or "altitude_m" in has, "positions or altitude"),
-        "drift alarms": (metered and moves and step_s <= 2, "measured power and speed, at least every 2 s"),
+        "drift alarms": (
+            metered and moves and step_s <= LONGEST_STEP_S,
+            "measured power and speed, at least every 2 s",
+        ),
         "SOC in charging requests": ("soc_pct" in has, "SOC"),
         "battery capacity": (metered and "soc_pct" in has, "measured power and SOC"),
         "recovering gaps": (bool(has & {"odometer_km", "soc_pct"}), "an odometer or SOC"),

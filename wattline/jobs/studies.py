@@ -19,6 +19,7 @@ from wattline.study import evaluation
 from wattline.study.explanation import Explainer
 from wattline.study.paper_comparison import ComparisonOptions
 from wattline.study.readings import Readings
+from wattline.study.trip_reasons import TripExplainer
 from wattline.web import studies
 
 _TRIPS_EXPLAINED = 8
@@ -114,11 +115,10 @@ def explain(
         raise WattlineError(f"--trip: no {trip!r} with measured power here.{did_you_mean(trip, known)}")
     chosen = _find_second(table, at, vehicle, replayed.zone)
 
-    explainer = Explainer(bundle.predictor, table)
     progress.begin("Explaining seconds")
-    result = {"model": bundle.id, **explainer.seconds(chosen)}
+    result = {"model": bundle.id, **Explainer(bundle.predictor, table).seconds(chosen)}
     progress.begin("Explaining trips")
-    result["trips"] = explainer.trips(replayed.whole_trips, set(trips), _TRIPS_EXPLAINED)
+    result["trips"] = TripExplainer(bundle.predictor, table, replayed.whole_trips).explain(set(trips), _TRIPS_EXPLAINED)
     if report:
         with report.staged() as folder:
             studies.write_explanation(folder, result, recordings.title)

@@ -6,6 +6,7 @@ from wattline.arrays import Array
 from wattline.drift.residual_windows import SYMPTOMS, ResidualWindows, as_shares
 from wattline.features.frame import Frame
 from wattline.features.rows import CHARGING, MODES, STANDING
+from wattline.models.online.corrector import bias_lasts
 from wattline.models.predictor import Calibration
 
 _MIN_MODE_ROWS = 40
@@ -33,7 +34,7 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
         low, high = np.percentile(in_mode if len(in_mode) >= _MIN_MODE_ROWS else error, [2.5, 97.5]).tolist()
         calibration.margins_kw[name] = (min(low, -0.001), max(high, 0.001))
 
-    _, minute = np.unique(frame.slot * 10**9 + frame.time.astype(np.int64) // 60, return_inverse=True)
+    keys, minute = np.unique(frame.slot * 10**9 + frame.time.astype(np.int64) // 60, return_inverse=True)
     in_service = np.bincount(minute, mode != STANDING) > 0
     in_service |= not in_service.any()
     by_minute = np.bincount(minute, error) / np.bincount(minute)
@@ -42,6 +43,10 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
     calibration.usual_kw = max(float(service_kw.mean()), 0.1 * float(np.abs(service_kw).mean()), 0.01)
     # Never below 2% of the usual load: no meter is better, and simulated data can be.
     calibration.minute_noise_kw = max(_spread(by_minute[in_service]), 0.02 * calibration.usual_kw)
+    # Clipped, so that one wild minute does not decide.
+    most_kw = 3 * calibration.minute_noise_kw
+    calibration.bias_lasts = bias_lasts(by_minute.clip(-most_kw, most_kw), np.diff(keys // 10**9, prepend=-1) != 0)
+    calibration.most_auxiliary_kw = float(np.quantile(scored["expected_auxiliary"], 0.95))
 
     observed = scored | {"measured_kw": measured_kw, "predicted_kw": scored["predicted"], "speed_ms": frame["speed_ms"]}
     sizes = as_shares(ResidualWindows().update(frame, observed), calibration.usual_kw)

@@ -208,7 +208,10 @@ class StageFitter:
         chosen = chosen[np.argsort(self.rows["standing_s"][chosen], kind="stable")]
         filled = self.groundwork.without(range(0)).filled(take(self.rows, chosen), self.effort)
         forests = {name: booster.forest for name, booster in boosters.items()}
-        on_kw, measured_kw = score_stage(stage, forests, recipe.blend, filled)["predicted"], self.frame["power_kw"][chosen]
+        on_kw, measured_kw = (
+            score_stage(stage, forests, recipe.blend, filled)["predicted"],
+            self.frame["power_kw"][chosen],
+        )
         still_on = np.append(0, np.cumsum(measured_kw**2 - (measured_kw - on_kw) ** 2)).argmax()
         after_s = float(filled["standing_s"][still_on - 1]) if still_on else PARKED_S
         if self.frame.dt[chosen[still_on:]].sum() < _MIN_PARKED_S:

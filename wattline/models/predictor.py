@@ -102,6 +102,10 @@ class Calibration(msgspec.Struct):
     """The spread of a minute's mean error."""
     symptom_noise: dict[str, float] = {}
     """By symptom of drift: its spread, as a share."""
+    bias_lasts: bool = False
+    """Whether the mean error of the last minutes foretold that of the next."""
+    most_auxiliary_kw: float | None = None
+    """The highest load that the physics expected in training. Beyond it, heating and cooling are a guess."""
 
     def __post_init__(self) -> None:
         self.margins_kw = {mode: self.margins_kw.get(mode, default) for mode, default in _UNFITTED_MARGINS_KW.items()}
@@ -165,7 +169,8 @@ def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float
         rows: Features that `Inputs.filled` has prepared for this stage.
 
     Returns:
-        kW by each of `MODELS`, and the physics' `expected_auxiliary` part. A learner with no trees repeats the physics.
+        kW by each of `MODELS`, where a learner with no trees repeats the physics; and two parts of that power,
+        `expected_auxiliary` and `traction`.
     """
     traction_kw, auxiliary_kw = physics.parts_kw(stage.form, stage.coefficients, rows)
     physics_kw = traction_kw + auxiliary_kw
@@ -177,6 +182,7 @@ def score_stage(stage: Stage, forests: dict[str, Forest], blend: dict[str, float
     kw["predicted"] = sum((share * kw[name] for name, share in blend.items()), np.zeros(len(physics_kw)))
     kw = {name: kw[name].clip(*stage.limits_kw) if stage.limits_kw else kw[name] for name in MODELS}
     kw["expected_auxiliary"] = auxiliary_kw
+    kw["traction"] = kw["physics" if stage.on_physics else "predicted"] - auxiliary_kw
     if stage.parked_after_s is None:
         return kw
     share = np.where(rows["parked_s"] > stage.parked_after_s, stage.parked_share, ~rows["off"])

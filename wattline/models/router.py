@@ -10,17 +10,25 @@ from wattline.config import Fleet
 from wattline.drift.residual_windows import SYMPTOMS
 from wattline.features.calendar import Calendar, Weather, read_weather
 from wattline.features.frame import Frame
-from wattline.features.rows import CHARGING, MODES, feature_rows
+from wattline.features.rows import CHARGING, MODES, STANDING, feature_rows
 from wattline.models.bundle import Bundle
-from wattline.models.predictor import Calibration, Prediction
+from wattline.models.predictor import Inputs, Prediction, Stage
 from wattline.schemas.flags import Flag
 
+_PAYLOAD_SHARE = 0.1
+"""Of a half-loaded bus's mass: some 25 passengers more or fewer, which uncounted look like a meter's gain."""
 _CALIBRATION = np.dtype(
     [
         ("margins_kw", "f8", (CHARGING, 2)),
         ("usual_kw", "f8"),
         ("minute_noise_kw", "f8"),
         ("symptom_noise", "f8", len(SYMPTOMS)),
+        ("bias_lasts", "?"),
+        ("error_ratios", "f8", CHARGING),
+        ("base_kw", "f8"),
+        ("most_auxiliary_kw", "f8"),
+        ("knows_weather", "?"),
+        ("knows_payload", "?"),
     ]
 )
 
@@ -59,7 +67,9 @@ class ModelRouter:
         ]
         stages = [bundle.manifest.stages for bundle in self.bundles]
         self._first_stage = np.cumsum([0, *map(len, stages)])
-        self.calibrations = np.array([_as_row(stage.calibration) for own in stages for stage in own], _CALIBRATION)
+        self.calibrations = np.array(
+            [_as_row(stage, one.manifest.inputs) for one in self.bundles for stage in one.manifest.stages], _CALIBRATION
+        )
         """By a prediction's `stage`."""
         self._training_sets = [_TrainingSet(bundle.manifest.trained_on) for bundle in self.bundles]
 
@@ -83,6 +93,23 @@ class ModelRouter:
             [(rows, self._predict(index, frame.take(rows), vehicles[rows])) for index, rows in shares]
         )
 
+    def blind_spots(self, prediction: Prediction, rows: Array) -> dict[str, Array]:
+        """How far a sound bus may depart from some `rows` of a `prediction`, for causes that the model cannot see.
+
+        Returns:
+            The fields `load_may_fall`, `load_may_rise` and `gain_may_move` of a `ResidualWindow`.
+        """
+        known, auxiliary_kw = self.calibrations[prediction["stage"][rows]], prediction["expected_auxiliary_kw"][rows]
+        knows_weather = known["knows_weather"] & np.isfinite(prediction["ambient_temp_c"][rows])
+        # A driver may switch heating and cooling off. With no temperature, any of the auxiliary load may be those.
+        climate_kw = np.maximum(auxiliary_kw - knows_weather * known["base_kw"], 0)
+        guessed_kw = np.where(knows_weather, np.maximum(auxiliary_kw - known["most_auxiliary_kw"], 0), climate_kw)
+        return {
+            "load_may_fall": (climate_kw / known["usual_kw"]).round(5),
+            "load_may_rise": (guessed_kw / known["usual_kw"]).round(5),
+            "gain_may_move": np.where(known["knows_payload"], 0, _PAYLOAD_SHARE),
+        }
+
     def _indices(self, vehicles: Array) -> Array:
         if not self._index_of:
             return np.zeros(len(vehicles), np.int64)
@@ -98,14 +125,25 @@ class ModelRouter:
         columns["stage"] += self._first_stage[index]
         margins_kw = self.calibrations["margins_kw"][columns["stage"], columns["mode"]]
         columns["below_kw"], columns["above_kw"] = margins_kw.T.copy()
+        columns["error_ratio"] = self.calibrations["error_ratios"][columns["stage"], columns["mode"]]
+        columns["bias_lasts"] = self.calibrations["bias_lasts"][columns["stage"]]
         return Prediction(columns | {"noise_kw": self.calibrations["minute_noise_kw"][columns["stage"]]})
 
 
-def _as_row(calibration: Calibration) -> tuple[object, ...]:
+def _as_row(stage: Stage, inputs: Inputs) -> tuple[object, ...]:
     """A row of `_CALIBRATION`, which is indexed by the codes of modes and symptoms."""
+    calibration = stage.calibration
     margins_kw = [calibration.margins_kw[mode] for mode in MODES[:CHARGING]]
     noise = [calibration.symptom_noise[symptom] for symptom in SYMPTOMS]
-    return margins_kw, calibration.usual_kw, calibration.minute_noise_kw, noise
+    widths_kw = np.ptp(margins_kw, axis=1)
+    return (
+        *(margins_kw, calibration.usual_kw, calibration.minute_noise_kw, noise, calibration.bias_lasts),
+        widths_kw / widths_kw[STANDING],
+        stage.coefficients.get("base", 0),
+        np.inf if calibration.most_auxiliary_kw is None else calibration.most_auxiliary_kw,
+        "ambient_temp_c" in inputs.typical,
+        stage.effort is not None or "passengers" in inputs.typical,
+    )
 
 
 class _TrainingSet:

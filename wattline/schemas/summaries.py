@@ -39,6 +39,11 @@ class ResidualWindow(Summary):
     """The error at stops. It is given only where there is no effort signal, to tell a brake from a heater."""
     frozen: str | None = None
     """The name of a signal that never changed."""
+    load_may_fall: float = 0
+    """How far `load` may fall, and `load_may_rise` rise, by heating or cooling that the model cannot see."""
+    load_may_rise: float = 0
+    gain_may_move: float = 0
+    """How far `gain` may move either way, by a payload that it cannot see."""
 
 
 class Status(Summary):

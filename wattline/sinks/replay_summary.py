@@ -45,6 +45,7 @@ class ReplaySummary:
         self.traces: dict[str, Columns] = {}
         """An hour of each of the first few vehicles, unseen in training where there is such an hour."""
         self._segments: list[Segment] = []
+        self._judged: dict[str, bool] = {}
         self._random = np.random.default_rng(0)
 
     def write(self, batch: Batch) -> None:
@@ -60,6 +61,7 @@ class ReplaySummary:
             if seen.any():
                 self.seen.add(power, power["mode_code"], seen)
             self._draw(power)
+            self._note_judged(power)
             self._trace(power, seen)
 
     def segments(self, category: str) -> list[Segment]:
@@ -107,10 +109,17 @@ class ReplaySummary:
             },
             "readings_seen_in_training": self.seen.readings,
             "drift_alarms": sum(alarm.event == "raised" for alarm in self.drift),
+            "drift_not_judged": sorted(vehicle for vehicle, is_judged in self._judged.items() if not is_judged),
             "alerts": sum(alert.event == "raised" for alert in self.alerts),
             "failing_blocks": sum(len(request.failing_blocks) for request in self.requests.values()),
             "records": quality.as_dict(),
         }
+
+    def _note_judged(self, power: Columns) -> None:
+        """Drift is judged for a vehicle once it has had a window of driving that could show any."""
+        _, first = np.unique(power["slot"], return_index=True)
+        self._judged = dict.fromkeys(power["vehicle_id"][first], False) | self._judged
+        self._judged |= dict.fromkeys(power["vehicle_id"][power["ends_window"]], True)
 
     def _draw(self, power: Columns) -> None:
         """Reservoir sampling: each row gets a random number, and those with the lowest are kept."""

@@ -1,14 +1,14 @@
 """Forecasting each past trip from only the trips that had ended before it began."""
 
 import heapq
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from wattline.charging.past_trips import PastTrip
-from wattline.charging.terms import Drive
+from wattline.charging.terms import Drive, term_values
 from wattline.charging.what_if import FleetModel
 from wattline.config import Settings
 from wattline.errors import WattlineError
@@ -38,6 +38,33 @@ class _DayAheadInputs:
         return drive._replace(hours=drive.km * self._hours[route] / self._km[route], temp_c=temp_c)
 
 
+class _Baselines:
+    """The simple forecasts that an analyst would make, from the trips so far."""
+
+    _TERMS = ("distance", "duration", "heating", "cooling")
+
+    def __init__(self) -> None:
+        self._recent: deque[PastTrip] = deque(maxlen=10)
+        self._products = np.zeros((len(self._TERMS) + 1,) * 2)
+
+    def _values(self, drive: Drive) -> list[float]:
+        values = term_values(drive)
+        return [values[name] for name in self._TERMS]
+
+    def learn(self, trip: PastTrip) -> None:
+        self._recent.append(trip)
+        row = [*self._values(trip.drive), trip.kwh]
+        self._products += np.outer(row, row)
+
+    def forecasts(self, drive: Drive) -> dict[str, float]:
+        weights = np.linalg.lstsq(self._products[:-1, :-1], self._products[:-1, -1])[0]
+        recent_kwh_per_km = sum(trip.kwh for trip in self._recent) / sum(trip.drive.km for trip in self._recent)
+        return {
+            "recent_rate_kwh": recent_kwh_per_km * drive.km,
+            "least_squares_kwh": float(weights @ self._values(drive)),
+        }
+
+
 def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.DataFrame:
     """Forecast the `trips` that start at the Unix time `first` or later, under these `settings`.
 
@@ -49,7 +76,7 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
         raise WattlineError(f"--from must leave some trips before it and some after. {span}")
     fixed_kwh_per_km = sum(trip.kwh for trip in earlier) / sum(trip.drive.km for trip in earlier)
 
-    fleet_model, day_ahead, rows = FleetModel(settings), _DayAheadInputs(), []
+    fleet_model, day_ahead, baselines, rows = FleetModel(settings), _DayAheadInputs(), _Baselines(), []
     if (learner := fleet_model.saved_models.trips) and (until := learner.metadata.trained_until or 0) >= first:
         raise WattlineError(f"charging.trip_model learnt from trips up to {as_stamp(until)}. --from must be later.")
     running: list[tuple[float, int]] = []
@@ -58,6 +85,7 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
             ended = trips[heapq.heappop(running)[1]]
             fleet_model.learn(ended)
             day_ahead.learn(ended.drive)
+            baselines.learn(ended)
         heapq.heappush(running, (trip.end, index))
         if trip.start < first:
             continue
@@ -77,6 +105,7 @@ def backtest(trips: list[PastTrip], first: float, settings: Settings) -> pd.Data
                 "actual_soc_pct": trip.soc_end_pct,
                 "forecast_soc_pct": trip.soc_start_pct
                 - 100 * forecast_kwh / fleet_model.capacity_kwh(drive.vehicle)[0],
+                **baselines.forecasts(drive),
             }
         )
     return pd.DataFrame(rows).round(4)
@@ -89,7 +118,7 @@ def summarise(rows: pd.DataFrame) -> dict[str, Any]:
         "trips": len(rows),
         **{
             f"{name}_error_pct": float(100 * (rows[f"{name}_kwh"] / rows["actual_kwh"] - 1).abs().mean())
-            for name in ("forecast", "day_ahead", "baseline")
+            for name in ("forecast", "day_ahead", "baseline", "recent_rate", "least_squares")
         },
         "upper_bound_held_pct": float(100 * (rows["actual_kwh"] <= rows["upper_kwh"]).mean()),
         "arrival_soc_error_points": float(soc_error.mean()) if len(soc_error) else None,

@@ -1,10 +1,14 @@
 """A replay's measured readings in one table, each with its predictions and what they were made from."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
+from wattline.arrays import Array
 from wattline.features.rows import CHARGING, FEATURES, Features
 from wattline.models.evaluation import SCORED
+from wattline.models.predictor import Predictor, Stage
 from wattline.schemas.batch import Batch
 from wattline.schemas.flags import Flag
 
@@ -35,3 +39,21 @@ class Readings:
 def features_of(table: pd.DataFrame) -> Features:
     """The feature columns of a `table` of readings."""
     return {name: table[name].to_numpy() for name in FEATURES}
+
+
+def mixed_power_kw(
+    predictor: Predictor, stage: Stage, rows: Features, players: Mapping[str, tuple[str, ...]], numbers: Array
+) -> Array:
+    """Predict from readings that are pieced together, as Shapley values need.
+
+    Args:
+        predictor: The model.
+        stage: The one of its stages to use.
+        rows: The features of every reading.
+        players: Groups of columns. The first also has any that none names.
+        numbers: For each prediction, the reading that each player's columns come from.
+    """
+    numbers = numbers.astype(np.int64)
+    source = {column: index for index, columns in enumerate(players.values()) for column in columns}
+    mixed = {name: values[numbers[:, source.get(name, 0)]] for name, values in rows.items()}
+    return predictor.score(stage, predictor.inputs.filled(mixed, stage.effort))["predicted"]

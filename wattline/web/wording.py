@@ -31,6 +31,10 @@ INPUT_TITLES = {
     "grade": "Grade",
     "passengers": "Passengers",
     "heating_kw": "Heating, kW",
+    "spare_1": "Spare signal 1",
+    "spare_2": "Spare signal 2",
+    "max_cell_temp_c": "Warmest cell, °C",
+    "min_cell_temp_c": "Coldest cell, °C",
     "running_s": "Time since starting, s",
 }
 REASON_TITLES = {

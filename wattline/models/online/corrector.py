@@ -2,7 +2,7 @@
 
 The correction has three parts: the vehicle's bias, a share of its latest error's deviation from that, and a gain on the
 prediction. River learns the share and the gain. The interval's width follows its own misses, as in adaptive conformal
-inference. The constants are chosen, each for the reason given.
+inference. The constants are chosen for the reasons given, and checked on held-out blocks of the real training data.
 """
 
 import math
@@ -22,18 +22,23 @@ _BLOCK_S = 10
 """Errors wait in blocks of this length, so that a vehicle keeps a few sums, and not a minute of rows."""
 _DELAY_BLOCKS = 7
 """The newest second of a block that is this many back is over a minute old."""
-_LATEST_S, _BIAS_S, _FADE_S = 20.0, 900.0, 120.0
+_LATEST_S, _BIAS_S, _FADE_S = 20.0, 250.0, 120.0
 """Time constants: of the latest error, a couple of blocks; of the bias, many stops; of a deviation's decay."""
-_PRIOR_S = 250.0
+_PRIOR_S = 100.0
 """The bias starts as if this much driving had shown none, so that the first few blocks cannot set it."""
 _OUTLIER_NOISES = 6.0
 """A block's error is clipped to this many minute noises from the bias, so that a glitch moves it little."""
 _RESET_NOISES = 1.0
 """The bias is kept within this many minute noises of the span from zero to the latest error."""
-_THRESHOLD_NOISES, _THRESHOLD_GAIN = 1.0, 0.02
-"""A bias or a gain below these is mostly noise, and correcting it would make a good model worse."""
-_MISS_RATE, _WIDENING = 0.05, 0.01
-"""That of a 95% interval, and the step in the log of its width for each second of excess misses."""
+_THRESHOLD_NOISES, _THRESHOLD_GAIN = 1.5, 0.03
+"""An error or a gain below these is mostly noise, and correcting it would make a good model worse."""
+_LASTING_THRESHOLD_NOISES = 0.1
+"""The same for the bias, where validation showed that a small one lasts."""
+_MISS_RATE, _WIDENING, _MAX_WIDENING = 0.05, 0.015, 0.2
+"""That of a 95% interval; and the step in the log of its width for each second of excess misses, and for a minute.
+
+The last keeps a cold start, which is over before its misses are known, from leaving the interval wide for an hour.
+"""
 _MIN_SECONDS = 20
 """A minute with less measured than a third of it is not learnt from."""
 _SAME_MINUTE, _NOTHING_LEARNT = -1, -2
@@ -85,10 +90,16 @@ class OnlineCorrector:
         """
         self._table.reserve(frame.slot.max(initial=-1) + 1)
         states = self._table.rows
-        error_kw = np.where(frame["on_charge"] > 0, np.nan, frame["power_kw"] - predicted_kw)
+        error_kw = np.where(
+            (frame["on_charge"] > 0) | (frame["suspect"] != 0), np.nan, frame["power_kw"] - predicted_kw
+        )
         summaries, terms = np.empty(len(frame), _SUMMARY), np.empty(len(frame), _TERMS)
         rows = (frame.slot, frame.time, np.floor(frame.time / 60 + phase), frame.dt, frame.late, prediction["mode"])
-        kw = (predicted_kw, error_kw, prediction["noise_kw"], prediction["below_kw"], prediction["above_kw"])
+        kw = (
+            predicted_kw,
+            error_kw,
+            *(prediction[name] for name in ("noise_kw", "bias_lasts", "below_kw", "above_kw")),
+        )
         summaries = summaries[: _track_errors(states, *rows, *kw, summaries, terms)]
 
         slots = frame.slot[summaries["row"]]
@@ -103,6 +114,20 @@ class OnlineCorrector:
         adapted_kw = predicted_kw.copy()
         _correct(states, frame.slot, terms, np.array(learnt, float).reshape(-1, len(Weights._fields)), adapted_kw)
         return {"adapted": adapted_kw, "lower": predicted_kw + terms["lower"], "upper": predicted_kw + terms["upper"]}
+
+
+def bias_lasts(minute_errors_kw: Array, is_first: Array) -> bool:
+    """Whether following even a small bias pays, for these `minute_errors_kw` in order of vehicle and time.
+
+    `is_first` is a mask of each vehicle's first minute.
+    """
+    bias_kw, saved, delayed_kw = 0.0, 0.0, 0.0
+    for error_kw, restarts in zip(minute_errors_kw.tolist(), is_first.tolist(), strict=True):
+        if restarts:
+            bias_kw = delayed_kw = 0.0
+        saved += error_kw**2 - (error_kw - delayed_kw) ** 2
+        delayed_kw, bias_kw = bias_kw, bias_kw + 60 / (_BIAS_S + _PRIOR_S) * (error_kw - bias_kw)
+    return saved > 0
 
 
 @helper
@@ -152,7 +177,8 @@ def _begin_minute(state: Row, minute: float) -> None:
         state.sums[index] = 0
     # An interval that misses more than one time in twenty widens, and one that misses less narrows.
     for mode in range(_MODES):
-        state.log_width[mode] = min(max(state.log_width[mode] + _WIDENING * state.delayed_misses[mode], -5), 3)
+        step = min(_WIDENING * state.delayed_misses[mode], _MAX_WIDENING)
+        state.log_width[mode] = min(max(state.log_width[mode] + step, -5), 3)
         state.delayed_misses[mode], state.misses[mode] = state.misses[mode], 0
 
 
@@ -168,6 +194,7 @@ def _track_errors(
     predicted_kw: Array,
     error_kw: Array,
     noise_kw: Array,
+    bias_lasts: Array,
     below_kw: Array,
     above_kw: Array,
     summaries: Array,
@@ -192,7 +219,8 @@ def _track_errors(
                 _begin_minute(state, minutes[row])
 
         stale_s = (state.block - _DELAY_BLOCKS - state.learnt_block) * _BLOCK_S
-        now.bias_kw = _soft_threshold(state.bias_kw, _THRESHOLD_NOISES * noise_kw[row])
+        threshold = _LASTING_THRESHOLD_NOISES if bias_lasts[row] else _THRESHOLD_NOISES
+        now.bias_kw = _soft_threshold(state.bias_kw, threshold * noise_kw[row])
         deviation = _soft_threshold(state.latest_error_kw - state.bias_kw, _THRESHOLD_NOISES * noise_kw[row])
         now.deviation = 0 if late[row] else deviation * math.exp(-stale_s / _FADE_S)
         now.centred_kw = predicted_kw[row] - state.mean_predicted_kw

@@ -72,7 +72,6 @@ def _drift(old: dict[str, Any]) -> dict[str, Any]:
         "fleet": health(old["fleet"]),
         "fleet_shifts": _named(_SYMPTOMS)(old["shared"]),
         "has_quorum": old["has_quorum"],
-        "expects_quorum": old["expects_quorum"],
         "polled_minute": old["polled_minute"],
         "windows_since_poll": old["stretches_since_poll"],
     }

@@ -177,6 +177,8 @@ def _mean_calibration(pool: ClientPool, calibrations: dict[str, Calibration]) ->
         margins_kw=dict(zip(default.margins_kw, map(tuple, margins_kw), strict=True)),
         usual_kw=mean(lambda one: one.usual_kw),
         minute_noise_kw=mean(lambda one: one.minute_noise_kw),
+        bias_lasts=mean(lambda one: float(one.bias_lasts)) > 0.5,
+        most_auxiliary_kw=max(one.most_auxiliary_kw or 0 for one in calibrations.values()),
         symptom_noise=dict(zip(default.symptom_noise, noise, strict=True)),
     )
 

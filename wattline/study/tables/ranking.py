@@ -17,6 +17,11 @@ from wattline.models.tabular.trained import Metadata, TrainedLearner, fit_model,
 from wattline.study.scores import paired_test, scores
 from wattline.study.tables.protocols import Protocol
 
+_LEVEL = 0.05
+"""The usual level of significance."""
+_PLAIN_R2 = 0.3
+"""Chosen: noise does not explain this much of held-out rows, though a few large errors may spoil the t-test."""
+
 
 @dataclass
 class LearnerResult:
@@ -52,13 +57,14 @@ class Ranking:
         self.dataset, self._protocol = dataset, protocol
         self.entries = [LearnerResult(name) for name in protocol.learners]
         """Best first."""
-        actual = []
+        actual, means = [], []
         for fold, parts in enumerate(protocol.splits(dataset), 1):
             self.train, self.test = map(dataset.take, parts)
             self.preparation = protocol.prepare(self.train)
             samples = self.preparation.samples(self.train.inputs, self.train.target)
             matrix = self.preparation.matrix(self.test.inputs)
             actual.append(self.test.target)
+            means.append(np.full(len(self.test.target), self.train.target.mean()))
             for entry in self.entries:
                 announce(f"Fold {fold} of {protocol.folds}: {LEARNERS[entry.name].title}")
                 began = time.perf_counter()
@@ -67,7 +73,7 @@ class Ranking:
                 entry.predictions.append(model.predict(matrix))
                 times = {"train_s": fitted - began, "predict_us": 1e6 * (time.perf_counter() - fitted) / len(matrix)}
                 entry.folds.append(scores(self.test.target, entry.predictions[-1]) | times)
-        self.actual = np.concatenate(actual)
+        self.actual, self._means = np.concatenate(actual), np.concatenate(means)
         self.entries.sort(key=lambda entry: (-(entry.summary()["r2"] or 0), entry.summary()["rmse"]))
 
     def summaries(self) -> list[dict[str, Any]]:
@@ -77,6 +83,15 @@ class Ranking:
             test = paired_test(best, np.array([fold["mse"] for fold in entry.folds]))
             summaries.append(entry.summary() | {"p": test["p"]})
         return summaries
+
+    def beats_mean(self) -> bool:
+        """Whether the best learner predicts better than its training rows' mean, by more than the luck of a winner."""
+        best = self.entries[0]
+        test = paired_test((np.concatenate(best.predictions) - self.actual) ** 2, (self._means - self.actual) ** 2)
+        # One-sided, with Bonferroni's correction for the number of learners.
+        is_significant = (test["t"] or 0) < 0 and test["p"] / 2 < _LEVEL / len(self.entries)
+        r2 = best.summary()["r2"] or 0
+        return r2 > _PLAIN_R2 or (r2 > 0 and is_significant)
 
     def last_fit(self, entry: LearnerResult) -> TrainedLearner:
         """The learner of this `entry` as it was fitted in the last fold, so that it has not seen `test`."""
