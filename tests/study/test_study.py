@@ -77,3 +77,25 @@ def test_a_trips_reasons_sum_to_its_excess_and_name_the_planted_one(bundle):
 def test_asking_for_what_is_not_there_gets_a_message(days, bundle, options, words):
     with pytest.raises(WattlineError, match=words):
         wattline.explain(bundle, days[:500], **options)
+
+
+def test_a_trips_reasons_do_not_depend_on_what_else_was_asked(days, bundle):
+    days = days[days.time < days.time.min() + 40_000]
+    every = wattline.explain(bundle, days)
+    alone = wattline.explain(bundle, days, trips=every.trip_id[2], vehicle="bus-02")
+    assert alone.iloc[0].equals(every.iloc[2]) and list(every.reference_trips) == [2] * 3
+    others = every.drop(index=2)
+    assert alone.reference_kwh_per_km[0] == approx(others.measured_kwh.sum() / others.distance_km.sum())
+    assert 0 < alone.hills_uncertainty[0] < alone.measured_kwh[0]
+
+
+def test_a_trip_with_no_other_to_compare_has_no_reasons(days, bundle):
+    [trip] = wattline.explain(bundle, days[days.vehicle_id == "bus-01"][:800]).to_dict("records")
+    assert trip["reference_trips"] == trip["hills"] == trip["driving"] == 0
+
+
+def test_compare_names_no_winner_and_no_drivers_on_noise(tmp_path, caplog):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 4)), columns=list("abcy"))
+    wattline.compare(noise, "y", out=tmp_path, learners=["ridge", "knn"])
+    result = json.loads((tmp_path / "comparison.json").read_text())
+    assert not result["beats_mean"] and not result["explanation"] and "No learner beats the mean" in caplog.text

@@ -64,7 +64,7 @@ class Survey:
     points: Array
     """Along the roads driven: rows of east, north, heading, grade and time."""
 
-    def grid(self, held_out: tuple[float, float] = (0, -1)) -> SlopeGrid:
+    def grid(self, held_out: tuple[float, float]) -> SlopeGrid:
         """The terrain with the roads on it, but for those driven between the two Unix times `held_out`."""
         time = self.points[-1]
         return with_roads(self.terrain, self.points[:-1, (time < held_out[0]) | (time > held_out[1])])

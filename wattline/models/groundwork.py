@@ -81,13 +81,13 @@ class GroundworkFitter:
     def _each_correction(self, block: range) -> Iterator[Groundwork]:
         """With the grades that heights give; then those that power implies; then with their detail too."""
         time, kept = self._frame.time, np.delete(np.arange(len(self._frame)), block)
-        grid = self._survey and (self._survey.grid((time[block[0]], time[block[-1]])) if block else self._survey.grid())
+        grid = self._survey.grid((time[block[0]], time[block[-1]]) if block else (0, -1)) if self._survey else None
         step = -(-len(kept) // _GRADE_ROWS)
         rows, measured_kw = take(self._rows, kept[::step]), self._frame["power_kw"][kept[::step]]
 
         def refitted(grid: SlopeGrid | None, start: RoadFit | None) -> tuple[Groundwork, Features]:
             graded = rows | {"grade": grade_of(rows, grid)}
-            inputs = describe(graded, len(rows["grade"]) / len(self._frame))
+            inputs = describe(graded, len(measured_kw) / len(self._frame))
             filled = inputs.filled(graded, None)
             fit = roadload.fit(filled, measured_kw, start)
             inputs.road = fit.road

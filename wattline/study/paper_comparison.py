@@ -12,12 +12,13 @@ from wattline.arrays import Array
 from wattline.errors import WattlineError
 from wattline.features.rows import Features, take
 from wattline.models import physics
-from wattline.models.fitting import BLOCKS, subset
+from wattline.models.fitting import subset
+from wattline.models.groundwork import BLOCKS, MIN_ROWS, describe
 from wattline.models.learners import BOOSTERS, PUBLISHED, check_usable, is_installed
 from wattline.models.learners.contract import Boosting, Samples
 from wattline.models.learners.tuning import check_trials, tune
 from wattline.models.recipes import EFFORT, RECIPES
-from wattline.models.training import MIN_ROWS, describe, efforts
+from wattline.models.training import efforts
 from wattline.study.diagnosis import by_fleet_size, day_counts, day_numbers, scored
 from wattline.study.readings import features_of
 

@@ -34,11 +34,14 @@ _THRESHOLD_NOISES, _THRESHOLD_GAIN = 1.5, 0.03
 """An error or a gain below these is mostly noise, and correcting it would make a good model worse."""
 _LASTING_THRESHOLD_NOISES = 0.1
 """The same for the bias, where validation showed that a small one lasts."""
+_TRIAL_S, _TRIAL_NOISES = 3600.0, 0.1
+"""The bias is applied as far as it has foretold this long of errors. It starts as if one of this size had done so."""
 _MISS_RATE, _WIDENING, _MAX_WIDENING = 0.05, 0.015, 0.2
 """That of a 95% interval; and the step in the log of its width for each second of excess misses, and for a minute.
 
 The last keeps a cold start, which is over before its misses are known, from leaving the interval wide for an hour.
 """
+_TRIAL_X = 1.0
 _MIN_SECONDS = 20
 """A minute with less measured than a third of it is not learnt from."""
 _SAME_MINUTE, _NOTHING_LEARNT = -1, -2
@@ -51,7 +54,8 @@ _SECONDS, _NOISE, _DEVIATION, _RESIDUAL, _X, _Y, _XX, _XY = range(len(_SUMS))
 _SUM_COUNT = len(_SUMS)
 _STATE = RowType(
     Field("block learnt_s learnt_block bias_kw latest_error_kw mean_predicted_kw minute"),
-    Field("blocks", "f4", axes=[list(map(str, range(_DELAY_BLOCKS))), ["seconds", "error", "predicted"]]),
+    Field("blocks", "f4", axes=[list(map(str, range(_DELAY_BLOCKS))), ["seconds", "error", "predicted", "bias"]]),
+    Field("bias_by_error bias_squared"),
     Field("sums", axes=[_SUMS]),
     Field("weights", default=Weights(), axes=[Weights._fields]),
     # Each is gathered in one minute, is delayed through the next, and is applied from the one after.
@@ -95,12 +99,8 @@ class OnlineCorrector:
         )
         summaries, terms = np.empty(len(frame), _SUMMARY), np.empty(len(frame), _TERMS)
         rows = (frame.slot, frame.time, np.floor(frame.time / 60 + phase), frame.dt, frame.late, prediction["mode"])
-        kw = (
-            predicted_kw,
-            error_kw,
-            *(prediction[name] for name in ("noise_kw", "bias_lasts", "below_kw", "above_kw")),
-        )
-        summaries = summaries[: _track_errors(states, *rows, *kw, summaries, terms)]
+        noise = (prediction["noise_kw"], prediction["bias_lasts"], prediction["below_kw"], prediction["above_kw"])
+        summaries = summaries[: _track_errors(states, *rows, predicted_kw, error_kw, *noise, summaries, terms)]
 
         slots = frame.slot[summaries["row"]]
         weights = dict(zip(slots.tolist(), map(Weights._make, states["weights"][slots].tolist()), strict=True))
@@ -145,6 +145,9 @@ def _learn_from_old_blocks(state: Row, block: float, noise_kw: float) -> None:
         seconds = float(sums[0])
         if seconds:
             error, most = sums[1] / seconds, _OUTLIER_NOISES * noise_kw
+            kept, bias_kw = 1 - seconds / _TRIAL_S, sums[3] / seconds
+            state.bias_by_error = kept * state.bias_by_error + (1 - kept) * bias_kw * error
+            state.bias_squared = kept * state.bias_squared + (1 - kept) * bias_kw**2
             state.learnt_s = min(state.learnt_s + seconds, _BIAS_S)
             error = min(max(error, state.bias_kw - most), state.bias_kw + most)
             state.bias_kw += seconds / (state.learnt_s + _PRIOR_S) * (error - state.bias_kw)
@@ -157,7 +160,7 @@ def _learn_from_old_blocks(state: Row, block: float, noise_kw: float) -> None:
                 max(state.bias_kw, min(state.latest_error_kw, 0) - slack), max(state.latest_error_kw, 0) + slack
             )
             state.learnt_block = oldest
-        sums[0] = sums[1] = sums[2] = 0
+        sums[0] = sums[1] = sums[2] = sums[3] = 0
     state.block = block
 
 
@@ -220,7 +223,8 @@ def _track_errors(
 
         stale_s = (state.block - _DELAY_BLOCKS - state.learnt_block) * _BLOCK_S
         threshold = _LASTING_THRESHOLD_NOISES if bias_lasts[row] else _THRESHOLD_NOISES
-        now.bias_kw = _soft_threshold(state.bias_kw, threshold * noise_kw[row])
+        bias_kw, prior = _soft_threshold(state.bias_kw, threshold * noise_kw[row]), (_TRIAL_NOISES * noise_kw[row]) ** 2
+        now.bias_kw = bias_kw * min(max(_TRIAL_X * (state.bias_by_error + prior) / (state.bias_squared + prior), 0), 1)
         deviation = _soft_threshold(state.latest_error_kw - state.bias_kw, _THRESHOLD_NOISES * noise_kw[row])
         now.deviation = 0 if late[row] else deviation * math.exp(-stale_s / _FADE_S)
         now.centred_kw = predicted_kw[row] - state.mean_predicted_kw
@@ -232,7 +236,7 @@ def _track_errors(
         if late[row] or np.isnan(error):
             continue
         block, sums = state.blocks[int(state.block % _DELAY_BLOCKS)], state.sums
-        for index, value in enumerate((1.0, error, x)):
+        for index, value in enumerate((1.0, error, x, bias_kw)):
             block[index] += value * step
         for index, value in enumerate(
             (1.0, noise_kw[row], now.deviation, error - now.bias_kw, x, error, x * x, x * error)
