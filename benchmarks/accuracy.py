@@ -1,4 +1,4 @@
-"""The default recipe and the paper's on later, unseen, real recordings."""
+"""The default recipe and the paper's on unseen, real recordings."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ import wattline
 from benchmarks import recordings
 
 BLANK_S, BLANK_EVERY_S = 300, 600
+SPELL_S, SETTLING_S = 1800, 600
 
 
 def rmse(power, column):
@@ -33,11 +34,24 @@ def blank_error_kwh(bundle, records, truth, column):
     return (errors.sum()[errors.size() == BLANK_S] / 3600).abs().mean()
 
 
+def elapsed_s(power):
+    return (power.time - power.groupby("vehicle_id").time.transform("min")).dt.total_seconds()
+
+
+def spell_errors(power):
+    """In energy, over half hours of which at least half was measured off the charger."""
+    spells = power.groupby([power.vehicle_id, elapsed_s(power) // SPELL_S])
+    sums = spells[["measured_kw", "predicted_kw", "adapted_kw"]].sum()[spells.size() >= SPELL_S / 2]
+    errors = 100 * (sums.div(sums.measured_kw, axis=0) - 1).abs().mean()
+    return f"{len(sums)} spells {errors.predicted_kw:.2f}%, adapted {errors.adapted_kw:.2f}%"
+
+
 def main():
     (july, october), (earlier, later) = recordings.missions(), recordings.i3_split()
     dem, blind = {"dem": recordings.dem()}, {"without": ["traction_force_n"]}
     summer = recordings.i3(("A01", "A22"))
     tasks = {
+        "ViriCiti": (*recordings.viriciti(), {}),
         "ZTBus": (july, october, dem),
         "ZTBus, no force, elevation tile": (july, october, dem | blind),
         "ZTBus, no force, no tile": (july, october, blind),
@@ -52,15 +66,17 @@ def main():
         for recipe, bridge in {"paper": "predicted_kw", "default": "adapted_kw"}.items():
             bundle = wattline.train(train, recipe=recipe, **options)
             result = wattline.replay(test, bundle)
-            power, accuracy = result.power, result.summary["accuracy"]
+            power = result.power.query("mode != 'charging'").dropna(subset="measured_kw")
+            settled, trips = power[elapsed_s(power) >= SETTLING_S], result.summary["accuracy"]["trips"]
             columns = {name: power[f"{name}_kw"] for name in ("predicted", "physics", "adapted")}
             errors = ", ".join(
                 f"{name} {rmse(power, column):.3f}"
                 for name, column in (columns | {"carried forward": carried_forward(power)}).items()
             )
-            held = "/".join(f"{100 * mode['interval_coverage']:.1f}" for mode in accuracy["by_mode"].values())
+            held = settled.measured_kw.between(settled.lower_kw, settled.upper_kw).mean()
             print(
-                f"  {recipe:8} RMSE {errors} kW; trips {accuracy['trips']['predicted_error_pct']:.2f}%; "
-                f"blanks {blank_error_kwh(bundle, records, power, bridge):.4f} kWh; interval {held}%",
+                f"  {recipe:8} RMSE {errors} kW; {trips['count']} trips {trips['predicted_error_pct']:.2f}%; "
+                f"{spell_errors(power)}; blanks {blank_error_kwh(bundle, records, power, bridge):.4f} kWh; "
+                f"interval {held:.1%}; alarms {result.summary['drift_alarms']}",
                 flush=True,
             )

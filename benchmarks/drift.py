@@ -14,7 +14,7 @@ from wattline.producers.simulator import Simulation
 
 SIZES = (0.1, 0.15, 0.2, 0.3, 0.5)
 ONSETS = 20
-TARGET_MIN = 30
+TARGET_MIN = 60
 BUSES, DAYS, HOURS = 10, 30, 16
 SEED = int(os.environ.get("BENCH_DRIFT_SEED", 7))
 CAUSES = {"load": "Auxiliary load", "gain": "Current sensor", "drag": "Dragging brake"}
@@ -77,8 +77,11 @@ def main():
             )
             axes.plot(100 * slow.index, slow.replace(np.inf, np.nan), marker="o", label=cause)
         axes.axhline(TARGET_MIN, color="grey", linestyle=":")
-        axes.set(title=name, xlabel="Fault, % of mean power", xlim=(7, 53), ylim=(0, 75))
+        axes.set(title=name, xlabel="Fault, % of mean power", xlim=(7, 53), ylim=(0, 90))
     figure.axes[0].set_ylabel("Minutes until nine in ten are found")
     figure.axes[0].legend(frameon=False)
     figure.savefig("docs/drift.png", dpi=110)
+    for name, path in recordings.scut().items():
+        summary = wattline.replay(path).summary
+        print(f"{name}: {summary['drift_alarms']} alarms; not judged: {summary['drift_not_judged']}")
     false_alarms()

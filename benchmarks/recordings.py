@@ -31,6 +31,7 @@ def i3(*spans):
 
 
 def i3_split():
+    """By the trips' numbers within each season. The files hold no dates."""
     return i3(("A01", "A16"), ("B02", "B22")), i3(("A17", "A22"), ("B23", "B28"))
 
 
@@ -40,6 +41,21 @@ def as_frame(paths):
     if "pack_current_a" in frame and frame.pack_current_a.notna().any():
         frame["power_kw"] = frame.pop("pack_current_a") * frame.pack_voltage_v / 1000
     return frame.dropna(axis=1, how="all").reset_index(drop=True)
+
+
+def viriciti():
+    """As it was sent, in the native layout: the first 60% of its hours in service, and the rest."""
+    files = {"current": "pack_current_a", "voltage": "pack_voltage_v", "speed": "speed_kmh", "odometer": "odometer_km"}
+    signals = {
+        column: pd.read_json(folder() / "viriciti" / f"{name}.json", keep_default_dates=False)
+        .groupby("time")
+        .value.last()
+        for name, column in files.items()
+    }
+    frame = pd.DataFrame(signals).reset_index().assign(vehicle_id="bus")
+    frame = frame.assign(time=frame.time / 1000, pack_current_a=-frame.pack_current_a)
+    is_early = frame.time < frame.time.quantile(0.6)
+    return frame[is_early], frame[~is_early]
 
 
 def scut():

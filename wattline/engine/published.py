@@ -12,7 +12,7 @@ import numpy as np
 from wattline.arrays import Array, Columns
 from wattline.schemas.flags import Flag
 
-_SUMMED = ("predicted", "physics", "adapted")
+_SUMMED = ("predicted", "physics", "adapted", "auxiliary")
 """The predictions that a trip's totals are made from."""
 _ROW = np.dtype([("key", "i8"), ("flags", "i8"), *((name, "f8") for name in _SUMMED)])
 _SECOND_BITS = 34
@@ -26,6 +26,7 @@ class _Row(msgspec.Struct, gc=False):
     predicted_kw: float
     physics_kw: float
     adapted_kw: float
+    auxiliary_kw: float = 0
 
 
 class PublishedPower:
@@ -50,7 +51,9 @@ class PublishedPower:
                 continue
             number = self._numbers.setdefault(row.vehicle_id, len(self._numbers))
             key = (number << _SECOND_BITS) + int(row.time.timestamp())
-            rows.append((key, _flag_bits(row.flags), row.predicted_kw, row.physics_kw, row.adapted_kw))
+            rows.append(
+                (key, _flag_bits(row.flags), row.predicted_kw, row.physics_kw, row.adapted_kw, row.auxiliary_kw)
+            )
         self._parts.append(np.array(rows, _ROW))
 
     def overwrite(self, vehicles: Array, time: Array, kw: Columns, flags: Array) -> None:

@@ -10,6 +10,7 @@ from wattline.features.alignment import Aligner
 from wattline.features.audit import Audit
 from wattline.features.frame import Frame
 from wattline.features.rows import CHARGING, MODES
+from wattline.models.online.auxiliary import AuxiliaryEstimator
 from wattline.models.online.corrector import OnlineCorrector
 from wattline.models.predictor import MODELS, Prediction
 from wattline.models.router import ModelRouter
@@ -49,6 +50,7 @@ class Engine:
         self._resampler = Resampler(settings)
         self._aligner = Aligner()
         self._corrector = OnlineCorrector()
+        self._auxiliary = AuxiliaryEstimator()
         self._windows = ResidualWindows()
         self._tracker = TripTracker(settings)
         self._presence = VehicleTable(_PRESENCE)
@@ -62,6 +64,7 @@ class Engine:
             **self._resampler.state,
             **self._aligner.state,
             **self._corrector.state,
+            **self._auxiliary.state,
             **self._windows.state,
             **self._tracker.state,
             "presence": self._presence,
@@ -136,6 +139,7 @@ class Engine:
         """The errors of one bundle say nothing of the next."""
         changed = np.flatnonzero(model_ids != self._model_ids())
         self._corrector.restart(changed)
+        self._auxiliary.restart(changed)
         self._windows.restart(changed)
 
     def _flush(self, slots: Array) -> Batch:
@@ -168,6 +172,7 @@ class Engine:
         phase = self.slots.phases[frame.slot]
         adapted = self._corrector.adapt(frame, phase, kw["predicted"], prediction)
         kw |= {name: values.round(3) for name, values in adapted.items()} | {"measured": frame["power_kw"].round(6)}
+        kw["auxiliary"] = self._auxiliary.estimate(frame, prediction).round(3)
         flags = prediction["flags"] | np.isnan(kw["measured"]) * Flag.no_power.value | frame.late * Flag.late.value
         flags |= _SOURCE_FLAGS[frame["energy_source"].astype(np.int64)] | frame["suspect"].astype(np.int64)
         if self.published:

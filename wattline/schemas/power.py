@@ -29,3 +29,6 @@ class Power(msgspec.Struct, gc=False):
     longitude: float | None
     flags: Flags
     model: Model
+    auxiliary_kw: Annotated[
+        float | None, about("Heating, cooling and all else but the drivetrain: measured at stops, estimated between")
+    ] = None

@@ -43,6 +43,7 @@ class Segment(msgspec.Struct, gc=False):
     superseded_by: Annotated[str | None, about("What it was merged into; its own totals are then zero")]
     flags: Flags
     model: Model
+    auxiliary_kwh: Annotated[Total, about("Heating, cooling and all else but the drivetrain, outside gaps")] = 0
     uncertainty_kwh: Annotated[
         float | None, about("energy_kwh is within this of what the meter would have shown, 19 times in 20")
     ] = None

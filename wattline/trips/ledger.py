@@ -40,7 +40,7 @@ KEPT_S = 86_400.0
 READING = np.dtype(
     [(name, "i8") for name in ("slot", "flags", "kind")]
     + [(name, "f8") for name in ("start", "end", "route_id", "soc", "speed_ms", "opened", "period")]
-    + [(name, "f8") for name in ("measured", "predicted", "physics", "unmeasured", "grade", "ambient")]
+    + [(name, "f8") for name in ("measured", "predicted", "physics", "auxiliary", "unmeasured", "grade", "ambient")]
     + [(name, "f8") for name in ("gap_start", "gap_expires", "capacity_kwh")]
     + [("meters", "f8", METER_COUNT)]
     + [(name, "?") for name in ("late", "moving", "on_charge")],

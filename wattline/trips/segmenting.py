@@ -58,6 +58,7 @@ def _add_up(totals: Array, reading: Row) -> float:
     totals[TOTAL.covered_s] += dt
     totals[TOTAL.predicted_kwh] += reading.predicted * hours
     totals[TOTAL.physics_kwh] += reading.physics * hours
+    totals[TOTAL.auxiliary_kwh] += reading.auxiliary * hours
     totals[TOTAL.speed_s] += dt * (reading.speed_ms >= 0)
     if reading.speed_ms > 0:
         totals[TOTAL.distance_km] += reading.speed_ms * dt / 1000

@@ -49,7 +49,7 @@ class TripTracker:
         Args:
             frame: The aligned seconds.
             phase: For each row, when in the reporting period its vehicle reports, from 0 to 1.
-            kw: The `measured`, `predicted`, `physics` and `adapted` power.
+            kw: The `measured`, `predicted`, `physics`, `auxiliary` and `adapted` power.
             flags: Each row's, as bits.
             prediction: For the grade and the temperature.
             vehicles: Each row's id.
@@ -72,7 +72,7 @@ class TripTracker:
                 name: frame[name]
                 for name in ("route_id", "speed_ms", "moving", "on_charge", "gap_start", "gap_expires")
             },
-            **{name: kw[name] for name in ("measured", "predicted", "physics")},
+            **{name: kw[name] for name in ("measured", "predicted", "physics", "auxiliary")},
             "unmeasured": np.where(frame["on_charge"] > 0, 0, kw["adapted"]),
             "capacity_kwh": self._configured_kwh(vehicles),
         }

@@ -36,12 +36,13 @@ _LASTING_THRESHOLD_NOISES = 0.1
 """The same for the bias, where validation showed that a small one lasts."""
 _TRIAL_S, _TRIAL_NOISES = 3600.0, 0.1
 """The bias is applied as far as it has foretold this long of errors. It starts as if one of this size had done so."""
+_TRIAL_SLACK = 1.5
+"""A bias is applied whole once two thirds of it has proved to last, since sums of energy gain more than seconds do."""
 _MISS_RATE, _WIDENING, _MAX_WIDENING = 0.05, 0.015, 0.2
 """That of a 95% interval; and the step in the log of its width for each second of excess misses, and for a minute.
 
 The last keeps a cold start, which is over before its misses are known, from leaving the interval wide for an hour.
 """
-_TRIAL_X = 1.0
 _MIN_SECONDS = 20
 """A minute with less measured than a third of it is not learnt from."""
 _SAME_MINUTE, _NOTHING_LEARNT = -1, -2
@@ -224,7 +225,9 @@ def _track_errors(
         stale_s = (state.block - _DELAY_BLOCKS - state.learnt_block) * _BLOCK_S
         threshold = _LASTING_THRESHOLD_NOISES if bias_lasts[row] else _THRESHOLD_NOISES
         bias_kw, prior = _soft_threshold(state.bias_kw, threshold * noise_kw[row]), (_TRIAL_NOISES * noise_kw[row]) ** 2
-        now.bias_kw = bias_kw * min(max(_TRIAL_X * (state.bias_by_error + prior) / (state.bias_squared + prior), 0), 1)
+        now.bias_kw = bias_kw * min(
+            max(_TRIAL_SLACK * (state.bias_by_error + prior) / (state.bias_squared + prior), 0), 1
+        )
         deviation = _soft_threshold(state.latest_error_kw - state.bias_kw, _THRESHOLD_NOISES * noise_kw[row])
         now.deviation = 0 if late[row] else deviation * math.exp(-stale_s / _FADE_S)
         now.centred_kw = predicted_kw[row] - state.mean_predicted_kw
