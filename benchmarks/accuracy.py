@@ -73,10 +73,12 @@ def main():
                 f"{name} {rmse(power, column):.3f}"
                 for name, column in (columns | {"carried forward": carried_forward(power)}).items()
             )
+            # A blank cannot be told from a steady value in a signal that is sent on change.
+            blanks = "-" if task == "ViriCiti" else f"{blank_error_kwh(bundle, records, power, bridge):.4f} kWh"
             held = settled.measured_kw.between(settled.lower_kw, settled.upper_kw).mean()
             print(
                 f"  {recipe:8} RMSE {errors} kW; {trips['count']} trips {trips['predicted_error_pct']:.2f}%; "
-                f"{spell_errors(power)}; blanks {blank_error_kwh(bundle, records, power, bridge):.4f} kWh; "
+                f"{spell_errors(power)}; blanks {blanks}; "
                 f"interval {held:.1%}; alarms {result.summary['drift_alarms']}",
                 flush=True,
             )

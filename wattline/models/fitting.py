@@ -24,8 +24,8 @@ _STOPPING_ROWS = 100_000
 """Chosen to bound the time of early stopping."""
 _PHYSICS_ROWS = 400_000
 """Chosen to bound time and memory. Fifteen coefficients need far fewer."""
-_OUTLIER_SHARE = 0.005
-"""Of the trees' target, clipped at each end. Chosen to catch sensor glitches and little else."""
+_OUTLIER_SHARE = 0.025
+"""Of the trees' target, clipped at each end. On held-out blocks of the ViriCiti bus, it did better than 0.5%."""
 _MIN_GEARING_ROWS = 40
 """Chosen: fewer cannot show whether two forces go together."""
 _RIVAL_SHARE = 0.97

@@ -43,6 +43,8 @@ _MISS_RATE, _WIDENING, _MAX_WIDENING = 0.05, 0.015, 0.2
 
 The last keeps a cold start, which is over before its misses are known, from leaving the interval wide for an hour.
 """
+_FIRST_HASTE, _FIRST_MINUTES = 8.0, 10.0
+"""A new vehicle's width is the fleet's, so its steps start this many times larger again, and fade in these minutes."""
 _MIN_SECONDS = 20
 """A minute with less measured than a third of it is not learnt from."""
 _SAME_MINUTE, _NOTHING_LEARNT = -1, -2
@@ -56,7 +58,7 @@ _SUM_COUNT = len(_SUMS)
 _STATE = RowType(
     Field("block learnt_s learnt_block bias_kw latest_error_kw mean_predicted_kw minute"),
     Field("blocks", "f4", axes=[list(map(str, range(_DELAY_BLOCKS))), ["seconds", "error", "predicted", "bias"]]),
-    Field("bias_by_error bias_squared"),
+    Field("bias_by_error bias_squared minutes"),
     Field("sums", axes=[_SUMS]),
     Field("weights", default=Weights(), axes=[Weights._fields]),
     # Each is gathered in one minute, is delayed through the next, and is applied from the one after.
@@ -176,12 +178,13 @@ def _summarise(sums: Array, minute: Array) -> None:
 
 @helper
 def _begin_minute(state: Row, minute: float) -> None:
-    state.minute = minute
+    state.minute, state.minutes = minute, state.minutes + 1
+    rate = _WIDENING * (1 + _FIRST_HASTE * math.exp(-state.minutes / _FIRST_MINUTES))
     for index in range(_SUM_COUNT):
         state.sums[index] = 0
     # An interval that misses more than one time in twenty widens, and one that misses less narrows.
     for mode in range(_MODES):
-        step = min(_WIDENING * state.delayed_misses[mode], _MAX_WIDENING)
+        step = min(rate * state.delayed_misses[mode], _MAX_WIDENING)
         state.log_width[mode] = min(max(state.log_width[mode] + step, -5), 3)
         state.delayed_misses[mode], state.misses[mode] = state.misses[mode], 0
 
