@@ -27,7 +27,7 @@ class Symptom(NamedTuple):
     fall_cause: str | None = None
     """None where a fall is no fault."""
     alike_windows: float = 3
-    """How many windows in a row share one error by chance. The default is a few minutes, a compressor's cycle."""
+    """How many windows in a row share one error by chance, unless validation has measured it."""
 
 
 SYMPTOMS = {
@@ -163,8 +163,9 @@ class DriftMonitor:
     def _test(self, own: DetectorState, name: str, size: float, window: ResidualWindow, shift: float = 0) -> bool:
         symptom, noise = SYMPTOMS[name], getattr(window, f"{name}_noise")
         smallest = max(symptom.smallest, noise)
+        alike_windows = (name == "load" and window.load_alike_windows) or symptom.alike_windows
         # Wald's bound: noise of this long-run variance gathers so much evidence once in exp(_LOG_WINDOWS) windows.
-        by_chance = _LOG_WINDOWS * symptom.alike_windows * noise**2 / (2 * smallest)
+        by_chance = _LOG_WINDOWS * alike_windows * noise**2 / (2 * smallest)
         return self._detector.update(
             own, size, smallest, fleet_shift=shift, noise_threshold=by_chance, two_sided=bool(symptom.fall_cause)
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.drift.residual_windows import SYMPTOMS, ResidualWindows, as_shares
+from wattline.drift.residual_windows import LOAD, SYMPTOMS, ResidualWindows, as_shares
 from wattline.features.frame import Frame
 from wattline.features.rows import CHARGING, MODES, STANDING
 from wattline.models.online.corrector import bias_lasts
@@ -13,6 +13,8 @@ _MIN_MODE_ROWS = 40
 """The fewest of which 2.5% is one row."""
 _MIN_WINDOWS = 5
 """Chosen: with fewer residual windows, a symptom keeps its default noise."""
+_LAGS, _MIN_CORRELATED_WINDOWS = 5, 50
+"""Chosen: errors of load are alike for up to ten minutes or so, and ten times as long can show it."""
 
 
 def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibration:
@@ -53,7 +55,16 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
     for symptom, column in zip(SYMPTOMS, sizes.T, strict=True):
         if len(known := column[np.isfinite(column)]) >= _MIN_WINDOWS:
             calibration.symptom_noise[symptom] = _spread(known)
+    if len(load := sizes[:, LOAD]) >= _MIN_CORRELATED_WINDOWS and load.std() > 0:
+        calibration.load_alike_windows = _correlation_time(load.clip(*np.quantile(load, [0.02, 0.98])))
     return calibration
+
+
+def _correlation_time(values: Array) -> float:
+    """The integrated autocorrelation time, in steps: how many values count as one."""
+    centred = values - values.mean()
+    shared = sum(centred[lag:] @ centred[:-lag] for lag in range(1, _LAGS + 1))
+    return max(1 + 2 * float(shared / max(centred @ centred, 1e-12)), 1)
 
 
 def _spread(values: Array) -> float:

@@ -222,7 +222,9 @@ class StageFitter:
 def physics_residual_kw(stage: Stage, rows: Features, measured_kw: Array) -> Array:
     """`measured_kw` less the `stage`'s physics on `rows`, winsorised."""
     residual_kw = measured_kw - physics.power_kw(stage.form, stage.coefficients, rows)
-    return np.clip(residual_kw, *np.quantile(residual_kw, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]))
+    clipped_kw = np.clip(residual_kw, *np.quantile(residual_kw, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]))
+    # Errors are skewed, so clipping alone would bias every trip's energy.
+    return clipped_kw + (residual_kw - clipped_kw).mean()
 
 
 def gearing_of(inputs: Inputs, effort: physics.Effort, rows: Features) -> float | None:

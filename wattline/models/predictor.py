@@ -102,6 +102,8 @@ class Calibration(msgspec.Struct):
     """The spread of a minute's mean error."""
     symptom_noise: dict[str, float] = {}
     """By symptom of drift: its spread, as a share."""
+    load_alike_windows: float | None = None
+    """How many windows in a row share one error of load, if there were enough to tell."""
     bias_lasts: bool = False
     """Whether the mean error of the last minutes foretold that of the next."""
     most_auxiliary_kw: float | None = None

@@ -24,6 +24,7 @@ _CALIBRATION = np.dtype(
         ("minute_noise_kw", "f8"),
         ("symptom_noise", "f8", len(SYMPTOMS)),
         ("bias_lasts", "?"),
+        ("load_alike_windows", "f8"),
         ("error_ratios", "f8", CHARGING),
         ("base_kw", "f8"),
         ("most_auxiliary_kw", "f8"),
@@ -97,7 +98,7 @@ class ModelRouter:
         """How far a sound bus may depart from some `rows` of a `prediction`, for causes that the model cannot see.
 
         Returns:
-            The fields `load_may_fall`, `load_may_rise` and `gain_may_move` of a `ResidualWindow`.
+            The fields `load_may_fall`, `load_may_rise`, `gain_may_move` and `load_alike_windows` of a `ResidualWindow`.
         """
         known, auxiliary_kw = self.calibrations[prediction["stage"][rows]], prediction["expected_auxiliary_kw"][rows]
         knows_weather = known["knows_weather"] & np.isfinite(prediction["ambient_temp_c"][rows])
@@ -108,6 +109,7 @@ class ModelRouter:
             "load_may_fall": (climate_kw / known["usual_kw"]).round(5),
             "load_may_rise": (guessed_kw / known["usual_kw"]).round(5),
             "gain_may_move": np.where(known["knows_payload"], 0, _PAYLOAD_SHARE),
+            "load_alike_windows": known["load_alike_windows"].round(2),
         }
 
     def _indices(self, vehicles: Array) -> Array:
@@ -138,6 +140,7 @@ def _as_row(stage: Stage, inputs: Inputs) -> tuple[object, ...]:
     widths_kw = np.ptp(margins_kw, axis=1)
     return (
         *(margins_kw, calibration.usual_kw, calibration.minute_noise_kw, noise, calibration.bias_lasts),
+        calibration.load_alike_windows or 0,
         widths_kw / widths_kw[STANDING],
         stage.coefficients.get("base", 0),
         np.inf if calibration.most_auxiliary_kw is None else calibration.most_auxiliary_kw,

@@ -44,6 +44,8 @@ class ResidualWindow(Summary):
     load_may_rise: float = 0
     gain_may_move: float = 0
     """How far `gain` may move either way, by a payload that it cannot see."""
+    load_alike_windows: float = 0
+    """How many windows in a row share one error of `load` by chance, or 0 if that was not measured."""
 
 
 class Status(Summary):
