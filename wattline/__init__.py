@@ -17,6 +17,7 @@ os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 if TYPE_CHECKING:
     from wattline.api import (
+        History,
         Replay,
         backtest,
         compare,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Bundle",
     "Fault",
+    "History",
     "Replay",
     "Settings",
     "WattlineError",

@@ -4,12 +4,14 @@ from wattline.api.charging import backtest, plan
 from wattline.api.recordings import Replay, demo, evaluate, explain, inspect, replay, simulate, train
 from wattline.api.tables import compare, federate, predict
 from wattline.config import Settings
+from wattline.history.reader import History
 from wattline.models.bundle import Bundle
 from wattline.producers.simulator import Fault
 
 __all__ = [
     "Bundle",
     "Fault",
+    "History",
     "Replay",
     "Settings",
     "backtest",

@@ -78,9 +78,9 @@ class Destination:
         """
         self.check([])
         with _transaction() as (parts, cleanup):
-            with _explained(self.folder):
+            with explained(self.folder):
                 scratch = cleanup.enter_context(_scratch_in(self.folder))
-            with _explained(self.folder, only_in=scratch):
+            with explained(self.folder, only_in=scratch):
                 yield scratch / "new"
             parts.append(_Part(self, scratch, last))
 
@@ -172,7 +172,7 @@ def _transaction() -> Iterator[tuple[list[_Part], ExitStack]]:
             for folder in sorted({part.destination.folder.resolve() for part in parts}):
                 locks.enter_context(_locked(folder))
             for part in parts:
-                with _explained(part.destination.folder):
+                with explained(part.destination.folder):
                     part.swap(undo)
             undo.pop_all()
 
@@ -233,7 +233,7 @@ def _locked(folder: Path, flags: int = 0) -> Iterator[bool]:
 
 
 @contextmanager
-def _explained(folder: Path, only_in: Path | None = None) -> Iterator[None]:
+def explained(folder: Path, only_in: Path | None = None) -> Iterator[None]:
     """Turn a failure to write in `folder` into one message. With `only_in`, errors about other files pass."""
     try:
         yield

@@ -26,6 +26,9 @@ NOTIFIER_STATE = Format(2)
 OUTPUTS = Format(1)
 """The files that commands write."""
 
+HISTORY = Format(2)
+"""A history's manifest, and the layout of its folder."""
+
 BUNDLE = Format(2, {1: bundles.from_format_1})
 """A model bundle's manifest."""
 
