@@ -8,6 +8,7 @@ from wattline.config.fleet import TYPICAL_CAPACITY_KWH, Charging, Fleet, Place, 
 from wattline.config.layout import Column, Layout
 from wattline.config.notifications import Notify, Route
 from wattline.config.processing import Alignment, Trips, Worker
+from wattline.config.schedule import Schedule, Supply
 from wattline.config.section import Section, known_zone
 from wattline.config.settings import Settings, load_settings
 
@@ -28,8 +29,10 @@ __all__ = [
     "Place",
     "RosterColumns",
     "Route",
+    "Schedule",
     "Section",
     "Settings",
+    "Supply",
     "Trips",
     "Vdv463",
     "Vehicle",

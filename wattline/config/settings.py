@@ -12,6 +12,7 @@ from wattline.config.fleet import Charging, Fleet
 from wattline.config.layout import Layout
 from wattline.config.notifications import Notify
 from wattline.config.processing import Alignment, Trips, Worker
+from wattline.config.schedule import Schedule
 from wattline.errors import WattlineError
 
 
@@ -29,6 +30,7 @@ class Settings(BaseSettings):
     alignment: Alignment = Alignment()
     trips: Trips = Trips()
     charging: Charging = Charging()
+    schedule: Schedule = Schedule()
     mqtt: Mqtt = Mqtt()
     gbt32960: Gbt32960 = Gbt32960()
     vdv463: Vdv463 = Vdv463()
@@ -54,7 +56,7 @@ class Settings(BaseSettings):
         """Return the data files that the settings name, or None where unset. A command must not overwrite them."""
         charging = self.charging
         duties = charging.roster, charging.gtfs, charging.assignments, charging.availability
-        return [*self.layout.dbc, self.fleet.weather, *duties]
+        return [*self.layout.dbc, self.fleet.weather, *duties, *self.schedule.files()]
 
     def overriding(self, section: str, **flags: Any) -> Self:
         """Return a copy in which `flags` replace those settings of `section`, unless they are None or [].

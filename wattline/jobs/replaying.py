@@ -26,7 +26,7 @@ from wattline.models.bundle import Bundle
 from wattline.models.router import ModelRouter
 from wattline.models.training import Options
 from wattline.schemas.batch import Batch
-from wattline.schemas.registry import OUTPUTS
+from wattline.schemas.registry import engine_outputs
 from wattline.schemas.summaries import Status
 from wattline.sinks import Sink, vdv463
 from wattline.sinks.folder import FolderSink
@@ -46,7 +46,7 @@ _CUT_S = 60
 def destination(out: Path, inputs: InputFiles = ()) -> Destination:
     """The folder `out`, once it is known that a replay would replace none of `inputs` there, nor a user's file."""
     found = Destination(out, "replay", inputs)
-    found.check([*(output.file for output in OUTPUTS.values()), _VDV463, _REPORT, _SUMMARY])
+    found.check([*(output.file for output in engine_outputs().values()), _VDV463, _REPORT, _SUMMARY])
     return found
 
 

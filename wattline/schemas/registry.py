@@ -11,6 +11,7 @@ from wattline.schemas.drift import Drift
 from wattline.schemas.power import Power
 from wattline.schemas.rejections import Rejection
 from wattline.schemas.requests import Request
+from wattline.schemas.schedule import BusSchedule
 from wattline.schemas.segments import Segment, Session
 
 COMPACTED = {"cleanup.policy": "compact"}
@@ -33,6 +34,8 @@ class Output:
     """The Kafka settings that its guarantees rest on, or None if it has no topic."""
     order: tuple[str, ...] = ("vehicle_id",)
     """The fields that a file of last revisions is sorted by."""
+    is_from_engine: bool = True
+    """If not, a consumer of the other outputs makes it, and a replay has no file or DataFrame of it."""
 
     @property
     def is_revised(self) -> bool:
@@ -52,8 +55,14 @@ OUTPUTS = {
         Output("alerts", Alert, "alerts.jsonl", topic=NEVER_EXPIRES),
         Output("charging", Request, "charging.jsonl", topic=COMPACTED),
         Output("rejected", Rejection, "rejected.jsonl"),
+        Output("schedule", BusSchedule, "schedule.jsonl", topic=COMPACTED, is_from_engine=False),
     )
 }
+
+
+def engine_outputs() -> dict[str, Output]:
+    """The outputs that a replay gives, by name."""
+    return {name: output for name, output in OUTPUTS.items() if output.is_from_engine}
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from wattline.io.csv_files import csv_writer
 from wattline.schemas.batch import Batch
-from wattline.schemas.registry import OUTPUTS
+from wattline.schemas.registry import OUTPUTS, engine_outputs
 from wattline.sinks.arrow import arrow_schema, arrow_table
 
 _GROUP_ROWS = 100_000
@@ -29,7 +29,7 @@ class FolderSink(ExitStack):
         formats = {".parquet": _parquet, ".csv": _csv, ".jsonl": _json_lines}
         self._writers = {
             name: self.enter_context(formats[Path(output.file).suffix](folder / output.file, name))
-            for name, output in OUTPUTS.items()
+            for name, output in engine_outputs().items()
         }
 
     def write(self, batch: Batch) -> None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from wattline.schemas.batch import Batch
 from wattline.schemas.fields import Time, field_types
-from wattline.schemas.registry import OUTPUTS
+from wattline.schemas.registry import OUTPUTS, engine_outputs
 from wattline.sinks.arrow import arrow_schema, arrow_table
 
 
@@ -19,7 +19,7 @@ class FrameSink:
         self._tables = {
             name: [arrow_schema(name).empty_table()] for name, one in OUTPUTS.items() if one.file.endswith(".parquet")
         }
-        self._rows: dict[str, list[Any]] = {name: [] for name in OUTPUTS if name not in self._tables}
+        self._rows: dict[str, list[Any]] = {name: [] for name in engine_outputs() if name not in self._tables}
 
     def write(self, batch: Batch) -> None:
         """Keep the batch's rows."""

@@ -1,0 +1,93 @@
+"""A depot's prices, other load and billing periods, at any time."""
+
+from dataclasses import dataclass, field
+from datetime import time
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from wattline.arrays import Array
+from wattline.config.schedule import Supply, Weekday
+from wattline.io.times import DAY_S
+
+STEP_S = 900
+"""A quarter of an hour, over which utilities commonly meter demand."""
+STEP_H = STEP_S / 3600
+_THURSDAY = 3
+"""The weekday of 1 January 1970."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """`values` that each hold from one of the rising Unix `times` until the next.
+
+    Beyond its ends, its first or last day repeats, which is the usual naive forecast of a price or a load.
+
+    >>> Series(np.array([0, 43_200]), np.array([1.0, 2.0])).at(np.array([50_000, 90_000]))
+    array([2., 1.])
+    """
+
+    times: Array
+    values: Array
+
+    @property
+    def end(self) -> float:
+        """When the last value stops holding: it lasts as long as the one before it."""
+        return float(2 * self.times[-1] - self.times[-2] if len(self.times) > 1 else self.times[0] + DAY_S)
+
+    def at(self, times: Array) -> Array:
+        """Return the value at each of the Unix `times`."""
+        days_early = np.ceil((self.times[0] - times) / DAY_S).clip(0)
+        days_late = (np.floor((times - self.end) / DAY_S) + 1).clip(0)
+        within = times + DAY_S * (days_early - days_late)
+        return self.values[(np.searchsorted(self.times, within, "right") - 1).clip(0)]
+
+
+@dataclass(frozen=True)
+class Site:
+    """One depot's `supply`, with its tables read and the time `zone` of its tariff.
+
+    Each method takes an array of steps, which are counted from the Unix epoch, and gives a value for each.
+    """
+
+    supply: Supply = field(default_factory=Supply)
+    zone: str = "UTC"
+    prices: Series | None = None
+    other_load: Series | None = None
+
+    @property
+    def has_tariff(self) -> bool:
+        """Whether anything has a price. If not, the peak is what is minimised."""
+        supply = self.supply
+        return bool(supply.demand_charge_per_kw or supply.price_per_kwh or supply.time_of_use or self.prices)
+
+    def price_per_kwh(self, steps: Array) -> Array:
+        """Return the price of energy."""
+        price = np.full(len(steps), float(self.supply.price_per_kwh))
+        clock = self._clock(steps).astype(np.int64)
+        for rate in self.supply.time_of_use:
+            day, since_start_s = np.divmod(clock - _seconds(rate.start), DAY_S)
+            applies = since_start_s < ((_seconds(rate.end) - _seconds(rate.start)) % DAY_S or DAY_S)
+            if rate.days:
+                applies &= np.isin((day + _THURSDAY) % 7, [get_args(Weekday).index(name) for name in rate.days])
+            price[applies] = rate.price_per_kwh
+        return price + self.prices.at(steps * STEP_S) if self.prices else price
+
+    def other_load_kw(self, steps: Array) -> Array:
+        """Return what the rest of the site draws."""
+        varying = self.other_load.at(steps * STEP_S) if self.other_load else np.zeros(len(steps))
+        return varying + self.supply.other_load_kw
+
+    def billing_period(self, steps: Array) -> Array:
+        """Return the number of the billing period, in months from 1970."""
+        shifted = self._clock(steps) - np.timedelta64(self.supply.billing_day - 1, "D")
+        return shifted.astype("M8[M]").astype(np.int64)
+
+    def _clock(self, steps: Array) -> Array:
+        times = pd.DatetimeIndex((steps * STEP_S).astype("M8[s]"), tz="UTC")
+        return times.tz_convert(self.zone).tz_localize(None).to_numpy("M8[s]")
+
+
+def _seconds(clock: time) -> int:
+    return 3600 * clock.hour + 60 * clock.minute + clock.second
