@@ -8,7 +8,6 @@ from pytest import approx
 import wattline
 from wattline.charging.forecast import Forecaster
 from wattline.charging.terms import Drive
-from wattline.jobs import planning
 
 
 @pytest.fixture
@@ -77,7 +76,7 @@ def test_cold_and_age_fail_the_block_that_the_law_says(trips, tmp_path):
 
 
 def test_the_consumption_table_follows_the_law_and_marks_what_it_has_not_seen(trips, tmp_path):
-    planning.plan([trips], wattline.Settings(), 0, 100, consumption=tmp_path / "table.csv")
+    wattline.plan(trips, temp_c=0, consumption=tmp_path / "table.csv")
     keys = ["level_of_loading", "incline", "mean_speed_kmh", "t_amb"]
     table = pd.read_csv(tmp_path / "table.csv")
     assert list(table.columns) == ["vehicle_type", *keys, "consumption_kwh_per_km", "extrapolated"]

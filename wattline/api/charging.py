@@ -45,9 +45,13 @@ def plan(
     health_pct: float = 100,
     day: date | None = None,
     consumption: PathLike | None = None,
+    capacity_kwh: float | None = None,
+    bus: str | None = None,
+    heater: str | None = None,
+    break_charging: bool = False,
     config: Config = None,
 ) -> pd.DataFrame:
-    """Say which blocks fail in the cold, or with aged batteries.
+    """Say what battery each block needs, which blocks fail, and how many buses and kW each depot needs.
 
     Args:
         trips: Tables of past trips to learn consumption from. With none, it is that of a typical 12 m bus.
@@ -55,18 +59,27 @@ def plan(
         health_pct: What is left of the batteries' capacity.
         day: The day to plan. By default, each block's worst.
         consumption: A CSV file for the table of kWh/km that SimBA and eFLIPS take.
+        capacity_kwh: Every battery's usable capacity when new, in place of what is configured or learnt.
+        bus: In place of past trips, a preset: `midi`, `12m` or `articulated`.
+        heater: The preset's: `electric`, `heat-pump` or `diesel`.
+        break_charging: Whether a bus charges at the depot in its block's breaks of over an hour.
         config: A TOML file of settings, or a `Settings`. Its `charging.roster` or `charging.gtfs` gives the blocks.
 
     Returns:
-        A row for each block, the worst first, with `feasible`, `lowest_soc_pct` and `shortfall_kwh` among the columns.
+        A row for each block, the worst first, with `feasible`, `shortfall_kwh` and `battery_needed_kwh` among the
+        columns. `attrs["depots"]` has a dict for each depot, with its `buses` and `peak_kw`.
     """
+    from wattline.charging.what_if import Scenario
     from wattline.jobs import planning
 
-    paths = _as_paths(trips)
+    paths, scenario = _as_paths(trips), Scenario(temp_c, health_pct, capacity_kwh, break_charging)
     settings, inputs = as_settings(config), [config_file(config)]
-    return pd.DataFrame(
-        planning.plan(paths, settings, temp_c, health_pct, day, None, optional_path(consumption), inputs)
+    blocks, depots = planning.plan(
+        paths, settings, scenario, day, None, optional_path(consumption), inputs, bus=bus, heater=heater
     )
+    rows = pd.DataFrame(blocks)
+    rows.attrs = {"depots": depots}
+    return rows
 
 
 def _as_paths(files: Sequence[PathLike] | PathLike) -> list[Path]:

@@ -42,6 +42,14 @@ def plan(
     trips: Annotated[list[Path] | None, typer.Argument(metavar="[FILE...]", help=_TRIPS)] = None,
     temp: Annotated[float, typer.Option(min=-60, max=60, metavar="CELSIUS", help="Outside.")] = 10,
     health: Annotated[float, typer.Option(metavar="PERCENT", help="Of the batteries' capacity.")] = 100,
+    capacity: Annotated[float | None, typer.Option(metavar="KWH", help="Of every battery: usable, when new.")] = None,
+    bus: Annotated[
+        str | None, typer.Option(metavar="midi|12m|articulated", help="A preset, in place of trips.")
+    ] = None,
+    heater: Annotated[str | None, typer.Option(metavar="electric|heat-pump|diesel", help="The preset's.")] = None,
+    break_charging: Annotated[
+        bool, typer.Option("--break-charging", help="Charge at the depot in breaks of over an hour.")
+    ] = False,
     date: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="[default: each block's worst day]")
     ] = None,
@@ -53,16 +61,22 @@ def plan(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Say which blocks fail in the cold, or with aged batteries."""
+    """Say what batteries, buses and power a timetable needs."""
+    from wattline.charging.what_if import Scenario
     from wattline.cli import terminal
     from wattline.config import load_settings
     from wattline.jobs import planning
 
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
-    blocks = planning.plan(trips or [], settings, temp, health, date and date.date(), out, consumption, [config])
+    scenario, day = Scenario(temp, health, capacity, break_charging), date and date.date()
+    blocks, depots = planning.plan(
+        trips or [], settings, scenario, day, out, consumption, [config], bus=bus, heater=heater
+    )
     zone = settings.fleet.zone
     terminal.show(
-        {"timezone": zone, "blocks": blocks}, json, lambda: terminal.planned(blocks, temp, health, zone, consumption)
+        {"timezone": zone, "blocks": blocks, "depots": depots},
+        json,
+        lambda: terminal.planned(blocks, depots, temp, health, zone, consumption),
     )
 
 

@@ -242,21 +242,25 @@ def scored_nights(summary: dict[str, Any], out: Path | None) -> Iterator[Rendera
 
 
 def planned(
-    blocks: list[dict[str, Any]], temp_c: float, health_pct: float, zone: str, written: Path | None
+    blocks: list[dict[str, Any]],
+    depots: list[dict[str, Any]],
+    temp_c: float,
+    health_pct: float,
+    zone: str,
+    written: Path | None,
 ) -> Iterator[RenderableType]:
-    """The failing `blocks` at `temp_c` and `health_pct`, or the worst, in `zone`. `written` is any table's file."""
+    """The failing `blocks` at `temp_c` and `health_pct`, or the worst, in `zone`; the `depots`; any `written` file."""
     failing = [block for block in blocks if not block["feasible"]]
     figures = {
         "distance_km": "km",
-        "upper_kwh": "Up to kWh",
-        "capacity_kwh": "Battery kWh",
-        "lowest_soc_pct": "Lowest SOC %",
+        "capacity_kwh": "Has kWh",
+        "battery_needed_kwh": "Needs, new",
+        "lowest_soc_pct": "Low SOC %",
         "shortfall_kwh": "Short kWh",
     }
     rows = (
         [
-            block["block_id"],
-            block["vehicle_id"] or "-",
+            " on ".join(filter(None, (block["vehicle_id"], block["block_id"]))),
             local_time(block["departure"], zone)[-5:],
             *(number(block[name]) for name in figures),
         ]
@@ -264,11 +268,21 @@ def planned(
     )
     if blocks:
         title = f"{len(failing)} of {len(blocks)} blocks fail at {temp_c:g} C with batteries at {health_pct:g}%"
-        yield table(title, ["Block", "Vehicle", zone, *figures.values()], rows, text_columns=3)
+        yield table(title, ["Block", zone, *figures.values()], rows, text_columns=2)
+    for depot in depots:
+        yield (
+            f"{depot['depot'] or 'The depot'} on {depot['day']}: {depot['blocks']} block(s) take {depot['buses']} "
+            f"battery bus(es), against {depot['buses_of_unlimited_range']} of unlimited range, and "
+            f"{depot['grid_kwh']:,.0f} kWh from the grid at a peak of {depot['peak_kw']:,.0f} kW."
+        )
+        if depot["not_recharged_kwh"]:
+            yield f"The night is too short for {depot['not_recharged_kwh']:,.0f} kWh of that. Raise max_charge_kw."
+        if depot["impossible_blocks"]:
+            yield f"That leaves out {len(depot['impossible_blocks'])} block(s) that no relay of these buses could run."
     if any(block["extrapolated"] for block in blocks):
-        yield "Past trips do not reach to this temperature, or to some blocks' speeds, so figures are extrapolated."
+        yield "No past trips reach to this temperature, or to some blocks' speeds, so these figures are estimates."
     if any(block["capacity_source"] == "assumed" for block in blocks):
-        yield "Some batteries' capacity is assumed. Give capacity_kwh in fleet.vehicles."
+        yield "Some batteries' capacity is assumed. Give --capacity, or capacity_kwh in fleet.vehicles."
     if written:
         yield f"Wrote {written}"
 

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack, nullcontext
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +10,27 @@ import pandas as pd
 
 from wattline.charging.inputs import PlanningInputs
 from wattline.charging.past_trips import is_trip_table, read_trips
+from wattline.charging.presets import Preset
 from wattline.charging.saved_models import SavedModels
-from wattline.charging.what_if import FleetModel
+from wattline.charging.what_if import DepotDay, FleetModel, Scenario
 from wattline.config import Settings
 from wattline.engine.fleet import FleetStage
 from wattline.errors import WattlineError
 from wattline.io.csv_files import write_csv
-from wattline.io.times import read_moment
+from wattline.io.times import DAY_S, read_moment
 from wattline.io.writing import InputFiles, staged_file
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.summarising import Summariser
 from wattline.producers.files import Recordings
+from wattline.scheduling.planner import plan_depot
+from wattline.scheduling.site import Site
+from wattline.scheduling.stays import Stay
 from wattline.study import backtest as backtesting
 from wattline.study import nights
 
 log = logging.getLogger(__name__)
+
+_EPOCH = date(1970, 1, 1)
 
 
 def backtest(
@@ -75,31 +81,35 @@ def _score_nights(files: list[Path], first: float, settings: Settings, progress:
 def plan(
     trips: list[Path],
     settings: Settings,
-    temp_c: float,
-    health_pct: float,
+    scenario: Scenario,
     day: date | None = None,
     out: Path | None = None,
     consumption: Path | None = None,
     inputs: InputFiles = (),
-) -> list[dict[str, Any]]:
-    """Check each block of the configured duties against the batteries.
+    *,
+    bus: str | None = None,
+    heater: str | None = None,
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Check each block of the configured duties against the batteries, and size each depot.
 
     Args:
         trips: Tables of past trips to learn consumption from.
         settings: Give the duties and the vehicles.
-        temp_c: The temperature outside.
-        health_pct: What is left of the batteries' capacity.
+        scenario: The weather, the batteries and the charging.
         day: The day to plan, or None for each block's worst.
         out: A CSV file to write the blocks in.
         consumption: A CSV file for the table of kWh/km that depot planners take.
         inputs: Other files that the command reads, which neither file may replace.
+        bus: A preset's size, in place of past trips. With only a `heater`, it is `12m`.
+        heater: A preset's heater. With only a `bus`, it is `heat-pump`.
 
     Returns:
-        A row for each block, the worst first.
+        A row for each block, the worst first; and one for each depot, on `day` or on the day with the most distance.
     """
     zone, charging = settings.fleet.zone, settings.charging
-    if not 1 <= health_pct <= 100:
-        raise WattlineError("A battery's health is from 1 to 100 percent.")
+    preset = Preset(bus or "12m", heater or "heat-pump") if bus or heater else None
+    if preset and trips:
+        raise WattlineError("A preset bus or heater is for a fleet with no past trips. Give one or the other.")
     if out and consumption and out.resolve() == consumption.resolve():
         raise WattlineError(f"{out}: --out and --consumption need a file each.")
     with ExitStack() as stack:
@@ -108,14 +118,45 @@ def plan(
         schedule = PlanningInputs.read(settings, zone).schedule
         if not (schedule.duties or consumption):
             raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
-        if not (trips or charging.trip_model):
-            log.warning("With no table of past trips, these are the figures of a typical 12 m bus.")
-        fleet_model = FleetModel(settings, (trip for path in trips for trip in read_trips(path, zone)))
-        blocks = fleet_model.check_blocks(schedule, (day - date(1970, 1, 1)).days if day else None, temp_c, health_pct)
+        if not (trips or charging.trip_model or preset):
+            log.warning("With no table of past trips, these are the figures of a typical 12 m bus. See --bus.")
+        fleet_model = FleetModel(settings, (trip for path in trips for trip in read_trips(path, zone)), preset)
+        day_number = (day - _EPOCH).days if day else None
+        blocks = fleet_model.check_blocks(schedule, day_number, scenario)
         if schedule.duties and not blocks:
             raise WattlineError(f"No block runs on {day or 'any day'}.")
+        busiest, depots = fleet_model.size_depots(schedule, day_number, scenario) if blocks else (0, {})
+        depot_rows = [_depot_row(name, busiest, depot, settings) for name, depot in depots.items()]
         table = list(fleet_model.consumption_table()) if consumption else []
         for path, rows in ((blocks_file, blocks), (table_file, table)):
             if path and rows:
                 write_csv(path, list(rows[0]), (row.values() for row in rows))
-    return blocks
+    return blocks, depot_rows
+
+
+def _depot_row(name: str | None, day: int, depot: DepotDay, settings: Settings) -> dict[str, Any]:
+    # Two days running, since one's night overlaps the next one's morning.
+    stays = [
+        Stay(
+            str(bus),
+            stay.arrival + later_s,
+            stay.departure + later_s,
+            stay.battery_kwh / settings.charging.efficiency,
+            kw,
+        )
+        for later_s in (0, DAY_S)
+        for bus, (kw, own) in enumerate(depot.buses)
+        for stay in own
+    ]
+    charging = plan_depot(stays, Site())
+    return {
+        "depot": name,
+        "day": str(_EPOCH + timedelta(day)),
+        "blocks": depot.blocks,
+        "buses_of_unlimited_range": depot.buses_of_unlimited_range,
+        "buses": len(depot.buses),
+        "impossible_blocks": depot.impossible,
+        "grid_kwh": round(sum(stay.grid_kwh for stay in stays) / 2, 1),
+        "peak_kw": round(charging.peak_kw, 1),
+        "not_recharged_kwh": round(float(charging.shortfall_kwh.sum()) / 2, 1),
+    }
