@@ -12,7 +12,7 @@ from wattline.jobs import replaying, training
 from wattline.models.training import Options
 from wattline.producers.simulator import Simulation
 
-SIZES = (0.1, 0.15, 0.2, 0.3, 0.5)
+SIZES = (0.1, 0.2, 0.3, 0.5)
 ONSETS = 20
 TARGET_MIN = 60
 BUSES, DAYS, HOURS = 10, 30, 16

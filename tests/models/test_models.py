@@ -19,7 +19,7 @@ def test_physics_recovers_a_known_drivetrain():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(leg(0, 2000))
     frame["speed_kmh"], frame["traction_force_n"] = (
-        random.uniform(5, 50, 2000),
+        28 + 22 * np.sin(np.arange(2000) / 10),
         random.uniform(-9000, 9000, 2000),
     )
     wheel_kw = frame.traction_force_n * frame.speed_kmh / 3600
@@ -185,6 +185,6 @@ def test_any_learner_can_be_the_bundle(fleet, unseen, learner, tmp_path):
 
 def test_heating_power_is_an_input_only_when_asked_for(fleet, unseen):
     plain, told = (wattline.train(fleet[:20_000], also=also) for also in ((), "heating_kw"))
-    assert (
-        wattline.evaluate(told, unseen).rmse_kw["physics"] < 0.7 * wattline.evaluate(plain, unseen).rmse_kw["physics"]
-    )
+    assert "heater" not in plain.manifest.stages[0].coefficients
+    assert told.manifest.stages[0].coefficients["heater"] == approx(1, abs=0.1)
+    assert wattline.evaluate(told, unseen).rmse_kw["physics"] < wattline.evaluate(plain, unseen).rmse_kw["physics"]

@@ -35,7 +35,7 @@ def carry_on(saved):
 
 
 def assert_as_released(power, segments):
-    """But for distance, which now follows the odometer, and for the order in which late rows come."""
+    """But for distance, which now follows the odometer, the order of late rows, and the correction."""
     for found, released in (
         (power, lines("power.jsonl.gz")),
         (segments, json.loads((STORED / "engine" / "segments.json").read_text())),
@@ -45,6 +45,8 @@ def assert_as_released(power, segments):
             assert set(one["flags"].split()) == set(other.pop("flags").split())
             assert one.get("distance_km", 0) == approx(other.pop("distance_km", 0), rel=0.01)
             other.pop("revision", None)
+            for name in other.keys() & {"adapted_kw", "lower_kw", "upper_kw"}:
+                assert one[name] == approx(other.pop(name), abs=5)
             assert {name: one[name] for name in other} == approx(other, abs=1e-6)
 
 
@@ -64,10 +66,10 @@ def test_a_checkpoint_outlives_a_version_with_other_signals_fields_flags_and_tot
     soc = next(line for line in (package / "telemetry/signals.py").read_text().splitlines(True) if '("soc_pct"' in line)
     change("telemetry/signals.py", soc, "")
     change("telemetry/signals.py", "SIGNALS = (\n", f'SIGNALS = (\n    Signal("wipers", "", 0, 1),\n{soc}')
-    change("telemetry/signals.py", '    Signal("min_cell_temp_c"', '    # Signal("min_cell_temp_c"')
+    change("telemetry/signals.py", '    Signal("min_cell_voltage_v"', '    # Signal("min_cell_voltage_v"')
     change("telemetry/signals.py", "\n)\n\nNAMES", '\n    Signal("horn", "", 0, 1),\n)\n\nNAMES')
     change("schemas/flags.py", "    no_power = auto()\n", "    first = auto()\n    no_power = auto()\n")
-    change("schemas/segments.py", "    distance_km: Total\n", "    heating_kwh: Total\n    distance_km: Total\n")
+    change("schemas/segments.py", "    physics_kwh: Total\n", "    heating_kwh: Total\n    physics_kwh: Total\n")
     change("trips/ledger.py", "LEDGER = RowType(\n", 'LEDGER = RowType(\n    Field("novelty", default=7),\n')
     change(
         "trips/ledger.py",

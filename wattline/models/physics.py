@@ -188,6 +188,9 @@ def fit_from_sums(sum_products: Callable[[dict[str, float]], Array], signals: Co
     priors = {
         name: share * max(variances[-1], 0) ** 0.5 for name, (signal, share) in _PRIORS.items() if signal in signals
     }
+    if "heating_kw" in signals:
+        # The heater's own power leaves nothing for a guess at it.
+        priors |= dict.fromkeys(priors.keys() & {"heating", "cold_cabin", "warming_up"}, 0.0)
     used = [at for at, name in enumerate(TERMS) if name in ("base", *priors) or variances[at] > 1e-10 * squares[at]]
     names = [TERMS[at] for at in used]
 
