@@ -4,7 +4,6 @@ import os
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 import wattline
 from benchmarks import recordings
@@ -17,7 +16,7 @@ ONSETS = 20
 TARGET_MIN = 60
 BUSES, DAYS, HOURS = 10, 30, 16
 SEED = int(os.environ.get("BENCH_DRIFT_SEED", 7))
-CAUSES = {"load": "Auxiliary load", "gain": "Current sensor", "drag": "Dragging brake"}
+KINDS = ("load", "gain", "drag")
 
 
 def false_alarms():
@@ -64,23 +63,16 @@ def main():
         "ZTBus": (recordings.as_frame(october), wattline.train(july, dem=recordings.dem())),
         "BMW i3": (car, wattline.train(earlier)),
     }
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    for axes, (name, (records, bundle)) in zip(figure.subplots(1, 2, sharey=True), fleets.items(), strict=True):
+    for name, (records, bundle) in fleets.items():
         untouched = wattline.replay(records, bundle).drift.query("event == 'raised'")
         print(f"{name}, untouched, {len(records) / 3600:.1f} h: {len(untouched)} alarms {list(untouched.kind)}")
-        for kind, cause in CAUSES.items():
+        for kind in KINDS:
             found = pd.DataFrame({size: delays(records, bundle, kind, size) for size in SIZES})
             slow = found.quantile(0.9, interpolation="lower")
             cells = (f"{size:.0%}: {(found[size] <= TARGET_MIN).sum()}, {slow[size]:.0f} min" for size in SIZES)
             print(
                 f"  {kind}, of {ONSETS} found in {TARGET_MIN} min, and nine in ten by: {'; '.join(cells)}", flush=True
             )
-            axes.plot(100 * slow.index, slow.replace(np.inf, np.nan), marker="o", label=cause)
-        axes.axhline(TARGET_MIN, color="grey", linestyle=":")
-        axes.set(title=name, xlabel="Fault, % of mean power", xlim=(7, 53), ylim=(0, 90))
-    figure.axes[0].set_ylabel("Minutes until nine in ten are found")
-    figure.axes[0].legend(frameon=False)
-    figure.savefig("docs/drift.png", dpi=110)
     for name, path in recordings.scut().items():
         summary = wattline.replay(path).summary
         print(f"{name}: {summary['drift_alarms']} alarms; not judged: {summary['drift_not_judged']}")
