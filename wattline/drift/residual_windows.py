@@ -88,7 +88,8 @@ class ResidualWindows:
 
 def can_judge(frame: Frame) -> Array:
     """A mask of the rows of `frame` that can show drift: trusted readings of power and speed, close together."""
-    is_metered = (frame["energy_source"] == BY_METER) & np.isfinite(frame["power_kw"] + frame["speed_ms"])
+    # A reading after a gap has a short step too, but no change in speed.
+    is_metered = (frame["energy_source"] == BY_METER) & np.isfinite(frame["power_kw"] + frame["speed_change_ms2"])
     return is_metered & (frame.dt <= LONGEST_STEP_S) & (frame["suspect"] == 0)
 
 
@@ -157,6 +158,8 @@ def _accumulate(
     count = 0
     for row in range(len(slots)):
         state, error = states[slots[row]], observed[_MEASURED][row] - observed[_PREDICTED][row]
+        if dt[row] > 2 * LONGEST_STEP_S:
+            _begin(state)  # Or a slow feed's odd quick readings would add up to a window.
         if not usable[row] or np.isnan(error):
             continue
         if time[row] - state.time > _STALE_S:

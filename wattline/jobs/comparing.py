@@ -84,7 +84,7 @@ def compare(
     ranking = Ranking(dataset, protocol, progress.begin)
     learners, beats_mean = ranking.summaries(), ranking.beats_mean()
     for entry, summary in zip(ranking.entries, learners, strict=True):
-        if beats_mean and (coefficients := description.coefficients(entry.models[0], ranking.preparation)):
+        if coefficients := description.coefficients(entry.models[0], ranking.preparation):
             summary["coefficients"] = coefficients
     result = {
         "learners": learners,
