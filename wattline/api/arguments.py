@@ -43,3 +43,10 @@ def as_settings(config: Config) -> Settings:
 def as_bundle(model: Bundle | PathLike) -> Bundle:
     """The bundle that `model` is, or that is saved in that folder."""
     return model if isinstance(model, Bundle) else Bundle.load(Path(model))
+
+
+def with_duties(
+    config: Config, roster: PathLike | None, gtfs: PathLike | None, assignments: PathLike | None
+) -> Settings:
+    """The settings of `config`, with any `roster`, `gtfs` feed and `assignments` in place of its own."""
+    return as_settings(config).with_duties(*map(optional_path, (roster, gtfs, assignments)))

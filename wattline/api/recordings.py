@@ -18,15 +18,19 @@ from wattline.api.arguments import (
     as_settings,
     config_file,
     optional_path,
+    with_duties,
 )
 from wattline.config import load_settings
+from wattline.errors import WattlineError
+from wattline.history.reader import Day, History
 from wattline.io.times import read_moment
-from wattline.jobs import replaying, training
+from wattline.jobs import adding, replaying, training
+from wattline.jobs.sources import open_records
 from wattline.models.bundle import Bundle
 from wattline.models.training import Options
-from wattline.producers.files import Recordings
 from wattline.producers.simulator import Fault, Simulation
 from wattline.producers.writing import records_table
+from wattline.schemas.registry import engine_outputs
 from wattline.sinks.frames import FrameSink
 
 
@@ -89,12 +93,14 @@ def train(
     also: Collection[str] = (),
     learner: str | None = None,
     tune: int = 0,
+    first: Day = None,
+    last: Day = None,
     config: Config = None,
 ) -> Bundle:
     """Fit a bundle of models that predict power.
 
     Args:
-        recordings: Files, folders or DataFrames of records, or a list of them. They need measured power.
+        recordings: Files, folders or DataFrames of records, a list of them, or a history. They need measured power.
         out: A folder to save the bundle in. Other files there stay.
         dem: An elevation file, GeoTIFF or HGT, to take the slope of roads from.
         recipe: `default`, or `paper` for the published method.
@@ -102,6 +108,8 @@ def train(
         also: Optional signals to use, such as `heating_kw` or `spare_1`.
         learner: The one that makes `predicted_kw`: `lightgbm`, `xgboost`, `catboost`, `gbdt` or `adaboost`.
         tune: Trials of random search over the paper's ranges.
+        first: A history's first day to read, such as `2024-01-31`.
+        last: Its last day to read.
         config: A TOML file of settings, or a `Settings`.
 
     Returns:
@@ -113,7 +121,7 @@ def train(
     """
     settings = as_settings(config)
     options = Options(recipe, as_names(without), optional_path(dem), as_names(also), learner, tune)
-    return training.train(Recordings(recordings, settings), settings, options, out=optional_path(out))
+    return training.train(open_records(recordings, settings, first, last), settings, options, out=optional_path(out))
 
 
 def replay(
@@ -122,6 +130,11 @@ def replay(
     out: PathLike | None = None,
     *,
     until: str | datetime | None = None,
+    into: PathLike | None = None,
+    dem: PathLike | None = None,
+    roster: PathLike | None = None,
+    gtfs: PathLike | None = None,
+    assignments: PathLike | None = None,
     config: Config = None,
 ) -> Replay:
     """Run recordings through the engine, with no broker.
@@ -131,10 +144,16 @@ def replay(
         model: A bundle, or the folder that one is saved in. With none, the earliest 60% of the recordings trains one.
         out: A folder to write the files and the report in.
         until: A time at which to stop, such as `2024-01-31 23:30`. Requests and alerts are those of that moment.
+        into: A history to add the recordings to, in place of `out`.
+        dem: An elevation file for the bundle that is trained when there is no `model`.
+        roster: A table of each bus's duties.
+        gtfs: A timetable, in place of a roster.
+        assignments: Which bus runs which of the feed's blocks.
         config: A TOML file of settings, or a `Settings`.
 
     Returns:
-        A DataFrame for each output, and the summary.
+        A DataFrame for each output, and the summary. With `into`, they are the history's rows for the days that the
+        recordings cover, and what `wattline replay --into --json` prints.
 
     >>> records = pd.DataFrame({"vehicle_id": "bus", "time": range(1_700_000_000, 1_700_000_600)})
     >>> result = replay(records.assign(speed_kmh=30, power_kw=36), Bundle.untrained())
@@ -142,10 +161,17 @@ def replay(
        distance_km  measured_kwh
     0          5.0           6.0
     """
-    settings = as_settings(config)
-    batches = Recordings(recordings, settings)
-    bundle = Options() if model is None else as_bundle(model)
-    inputs = [*batches.paths, *settings.files(), config_file(config)]
+    settings = with_duties(config, roster, gtfs, assignments)
+    batches = open_records(recordings, settings)
+    if model and dem:
+        raise WattlineError("A bundle holds its own slope grid: give `dem` to `train`, or leave out `model`.")
+    bundle = Options(dem=optional_path(dem)) if model is None else as_bundle(model)
+    if into is not None:
+        adding.check_options(out, until)
+        added, history = adding.add(batches, bundle, settings, Path(into), batches.title), History(into)
+        frames = {name: history.read(name, added["days"][0], added["days"][-1]) for name in engine_outputs()}
+        return Replay(**frames, summary=added)
+    inputs = [*batches.paths, *settings.files(), config_file(config), optional_path(dem)]
     folder = None if out is None else replaying.destination(Path(out), inputs)
     sink, end = FrameSink(), None if until is None else read_moment(str(until), settings.fleet.zone, "until")
     _, summary = replaying.replay(batches, bundle, settings, folder, batches.title, sinks=[sink], until=end)
@@ -160,17 +186,21 @@ def evaluate(
     study: bool = False,
     learners: Collection[str] = (),
     tune: int = 0,
+    first: Day = None,
+    last: Day = None,
     config: Config = None,
 ) -> pd.DataFrame:
     """Measure a bundle's accuracy on recordings.
 
     Args:
         model: A bundle, or the folder that one is saved in.
-        recordings: Files, folders or DataFrames of records, or a list of them. They need measured power.
+        recordings: Files, folders or DataFrames of records, a list of them, or a history. They need measured power.
         out: A folder for `evaluation.html` and `evaluation.json`.
         study: Also train and judge the paper's models.
         learners: Study only these boosters. It implies `study`.
         tune: Trials of random search for each booster. It implies `study`.
+        first: A history's first day to read, such as `2024-01-31`.
+        last: Its last day to read.
         config: A TOML file of settings, or a `Settings`.
 
     Returns:
@@ -186,7 +216,9 @@ def evaluate(
 
     settings = as_settings(config)
     entries = studies.entries(study, as_names(learners), tune)
-    result = studies.evaluate(Recordings(recordings, settings), as_bundle(model), settings, entries, optional_path(out))
+    result = studies.evaluate(
+        open_records(recordings, settings, first, last), as_bundle(model), settings, entries, optional_path(out)
+    )
     table = pd.DataFrame.from_dict(result["study"]["test"]["models"], orient="index").rename_axis("model")
     table = table.rename(columns={"rmse": "rmse_kw", "mae": "mae_kw"})
     table.attrs = result["accuracy"] | {"study": result["study"]}
@@ -201,17 +233,21 @@ def explain(
     trips: Collection[str] = (),
     at: str | None = None,
     vehicle: str | None = None,
+    first: Day = None,
+    last: Day = None,
     config: Config = None,
 ) -> pd.DataFrame:
     """Say what a bundle's predictions go by, and why trips used more energy than usual.
 
     Args:
         model: A bundle, or the folder that one is saved in.
-        recordings: Files, folders or DataFrames of records, or a list of them. They need measured power.
+        recordings: Files, folders or DataFrames of records, a list of them, or a history. They need measured power.
         out: A folder for `explanation.html` and `explanation.json`.
         trips: The ids of the trips to explain. By default, the most unusual.
         at: The time of one second to explain, such as `2024-01-31T06:30:00`. By default, that of the most power.
         vehicle: Whose second that is.
+        first: A history's first day to read, such as `2024-01-31`.
+        last: Its last day to read.
         config: A TOML file of settings, or a `Settings`.
 
     Returns:
@@ -221,7 +257,7 @@ def explain(
     from wattline.jobs import studies
 
     settings = as_settings(config)
-    batches = Recordings(recordings, settings)
+    batches = open_records(recordings, settings, first, last)
     result = studies.explain(
         batches, as_bundle(model), settings, trips=as_names(trips), at=at, vehicle=vehicle, out=optional_path(out)
     )

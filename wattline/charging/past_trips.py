@@ -57,12 +57,12 @@ def is_trip_table(path: Path) -> bool:
         return False
 
 
-def read_trips(path: Path, zone: str) -> list[PastTrip]:
+def read_trips(path: Path, zone: str, name: str | None = None) -> list[PastTrip]:
     """The trips in the table at `path`, in order of start. Times with no offset are in `zone`.
 
-    Those that cannot be learnt from are left out, and counted in the log.
+    Those that cannot be learnt from are left out, and counted in the log under `name`, or else the path.
     """
-    sheet = Sheet(path, _COLUMNS, ("start", "end", "distance_km", "energy_kwh"))
+    sheet = Sheet(path, _COLUMNS, ("start", "end", "distance_km", "energy_kwh"), name := name or str(path))
 
     def numbers(column: str) -> np.ndarray:
         scale, offset = _UNITS.get(sheet.spelling.get(column, ""), (1, 0))
@@ -85,9 +85,9 @@ def read_trips(path: Path, zone: str) -> list[PastTrip]:
             left_out.append(f"{len(rows):,} {reason} (first on line {sheet.lines[rows[0]]})")
         usable &= ~faulty
     if not usable.any():
-        raise WattlineError(f"{path}: holds no trip to learn from{': ' if left_out else ''}{'; '.join(left_out)}.")
+        raise WattlineError(f"{name}: holds no trip to learn from{': ' if left_out else ''}{'; '.join(left_out)}.")
     if left_out:
-        log.warning("%s: trips left out: %s.", path, "; ".join(left_out))
+        log.warning("%s: trips left out: %s.", name, "; ".join(left_out))
 
     coverage = np.nan_to_num(coverage, nan=1)
     soc = [np.where(coverage >= 0.98, numbers(name), np.nan) for name in ("soc_start_pct", "soc_end_pct")]

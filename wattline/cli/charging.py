@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from wattline.cli.options import Assignments, Broker, Config, Gtfs, Json, Roster
+from wattline.cli.options import Assignments, Broker, Config, First, Gtfs, Json, Last, Roster
 from wattline.cli.serving import run_until_stopped, start_logging
 
-_TRIPS = "A table of past trips, such as a replay's trips.csv."
+_TRIPS = "A table of past trips, such as a replay's trips.csv, or a history."
 
 
 def backtest(
@@ -18,6 +18,8 @@ def backtest(
     first: Annotated[
         str | None, typer.Option("--from", metavar="DATE", help="Score from this day on. Trips need it.")
     ] = None,
+    last: Last = None,
+    by_trip: Annotated[bool, typer.Option("--by-trip", help="Score a history's trips, and not its nights.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="CSV", help="For a row for each trip or request.")] = None,
     roster: Roster = None,
     gtfs: Gtfs = None,
@@ -32,7 +34,7 @@ def backtest(
 
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     with terminal.ProgressBars() as progress:
-        _, summary = planning.backtest(files, first, settings, out, [config], progress)
+        _, summary = planning.backtest(files, first, settings, out, [config], progress, last=last, by_trip=by_trip)
     summary["timezone"] = settings.fleet.zone
     shown = terminal.scored_nights if "nights" in summary else terminal.backtested
     terminal.show(summary, json, lambda: shown(summary, out))
@@ -58,6 +60,8 @@ def plan(
     assignments: Assignments = None,
     out: Annotated[Path | None, typer.Option(metavar="CSV", help="For a row for each block.")] = None,
     consumption: Annotated[Path | None, typer.Option(metavar="CSV", help="For SimBA's and eFLIPS's table.")] = None,
+    first: First = None,
+    last: Last = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -70,7 +74,7 @@ def plan(
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     scenario, day = Scenario(temp, health, capacity, break_charging), date and date.date()
     blocks, depots = planning.plan(
-        trips or [], settings, scenario, day, out, consumption, [config], bus=bus, heater=heater
+        trips or [], settings, scenario, day, out, consumption, [config], bus=bus, heater=heater, first=first, last=last
     )
     zone = settings.fleet.zone
     terminal.show(
@@ -82,8 +86,10 @@ def plan(
 
 def serve(
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A replay's folder. Without one, it follows the topics.")
+        Path | None, typer.Argument(metavar="[DIR]", help="A replay's folder or a history. By default, the topics.")
     ] = None,
+    first: First = None,
+    last: Last = None,
     broker: Broker = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The page has no login of its own.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 8049,
@@ -94,9 +100,11 @@ def serve(
 ) -> None:
     """Serve the fleet page."""
     from wattline.config import load_settings
+    from wattline.jobs.sources import history_among
     from wattline.web.fleet import server
 
-    run_until_stopped(server.serve(folder, load_settings(config).with_broker(broker), host, port, allow_host or ()))
+    history, settings = history_among(folder, first, last), load_settings(config).with_broker(broker)
+    run_until_stopped(server.serve(history or folder, settings, host, port, allow_host or (), first, last))
 
 
 def vdv463(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wattline.cli.options import Assignments, Config, Dem, Files, Gtfs, Json, Roster, Tune, listed
+from wattline.cli.options import Assignments, Config, Dem, Files, First, Gtfs, Json, Last, Roster, Sources, Tune, listed
 from wattline.errors import WattlineError
 
 
@@ -26,7 +26,7 @@ def demo(
 
 
 def train(
-    files: Files,
+    files: Sources,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The bundle's folder.")],
     dem: Dem = None,
     recipe: Annotated[str, typer.Option(metavar="default|paper", help="How to build the model.")] = "default",
@@ -41,6 +41,8 @@ def train(
         str | None, typer.Option(metavar="NAME", help="Predict with lightgbm, xgboost, catboost, gbdt or adaboost.")
     ] = None,
     tune: Tune = 0,
+    first: First = None,
+    last: Last = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -48,12 +50,12 @@ def train(
     from wattline.cli import terminal
     from wattline.config import load_settings
     from wattline.jobs import training
+    from wattline.jobs.sources import open_records
     from wattline.models.training import Options
-    from wattline.producers.files import Recordings
 
     settings = load_settings(config)
     options = Options(recipe, listed(without), dem, listed(also), learner, tune)
-    recordings = Recordings(files, settings)
+    recordings = open_records(files, settings, first, last)
     with terminal.ProgressBars(recordings.share_read) as progress:
         bundle = training.train(recordings, settings, options, progress, out)
     terminal.show(bundle.manifest, json, lambda: terminal.trained(bundle, out))
@@ -61,7 +63,8 @@ def train(
 
 def replay(
     files: Files,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write.")] = None,
+    into: Annotated[Path | None, typer.Option(metavar="HISTORY", help="Add to this history instead.")] = None,
     model: Annotated[
         Path | None,
         typer.Option(
@@ -85,23 +88,32 @@ def replay(
     from wattline.cli import terminal
     from wattline.config import load_settings
     from wattline.io.times import read_moment
-    from wattline.jobs import replaying
+    from wattline.jobs import adding, replaying
+    from wattline.jobs.sources import open_records
     from wattline.models.bundle import Bundle
     from wattline.models.training import Options
-    from wattline.producers.files import Recordings
 
+    if into:
+        adding.check_options(out, until)
+    elif not out:
+        raise WattlineError("Give --out, a folder for the results, or --into, a history to add them to.")
     if model and dem:
         raise WattlineError("A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model.")
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     end = None if until is None else read_moment(until, settings.fleet.zone, "--until")
-    recordings = Recordings(files, settings)
-    folder = replaying.destination(out, [*recordings.paths, *settings.files(), config, dem])
-    with terminal.ProgressBars(recordings.share_read) as progress:
-        bundle = Bundle.load(model) if model else Options(dem=dem)
-        overview, summary = replaying.replay(
-            recordings, bundle, settings, folder, recordings.title, progress, until=end
-        )
-    terminal.show(summary, json, lambda: terminal.replayed(overview, summary, out, recordings.title))
+    recordings = open_records(files, settings)
+    bundle = Bundle.load(model) if model else Options(dem=dem)
+    if into:
+        with terminal.ProgressBars() as progress:
+            added = adding.add(recordings, bundle, settings, into, recordings.title, progress)
+        terminal.show(added, json, lambda: [terminal.record_counts(added["records"]), adding.describe(added, into)])
+    elif out:
+        folder = replaying.destination(out, [*recordings.paths, *settings.files(), config, dem])
+        with terminal.ProgressBars(recordings.share_read) as progress:
+            overview, summary = replaying.replay(
+                recordings, bundle, settings, folder, recordings.title, progress, until=end
+            )
+        terminal.show(summary, json, lambda: terminal.replayed(overview, summary, out, recordings.title))
 
 
 def simulate(

@@ -9,6 +9,12 @@ Files = Annotated[
     list[Path],
     typer.Argument(metavar="FILE...", help="Tables or CAN logs, or folders or zips of them."),
 ]
+Sources = Annotated[
+    list[Path],
+    typer.Argument(metavar="FILE...|HISTORY", help="Tables or CAN logs, folders or zips of them, or a history."),
+]
+First = Annotated[str | None, typer.Option("--from", metavar="DAY", help="A history's first day to read.")]
+Last = Annotated[str | None, typer.Option("--to", metavar="DAY", help="A history's last day to read.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", envvar="WATTLINE_CONFIG", help="Settings, in TOML.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Dem = Annotated[Path | None, typer.Option(metavar="FILE", help="Elevation, as GeoTIFF or HGT.")]

@@ -5,18 +5,20 @@ from typing import Annotated
 
 import typer
 
-from wattline.cli.options import Config, Files, Json, Model, Tune, listed
+from wattline.cli.options import Config, First, Json, Last, Model, Sources, Tune, listed
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Also write a page with plots, and the JSON.")]
 
 
 def evaluate(
     model: Model,
-    files: Files,
+    files: Sources,
     out: Out = None,
     study: Annotated[bool, typer.Option("--study", help="Also train and judge the paper's models.")] = False,
     learners: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Study only these boosters.")] = None,
     tune: Tune = 0,
+    first: First = None,
+    last: Last = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -24,11 +26,11 @@ def evaluate(
     from wattline.cli import terminal
     from wattline.config import load_settings
     from wattline.jobs import studies
+    from wattline.jobs.sources import open_records
     from wattline.models.bundle import Bundle
-    from wattline.producers.files import Recordings
 
     settings, entries = load_settings(config), studies.entries(study, listed(learners), tune)
-    recordings = Recordings(files, settings)
+    recordings = open_records(files, settings, first, last)
     with terminal.ProgressBars(recordings.share_read) as progress:
         result = studies.evaluate(recordings, Bundle.load(model), settings, entries, out, progress)
     terminal.show(result, json, lambda: terminal.evaluated(result, out))
@@ -36,7 +38,7 @@ def evaluate(
 
 def explain(
     model: Model,
-    files: Files,
+    files: Sources,
     out: Out = None,
     trip: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="A trip to explain; repeatable.  [default: the most unusual]")
@@ -45,6 +47,8 @@ def explain(
         str | None, typer.Option(metavar="TIME", help="The second to explain.  [default: that of the most power]")
     ] = None,
     vehicle: Annotated[str | None, typer.Option(metavar="ID", help="Whose second.")] = None,
+    first: First = None,
+    last: Last = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -52,11 +56,11 @@ def explain(
     from wattline.cli import terminal
     from wattline.config import load_settings
     from wattline.jobs import studies
+    from wattline.jobs.sources import open_records
     from wattline.models.bundle import Bundle
-    from wattline.producers.files import Recordings
 
     settings = load_settings(config)
-    recordings = Recordings(files, settings)
+    recordings = open_records(files, settings, first, last)
     with terminal.ProgressBars(recordings.share_read) as progress:
         result = studies.explain(
             recordings,

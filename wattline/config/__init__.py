@@ -7,7 +7,7 @@ from wattline.config.connections import Federation, Gbt32960, Kafka, Link, Login
 from wattline.config.fleet import TYPICAL_CAPACITY_KWH, Charging, Fleet, Place, RosterColumns, Vehicle
 from wattline.config.layout import Column, Layout
 from wattline.config.notifications import Notify, Route
-from wattline.config.processing import Alignment, Trips, Worker
+from wattline.config.processing import Alignment, Retention, Trips, Worker
 from wattline.config.schedule import Schedule, Supply
 from wattline.config.section import Section, known_zone
 from wattline.config.settings import Settings, load_settings
@@ -27,6 +27,7 @@ __all__ = [
     "Mqtt",
     "Notify",
     "Place",
+    "Retention",
     "RosterColumns",
     "Route",
     "Schedule",

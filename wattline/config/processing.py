@@ -1,4 +1,4 @@
-"""The `[alignment]`, `[trips]` and `[worker]` settings: how records are processed."""
+"""The `[alignment]`, `[trips]`, `[worker]` and `[history]` settings: how records are processed and kept."""
 
 from typing import Annotated
 
@@ -48,3 +48,10 @@ class Worker(Section):
     evict_after_s: Positive = 7 * 86_400
     """A bus that is silent for this long is forgotten."""
     max_message_bytes: Count = 65_536
+
+
+class Retention(Section):
+    """The `[history]` settings: what a history keeps."""
+
+    per_second_days: Count | None = None
+    """Keep only this many of the latest days of `records` and `power`. By default, nothing is deleted."""

@@ -11,7 +11,7 @@ from wattline.config.connections import Federation, Gbt32960, Kafka, Mqtt, Vdv46
 from wattline.config.fleet import Charging, Fleet
 from wattline.config.layout import Layout
 from wattline.config.notifications import Notify
-from wattline.config.processing import Alignment, Trips, Worker
+from wattline.config.processing import Alignment, Retention, Trips, Worker
 from wattline.config.schedule import Schedule
 from wattline.errors import WattlineError
 
@@ -38,6 +38,7 @@ class Settings(BaseSettings):
     federation: Federation = Federation()
     kafka: Kafka = Kafka()
     worker: Worker = Worker()
+    history: Retention = Retention()
 
     @classmethod
     def settings_customise_sources(

@@ -51,6 +51,10 @@ class Snapshot:
         days = [date.fromisoformat(name[-10:]) for name in folders if name[:-10] == f"{table}/day="]
         return sorted(day for day in days if first <= day <= last and self.names(day_folder(table, day)))
 
+    def parts(self, table: str, day: date) -> list[str]:
+        """The Parquet files of `table` on this `day`, in the order in which they were written."""
+        return [name for name in self.names(day_folder(table, day)) if name.endswith(".parquet")]
+
     def path(self, name: str) -> Path:
         """Where the content of the file `name` is now."""
         folder, _, own = name.rpartition("/")
@@ -59,7 +63,7 @@ class Snapshot:
 
     def dataset(self, table: str, days: list[date]) -> Any:
         """The rows of `table` on these `days` as an Arrow dataset, with a column `day`. Fields are read by name."""
-        names = {name: day for day in days for name in self.names(day_folder(table, day)) if name.endswith(".parquet")}
+        names = {name: day for day in days for name in self.parts(table, day)}
         return ds.FileSystemDataset.from_paths(
             [str(self.path(name).absolute()) for name in names],
             schema_of(table).append(pa.field("day", pa.date32())),
@@ -99,6 +103,11 @@ class Writer(Snapshot):
     def remove(self, name: str) -> None:
         """Delete the file `name`."""
         self._change(name, None)
+
+    def clear(self, folder: str) -> None:
+        """Delete the files in `folder`."""
+        for name in self.names(folder):
+            self.remove(name)
 
     def set_manifest(self, manifest: Manifest) -> None:
         """Replace the history's `manifest`."""

@@ -53,7 +53,7 @@ def schema_of(table: str) -> Any:
 @cache
 def time_field(table: str) -> str | None:
     """The field that decides the day of a row of `table`, or None if it has no time."""
-    return next((name for name in ("time", "start", "issued") if name in schema_of(table).names), None)
+    return next((name for name in ("time", "issued", "start") if name in schema_of(table).names), None)
 
 
 def day_folder(table: str, day: date) -> str:

@@ -9,7 +9,7 @@ import msgspec
 
 from wattline.io.spill import Extent, SpillFile
 from wattline.schemas.batch import Batch
-from wattline.schemas.summaries import AnySummary, Status
+from wattline.schemas.summaries import AnySummary, summary_order
 
 _PERIOD_S = 600
 """Summaries are sorted this much at a time. Chosen so that a large fleet's period is small in memory."""
@@ -36,4 +36,4 @@ class Backlog:
         with self._file as file:
             for _, extents in sorted(self._extents.items()):
                 batch = chain.from_iterable(_decode(file.read(extent)) for extent in extents)
-                yield sorted(batch, key=lambda summary: (summary.time, summary.vehicle_id, type(summary) is Status))
+                yield sorted(batch, key=summary_order)

@@ -3,25 +3,27 @@
 import logging
 from contextlib import ExitStack, nullcontext
 from datetime import date, timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from wattline.charging.inputs import PlanningInputs
-from wattline.charging.past_trips import is_trip_table, read_trips
+from wattline.charging.past_trips import is_trip_table
 from wattline.charging.presets import Preset
 from wattline.charging.saved_models import SavedModels
 from wattline.charging.what_if import DepotDay, FleetModel, Scenario
 from wattline.config import Settings
 from wattline.engine.fleet import FleetStage
 from wattline.errors import WattlineError
+from wattline.history.reader import Day
 from wattline.io.csv_files import write_csv
 from wattline.io.times import DAY_S, read_moment
 from wattline.io.writing import InputFiles, staged_file
 from wattline.jobs.progress import QUIET, Progress
+from wattline.jobs.sources import RecordSource, open_records, past_trips
 from wattline.jobs.summarising import Summariser
-from wattline.producers.files import Recordings
 from wattline.scheduling.planner import plan_depot
 from wattline.scheduling.site import Site
 from wattline.scheduling.stays import Stay
@@ -40,16 +42,22 @@ def backtest(
     out: Path | None,
     inputs: InputFiles = (),
     progress: Progress = QUIET,
+    *,
+    last: Day = None,
+    by_trip: bool = False,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Score what would have been forecast, each time from only what had happened by then.
 
     Args:
         files: A table of past trips, whose energies are forecast, or recordings, whose nightly requests are scored.
+            A history serves as either, and its days before `first` are learnt from.
         first: The day to score from, as the user wrote it. Recordings need none.
         settings: Give the zone, the vehicles and any duties.
         out: A CSV file to write the rows in.
         inputs: Other files that the command reads, which `out` must not replace.
         progress: Told how far it has got through recordings.
+        last: A history's last day to read.
+        by_trip: Whether a history's trips are scored, and not its nights.
 
     Returns:
         A row for each trip, or for each bus, night and check; and their summary.
@@ -57,23 +65,25 @@ def backtest(
     zone = settings.fleet.zone
     start = None if first is None else read_moment(first, zone, "--from")
     with staged_file(out, [*files, *settings.files(), *inputs]) if out else nullcontext() as path:
-        if len(files) != 1 or not is_trip_table(files[0]):
-            rows = _score_nights(files, start or 0, settings, progress)
+        if not by_trip and (len(files) != 1 or files[0].is_dir() or not is_trip_table(files[0])):
+            rows = _score_nights(open_records(files, settings, last=last), start or 0, settings, progress)
             summary = nights.summarise(rows)
         elif start is None:
             raise WattlineError("A table of trips needs --from, the day to forecast from.")
         else:
-            rows = backtesting.backtest(read_trips(files[0], zone), start, settings)
+            rows = backtesting.backtest(
+                sorted(past_trips(files, zone, last=last), key=attrgetter("start")), start, settings
+            )
             summary = backtesting.summarise(rows)
         if path:
             write_csv(path, list(rows.columns), rows.itertuples(index=False))
     return rows, summary
 
 
-def _score_nights(files: list[Path], first: float, settings: Settings, progress: Progress) -> pd.DataFrame:
+def _score_nights(source: RecordSource, first: float, settings: Settings, progress: Progress) -> pd.DataFrame:
     stage, summariser = FleetStage(settings, saved_models=SavedModels.load(settings.charging)), Summariser(settings)
     stage.take(PlanningInputs.read(settings, settings.fleet.zone))
-    for records in progress.follow("Replaying", Recordings(files, settings)):
+    for records in progress.follow("Replaying", source):
         summariser.add(records)
     return nights.score_nights(summariser.in_time_order(), stage, settings, first)
 
@@ -89,11 +99,13 @@ def plan(
     *,
     bus: str | None = None,
     heater: str | None = None,
+    first: Day = None,
+    last: Day = None,
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Check each block of the configured duties against the batteries, and size each depot.
 
     Args:
-        trips: Tables of past trips to learn consumption from.
+        trips: Tables of past trips to learn consumption from, or a history.
         settings: Give the duties and the vehicles.
         scenario: The weather, the batteries and the charging.
         day: The day to plan, or None for each block's worst.
@@ -102,6 +114,8 @@ def plan(
         inputs: Other files that the command reads, which neither file may replace.
         bus: A preset's size, in place of past trips. With only a `heater`, it is `12m`.
         heater: A preset's heater. With only a `bus`, it is `heat-pump`.
+        first: A history's first day to learn from.
+        last: Its last.
 
     Returns:
         A row for each block, the worst first; and one for each depot, on `day` or on the day with the most distance.
@@ -120,7 +134,7 @@ def plan(
             raise WattlineError("There is nothing to plan. Give --roster or --gtfs, or ask for --consumption.")
         if not (trips or charging.trip_model or preset):
             log.warning("With no table of past trips, these are the figures of a typical 12 m bus. See --bus.")
-        fleet_model = FleetModel(settings, (trip for path in trips for trip in read_trips(path, zone)), preset)
+        fleet_model = FleetModel(settings, past_trips(trips, zone, first, last), preset)
         day_number = (day - _EPOCH).days if day else None
         blocks = fleet_model.check_blocks(schedule, day_number, scenario)
         if schedule.duties and not blocks:

@@ -12,9 +12,9 @@ from wattline.errors import WattlineError, did_you_mean
 from wattline.io.times import TimeReader
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.replaying import replay
+from wattline.jobs.sources import RecordSource
 from wattline.models.bundle import Bundle
 from wattline.models.evaluation import is_scorable
-from wattline.producers.files import Recordings
 from wattline.study import evaluation
 from wattline.study.explanation import Explainer
 from wattline.study.paper_comparison import ComparisonOptions
@@ -34,7 +34,7 @@ class _Replayed:
     zone: str
 
 
-def _replay(recordings: Recordings, bundle: Bundle, settings: Settings, progress: Progress) -> _Replayed:
+def _replay(recordings: RecordSource, bundle: Bundle, settings: Settings, progress: Progress) -> _Replayed:
     readings = Readings()
     overview, summary = replay(recordings, bundle, settings, None, recordings.title, progress, [readings])
     if not summary["accuracy"]["readings"]:
@@ -49,7 +49,7 @@ def entries(study: bool, learners: list[str], trials: int) -> ComparisonOptions 
 
 
 def evaluate(
-    recordings: Recordings,
+    recordings: RecordSource,
     bundle: Bundle,
     settings: Settings,
     entries: ComparisonOptions | None = None,
@@ -80,7 +80,7 @@ def evaluate(
 
 
 def explain(
-    recordings: Recordings,
+    recordings: RecordSource,
     bundle: Bundle,
     settings: Settings,
     *,

@@ -71,6 +71,11 @@ class Session(msgspec.Struct):
     flags: str
 
     @classmethod
+    def among(cls, stops: list[Segment]) -> list["Session"]:
+        """The sessions that these `stops` hold."""
+        return [cls.of(stop) for stop in stops if stop.kind == "charging" and not stop.superseded_by]
+
+    @classmethod
     def of(cls, stop: Segment) -> "Session":
         """The session that a stop of the kind `charging` is."""
         hours = (datetime.fromisoformat(stop.end) - datetime.fromisoformat(stop.start)).total_seconds() / 3600

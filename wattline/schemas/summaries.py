@@ -134,3 +134,8 @@ class ChargePlan(_Versioned, tag=True):
 
 
 AnySummary = ResidualWindow | Status | ChargerReport | ChargePlan
+
+
+def summary_order(summary: AnySummary) -> tuple[float, str, bool]:
+    """The key that a replay sorts a `summary` by, so that the order of its files does not matter."""
+    return summary.time, summary.vehicle_id, type(summary) is Status

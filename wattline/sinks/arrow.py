@@ -2,11 +2,13 @@
 
 from datetime import datetime
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from msgspec import inspect
 
 from wattline.arrays import Array
@@ -15,6 +17,8 @@ from wattline.schemas.fields import Time, field_types
 from wattline.schemas.registry import OUTPUTS
 from wattline.state import migrations
 
+GROUP_ROWS = 100_000
+"""In a Parquet row group: enough to compress well, and about 15 MB in memory."""
 _TYPES = {Time: pa.timestamp("ms", "UTC"), str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 _SCALARS: dict[type, type] = {
     inspect.StrType: str,
@@ -34,10 +38,17 @@ def arrow_table(batch: Batch, name: str) -> Any:
     """A batch's rows of the output with this name."""
     schema = arrow_schema(name)
     if columns := batch.columns.get(name):
-        return pa.Table.from_arrays([_array(columns[field.name], field.type) for field in schema], schema=schema)
+        return pa.Table.from_arrays([arrow_array(columns[field.name], field.type) for field in schema], schema=schema)
     rows = batch.rows(name)
     arrays = [_from_objects([getattr(row, field.name) for row in rows], field.type) for field in schema]
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def parquet_writer(path: Path, schema: Any, compression: str = "snappy") -> Any:
+    """A `ParquetWriter` for rows of this `schema` at `path`, with the codec `compression`."""
+    texts = [field.name for field in schema if field.type == pa.string()]
+    indexed = [name for name in ("vehicle_id", "time") if name in schema.names]
+    return pq.ParquetWriter(path, schema, compression=compression, use_dictionary=texts, write_statistics=indexed)
 
 
 @cache
@@ -67,14 +78,15 @@ def _from_objects(cells: list[Any], kind: Any) -> Any:
     return pa.array(msgspec.to_builtins(cells), kind, from_pandas=True)
 
 
-def _array(column: Array, kind: Any) -> Any:
-    """From buffers, because `pa.array` imports pandas, which takes longer than a small replay."""
+def arrow_array(column: Array, kind: Any) -> Any:
+    """A `column` as an Arrow array of this `kind`, with null for NaN."""
+    # From buffers, because `pa.array` imports pandas, which takes longer than a small replay.
     if kind == pa.string():
         return _texts(column)
     if column.dtype.kind in "OU":
         return _from_objects(column.tolist(), kind)
     if column.dtype == bool:
-        return _array(column.astype(np.uint8), pa.uint8()).cast(kind)
+        return arrow_array(column.astype(np.uint8), pa.uint8()).cast(kind)
     if column.dtype.kind == "M":
         is_known, column = ~np.isnat(column), column.astype("M8[ms]").view(np.int64)
     else:
@@ -93,4 +105,4 @@ def _texts(column: Array) -> Any:
     buffers = [is_known, np.cumsum([0, *map(len, texts)], dtype=np.int32), b"".join(texts)]
     distinct = pa.Array.from_buffers(pa.string(), len(texts), list(map(pa.py_buffer, buffers)))
     runs = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
-    return distinct.take(_array(np.repeat(runs, lengths), pa.int32()))
+    return distinct.take(arrow_array(np.repeat(runs, lengths), pa.int32()))

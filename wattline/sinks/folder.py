@@ -7,16 +7,12 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 from msgspec.structs import astuple
 
 from wattline.io.csv_files import csv_writer
 from wattline.schemas.batch import Batch
 from wattline.schemas.registry import OUTPUTS, engine_outputs
-from wattline.sinks.arrow import arrow_schema, arrow_table
-
-_GROUP_ROWS = 100_000
-"""In a Parquet row group: enough to compress well, and about 15 MB in memory."""
+from wattline.sinks.arrow import GROUP_ROWS, arrow_schema, arrow_table, parquet_writer
 
 _Writer = Callable[[Batch], object]
 
@@ -52,8 +48,7 @@ def _csv(path: Path, name: str) -> Iterator[_Writer]:
 
 @contextmanager
 def _parquet(path: Path, name: str) -> Iterator[_Writer]:
-    schema, waiting = arrow_schema(name), list[Any]()
-    texts = [field.name for field in schema if field.type == pa.string()]
+    waiting = list[Any]()
 
     def flush() -> None:
         if waiting:
@@ -62,9 +57,9 @@ def _parquet(path: Path, name: str) -> Iterator[_Writer]:
 
     def write(batch: Batch) -> None:
         waiting.append(arrow_table(batch, name))
-        if sum(map(len, waiting)) >= _GROUP_ROWS:
+        if sum(map(len, waiting)) >= GROUP_ROWS:
             flush()
 
-    with pq.ParquetWriter(path, schema, use_dictionary=texts, write_statistics=["vehicle_id", "time"]) as file:
+    with parquet_writer(path, arrow_schema(name)) as file:
         yield write
         flush()

@@ -19,6 +19,5 @@ def last_revisions(batches: Iterable[Batch]) -> Iterator[Batch]:
             batch.remove(name)
         yield batch
     last = Batch(**{name: sorted(rows.values(), key=attrgetter(*OUTPUTS[name].order)) for name, rows in latest.items()})
-    charges = (stop for stop in last.rows("stops") if stop.kind == "charging" and not stop.superseded_by)
-    last.add("sessions", list(map(Session.of, charges)))
+    last.add("sessions", Session.among(last.rows("stops")))
     yield last

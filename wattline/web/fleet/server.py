@@ -14,10 +14,12 @@ from aiohttp import web
 
 from wattline.config import Settings
 from wattline.errors import WattlineError
+from wattline.history.reader import Day, History
 from wattline.schemas.drift import Drift
 from wattline.schemas.power import Power
 from wattline.schemas.requests import Request
 from wattline.schemas.segments import Segment
+from wattline.web.fleet.saved import load, load_history
 from wattline.web.fleet.view import ROAD_STEPS_PER_DEGREE, FleetView
 
 log = logging.getLogger(__name__)
@@ -37,20 +39,30 @@ _RECENT_TRIPS_S = 2 * 86_400
 """How far back power and trips are read at the start. Chosen to fill the page without reading whole topics."""
 
 
-async def serve(folder: Path | None, settings: Settings, host: str, port: int, names: Sequence[str] = ()) -> None:
+async def serve(
+    folder: Path | History | None,
+    settings: Settings,
+    host: str,
+    port: int,
+    names: Sequence[str] = (),
+    first: Day = None,
+    last: Day = None,
+) -> None:
     """Serve the page until cancelled.
 
     Args:
-        folder: A replay's folder, or None to follow the topics.
+        folder: A replay's folder or a history, or None to follow the topics.
         settings: The Kafka connection, the time zone and the reserve are used.
         host: The address to listen on.
         port: The port, or 0 for a free one.
         names: The host names by which it may be opened, besides localhost and this machine's own.
+        first: A history's first day to show.
+        last: Its last.
     """
     follow: Callable[[], Awaitable[Any]] = asyncio.Event().wait
-    if folder:
-        from wattline.web.fleet.saved import load
-
+    if isinstance(folder, History):
+        view = load_history(folder, settings.charging.reserve_pct, first, last)
+    elif folder:
         view = load(folder, settings.charging.reserve_pct)
     else:
         view, follow = _live(settings)
