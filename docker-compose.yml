@@ -1,4 +1,4 @@
-# A broker, a worker, the fleet page, and a simulated fleet at ten times real time: docker compose up --build
+# A broker, a worker, the fleet page, a history, and a simulated fleet at ten times real time: docker compose up --build
 # Servers listen on every interface of their container, and are published on this machine's loopback alone.
 name: wattline
 
@@ -46,8 +46,8 @@ services:
     entrypoint: [sh, -ec]
     command:
       - |
-        wattline simulate --out history.parquet --buses 2 --days 7
-        wattline train history.parquet --out model
+        wattline simulate --out week.parquet --buses 2 --days 7
+        wattline train week.parquet --out model
         wattline simulate --out today.parquet --buses 6 --hours 4 --seed 1
 
   worker:
@@ -70,6 +70,12 @@ services:
     <<: *wattline
     command: [serve, --host, 0.0.0.0]
     ports: ["127.0.0.1:8049:8049"]
+    depends_on: *after-setup
+    restart: unless-stopped
+
+  archive:
+    <<: *wattline
+    command: [archive, history]
     depends_on: *after-setup
     restart: unless-stopped
 

@@ -8,6 +8,7 @@ from workdays import DAY, HEADER, HOUR, SIX, rest, workday
 
 import wattline
 from wattline import Bundle, History, Settings, WattlineError
+from wattline.web.fleet.saved import load_history
 
 OUTPUTS = ("power", "trips", "stops", "sessions", "drift", "alerts")
 FIRST = pd.Timestamp("2023-11-15").date()
@@ -141,3 +142,24 @@ def test_sql_and_other_tools_read_the_same(history, plain):
     assert len(pd.read_parquet(history.path / "power")) == len(plain.power)
     with pytest.raises(WattlineError, match="nonsense"):
         history.sql("select nonsense from trips")
+
+
+def test_commands_read_a_range_of_days_as_they_would_its_files(history, plain, config, tmp_path):
+    days = EVERYTHING[pd.to_datetime(EVERYTHING.time, unit="s").dt.day.between(16, 17)]
+    scores = wattline.evaluate(Bundle.untrained(), history, first="2023-11-16", last="2023-11-17")
+    pd.testing.assert_frame_equal(scores, wattline.evaluate(Bundle.untrained(), days))
+    plain.trips[plain.trips.start.dt.day <= 17].to_csv(table := tmp_path / "trips.csv")
+    blocks = wattline.plan(history, last="2023-11-17", roster=config.charging.roster)
+    pd.testing.assert_frame_equal(blocks, wattline.plan(table, config=config))
+    forecasts = wattline.backtest(history, "2023-11-17", last="2023-11-17", by_trip=True)
+    pd.testing.assert_frame_equal(forecasts, wattline.backtest(table, "2023-11-17"))
+    with pytest.raises(WattlineError, match="from 2023-11-15 to 2023-11-18"):
+        wattline.train(history, first="2024-01-01")
+    with pytest.raises(WattlineError, match="needs a history"):
+        wattline.train(days, first="2024-01-01")
+
+
+def test_the_page_shows_the_fleet_as_a_day_left_it(history):
+    bus = load_history(history, 20, last="2023-11-16").bus("bus")
+    assert bus["request"].issued.startswith("2023-11-16")
+    assert max(trip.start for trip in bus["trips"]).startswith("2023-11-16")

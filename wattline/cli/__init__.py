@@ -11,7 +11,18 @@ import sys
 import typer
 import typer.core
 
-from wattline.cli import bridges, charging, federation, inspecting, notifying, offline, streaming, studies, tables
+from wattline.cli import (
+    archiving,
+    bridges,
+    charging,
+    federation,
+    inspecting,
+    notifying,
+    offline,
+    streaming,
+    studies,
+    tables,
+)
 from wattline.errors import WattlineError
 
 typer.core.HAS_RICH = False  # Typer 0.20, the last that Flower allows, would escape the brackets of plain help.
@@ -27,7 +38,7 @@ app = typer.Typer(
 for command in (
     *(offline.demo, inspecting.inspect, offline.train, offline.replay, offline.simulate),
     *(studies.evaluate, studies.explain, tables.compare, tables.predict),
-    *(streaming.broker, streaming.produce, streaming.worker, notifying.notify),
+    *(streaming.broker, streaming.produce, streaming.worker, archiving.archive, notifying.notify),
     *(charging.serve, charging.backtest, charging.plan),
 ):
     app.command()(command)

@@ -21,6 +21,8 @@ _RETRY_S = 2.0
 """Chosen to notice a broker's return soon without flooding the log."""
 _TIMEOUT_S = 20.0
 """A broker that answers nothing for this long is taken as lost. It is chosen to outlast a change of leader."""
+_MOST_AT_ONCE = 5000
+"""Messages. Chosen so that other tasks wait no more than about 50 ms."""
 _CHECK_EVERY_S = 2.0
 """How often the broker is asked for the topics' ends. That is cheap, and shows that it is still there."""
 
@@ -38,6 +40,15 @@ class Subscription:
 
 
 @dataclass
+class RawSubscription:
+    """A topic whose messages are passed to `handle` as they are: a partition's number, and a list of them."""
+
+    handle: Callable[[int, list[Any]], None]
+    offsets: Mapping[int, int]
+    """Where to start, by partition. Any other starts at its beginning."""
+
+
+@dataclass
 class OutputConsumer:
     """Reads the committed rows of output topics, with no consumer group, and so afresh at each start.
 
@@ -47,11 +58,13 @@ class OutputConsumer:
     """
 
     kafka: Kafka
-    subscriptions: Mapping[str, Subscription]
+    subscriptions: Mapping[str, Subscription | RawSubscription]
     is_current: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once everything that was there at the start has been read, and for as long as the broker answers."""
     on_answer: Callable[[], None] = lambda: None
     """Called each time that the broker answers, which is every few seconds while it is there."""
+    pause_s: float = 0.05
+    """How long it rests when it has read all that there is."""
 
     def __post_init__(self) -> None:
         topics = ensure_topics(self.kafka, self.subscriptions)
@@ -60,7 +73,11 @@ class OutputConsumer:
             for role, subscription in self.subscriptions.items()
             for number in range(topics[role].partitions)
         }
-        self._positions: dict[Any, int] = {}
+        self._positions: dict[Any, int] = {
+            partition: subscription.offsets[partition.partition]
+            for partition, subscription in self._subscription_of.items()
+            if isinstance(subscription, RawSubscription) and partition.partition in subscription.offsets
+        }
 
     async def run(self) -> None:
         """Handle rows until cancelled. If the broker is lost, reconnect and carry on from the same offsets."""
@@ -95,18 +112,25 @@ class OutputConsumer:
             until = time.monotonic() + _CHECK_EVERY_S
             while time.monotonic() < until:
                 async with asyncio.timeout(_TIMEOUT_S):
-                    for partition, messages in (await consumer.getmany(timeout_ms=200, max_records=5000)).items():
+                    fetched = await consumer.getmany(timeout_ms=200, max_records=_MOST_AT_ONCE)
+                    for partition, messages in fetched.items():
                         self._handle(partition, messages)
                     self._positions = {partition: await consumer.position(partition) for partition in partitions}
                 if all(self._positions[partition] >= end for partition, end in ends.items()):
                     self.is_current.set()
-                await asyncio.sleep(0.05)
+                is_behind = any(
+                    self._positions[partition] < (consumer.highwater(partition) or 0) for partition in fetched
+                )
+                await asyncio.sleep(0 if is_behind else self.pause_s)
 
     async def _seek(self, consumer: Any) -> None:
+        beginnings = await consumer.beginning_offsets(list(self._subscription_of))
         for partition, subscription in self._subscription_of.items():
             if partition in self._positions:
+                if (lost := beginnings[partition] - self._positions[partition]) > 0:
+                    log.warning("%s[%d]: up to %d messages expired before they were read.", *partition, lost)
                 consumer.seek(partition, self._positions[partition])
-            elif subscription.recent_s:
+            elif isinstance(subscription, Subscription) and subscription.recent_s:
                 found = await consumer.offsets_for_times({partition: int(1000 * (time.time() - subscription.recent_s))})
                 start = (
                     found[partition].offset
@@ -117,6 +141,10 @@ class OutputConsumer:
 
     def _handle(self, partition: Any, messages: list[Any]) -> None:
         subscription = self._subscription_of[partition]
+        if isinstance(subscription, RawSubscription):
+            subscription.handle(partition.partition, messages)
+            self._positions[partition] = messages[-1].offset + 1
+            return
         decode: Callable[[bytes], Any] = msgspec.json.Decoder(subscription.row_type).decode
         for message in messages:
             subscription.written_at = message.timestamp / 1000
