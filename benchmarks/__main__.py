@@ -6,6 +6,7 @@ NAMES = (
     "replay",
     "throughput",
     "live",
+    "history",
     "sources",
     "accuracy",
     "drift",

@@ -88,12 +88,14 @@ def replay(
     from wattline.cli import terminal
     from wattline.config import load_settings
     from wattline.io.times import read_moment
-    from wattline.jobs import adding, replaying
+    from wattline.jobs import replaying
     from wattline.jobs.sources import open_records
     from wattline.models.bundle import Bundle
     from wattline.models.training import Options
 
     if into:
+        from wattline.jobs import adding
+
         adding.check_options(out, until)
     elif not out:
         raise WattlineError("Give --out, a folder for the results, or --into, a history to add them to.")

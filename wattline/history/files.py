@@ -18,8 +18,6 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.dataset as ds
-from pyarrow.fs import LocalFileSystem
 
 from wattline.errors import WattlineError
 from wattline.history.layout import MANIFEST, Manifest, day_folder, schema_of
@@ -63,6 +61,9 @@ class Snapshot:
 
     def dataset(self, table: str, days: list[date]) -> Any:
         """The rows of `table` on these `days` as an Arrow dataset, with a column `day`. Fields are read by name."""
+        import pyarrow.dataset as ds  # It imports pandas, which takes longer than a small replay.
+        from pyarrow.fs import LocalFileSystem
+
         names = {name: day for day in days for name in self.parts(table, day)}
         return ds.FileSystemDataset.from_paths(
             [str(self.path(name).absolute()) for name in names],

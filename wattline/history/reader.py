@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pyarrow.dataset as ds
+import pyarrow.compute as pc
 
 from wattline.errors import WattlineError, did_you_mean
 from wattline.history.files import reading
@@ -110,7 +110,7 @@ class History:
             raise WattlineError(f"{table} has no column {name!r}.{did_you_mean(name, known)}")
         wanted, order = list(columns or known), [name for name in ("vehicle_id", time_field(table)) if name in known]
         buses = [vehicles] if isinstance(vehicles, str) else vehicles
-        chosen = None if buses is None else ds.field("vehicle_id").isin(list(buses) or [""])
+        chosen = None if buses is None else pc.field("vehicle_id").isin(list(buses) or [""])
         with reading(self.path) as files:
             dataset = files.dataset(table, files.days(table, *day_range(first, last)))
             rows = dataset.to_table(columns=list(dict.fromkeys([*wanted, *order])), filter=chosen)

@@ -1,0 +1,65 @@
+"""Adding a day of 120 buses to a history, and archiving 10,000 live buses (simulated data).
+
+The old history has a year of the same buses, but only a minute of each day, since a full year is 2.5 billion rows.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import psutil
+from cluster import Site
+
+import wattline
+from benchmarks import workload
+from benchmarks.live import Traffic
+from benchmarks.timing import WATTLINE, measured
+
+HOURS = float(os.environ.get("BENCH_HISTORY_HOURS", 16))
+ARCHIVE_S = int(os.environ.get("BENCH_ARCHIVE_S", 300))
+DAY_S = 86_400
+
+
+def adding(model, folder):
+    thirty = pd.read_parquet(workload.recording(f"fleet-{HOURS:g}h", buses=30, hours=HOURS, seed=2))
+    day = pd.concat(thirty.assign(vehicle_id=thirty.vehicle_id + depot) for depot in "abcd").sort_values("time")
+    day["time"] += 3600 - day.time.min() % DAY_S
+    day.to_parquet(today := folder / "today.parquet", index=False)
+    minute = day.groupby("vehicle_id").head(60)[lambda rows: rows.time % 10 == 0]
+    plain = measured(*WATTLINE, "replay", today, "--model", model, "--out", folder / "out", repeat=2)
+    print(f"{f'A plain replay of {len(day):,} rows':40} {plain}")
+    for age in (1, 365):
+        earlier = pd.concat(minute.assign(time=minute.time - back * DAY_S) for back in range(age, 0, -1))
+        wattline.replay(earlier, model, into=folder / "before")
+        costs = []
+        for _ in range(2):
+            history = shutil.copytree(folder / "before", folder / "history")
+            costs.append(measured(*WATTLINE, "replay", today, "--model", model, "--into", history))
+            shutil.rmtree(history)
+        shutil.rmtree(folder / "before")
+        cost = min(costs)
+        ratios = f"{cost.seconds / plain.seconds:.2f}x, {cost.cpu_s / plain.cpu_s:.2f}x in CPU time"
+        print(f"{f'Into a history of {age} day(s)':40} {cost}  {ratios}", flush=True)
+
+
+def archiving(model):
+    with workload.broker() as (address, folder), Site(address, folder, {}) as site:
+        site.worker(model).wait_for(r"(?s)(Serving.*){4}")
+        archive, traffic = site.run("archive", folder / "history", "--every", ARCHIVE_S), Traffic(site)
+        archive.wait_for("caught up")
+        watched = psutil.Process(archive.pid)
+        traffic.run(15)  # Its kernels are loaded with its first records.
+        watched.cpu_percent()
+        traffic.run(ARCHIVE_S)
+        cost = f"{watched.cpu_percent():.0f}% of a core, {watched.memory_info().rss / 1e6:.0f} MB"
+        [[seconds]] = wattline.History(folder / "history").sql("select count(distinct time) from power").values
+        print(f"archive, 10,000 buses: {cost}. Its commit after {ARCHIVE_S} s held {seconds} s of power.")
+
+
+def main():
+    model = workload.model()
+    with tempfile.TemporaryDirectory() as folder:
+        adding(model, Path(folder))
+    archiving(model)
