@@ -1,6 +1,7 @@
 """Adding a day of 120 buses to a history, and archiving 10,000 live buses (simulated data).
 
-The old history has a year of the same buses, but only a minute of each day, since a full year is 2.5 billion rows.
+The old history has a year of the same buses, but only a minute of each day before the last: a full year would be
+2.5 billion rows.
 """
 
 import os
@@ -30,8 +31,9 @@ def adding(model, folder):
     minute = day.groupby("vehicle_id").head(60)[lambda rows: rows.time % 10 == 0]
     plain = measured(*WATTLINE, "replay", today, "--model", model, "--out", folder / "out", repeat=2)
     print(f"{f'A plain replay of {len(day):,} rows':40} {plain}")
-    for age in (1, 365):
-        earlier = pd.concat(minute.assign(time=minute.time - back * DAY_S) for back in range(age, 0, -1))
+    for age in (2, 365):
+        earlier = pd.concat(minute.assign(time=minute.time - back * DAY_S) for back in range(age, 1, -1))
+        earlier = pd.concat([earlier, day.assign(time=day.time - DAY_S)])
         wattline.replay(earlier, model, into=folder / "before")
         costs = []
         for _ in range(2):
@@ -41,7 +43,7 @@ def adding(model, folder):
         shutil.rmtree(folder / "before")
         cost = min(costs)
         ratios = f"{cost.seconds / plain.seconds:.2f}x, {cost.cpu_s / plain.cpu_s:.2f}x in CPU time"
-        print(f"{f'Into a history of {age} day(s)':40} {cost}  {ratios}", flush=True)
+        print(f"{f'Into a history of {age} days':40} {cost}  {ratios}", flush=True)
 
 
 def archiving(model):

@@ -16,6 +16,7 @@ from wattline.history.files import Writer
 from wattline.history.layout import RECORDS, day_folder, day_of, schema_of
 from wattline.history.records import seconds_table
 from wattline.history.tables import Appender, read_file, write_file
+from wattline.io.read_ahead import read_ahead
 from wattline.schemas.batch import Batch
 from wattline.schemas.rejections import Rejection
 from wattline.sinks.arrow import arrow_table, parquet_writer
@@ -54,9 +55,9 @@ def add_records(writer: Writer, batches: Iterable[Records], settings: Settings) 
         yield resampler.flush()
 
     with Appender(writer, RECORDS) as appender:
-        for part in seconds():
-            rejected += part.rejected
-            appender.add(seconds_table(part.rows, resampler))
+        for rows, refused in read_ahead((seconds_table(part.rows, resampler), part.rejected) for part in seconds()):
+            rejected += refused
+            appender.add(rows)
     days, kept_from = sorted(appender.written), writer.manifest().expired_before or date.min
     expired = [day for day in days if day < kept_from]
     for day in expired:

@@ -24,8 +24,8 @@ from wattline.history.layout import RECORDS, day_of
 from wattline.history.records import read_records
 from wattline.history.runs import END, SUMMARIES, Runs, read_summaries
 from wattline.history.tables import expire
+from wattline.io.read_ahead import read_ahead
 from wattline.jobs.progress import QUIET, Progress
-from wattline.jobs.read_ahead import read_ahead
 from wattline.jobs.record_checks import check_records
 from wattline.jobs.training import train_on_earliest, warn_of_suspects
 from wattline.models.bundle import Bundle
@@ -121,7 +121,7 @@ def _run_engine(
     if saved := runs.rewind(days[0]):
         engine.restore(saved)
     for day in days:
-        records = read_records(list(map(writer.path, writer.parts(RECORDS, day))), day)
+        records = read_ahead(read_records(list(map(writer.path, writer.parts(RECORDS, day))), day))
         runs.run(day, read_ahead(map(engine.step, progress.follow(f"Replaying {day}", records))), engine.save)
     audit = engine.audit()
     audit.check(intake.quality, subject)

@@ -15,11 +15,11 @@ from wattline.config import Settings
 from wattline.engine.fleet import FleetStage
 from wattline.engine.vehicles import Engine
 from wattline.errors import WattlineError
+from wattline.io.read_ahead import read_ahead
 from wattline.io.times import as_stamp
 from wattline.io.writing import Destination, InputFiles, as_json
 from wattline.jobs.backlog import Backlog
 from wattline.jobs.progress import QUIET, Progress
-from wattline.jobs.read_ahead import read_ahead
 from wattline.jobs.record_checks import check_records
 from wattline.jobs.training import train_on_earliest, warn_of_suspects
 from wattline.models.bundle import Bundle

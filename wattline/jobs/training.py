@@ -13,8 +13,8 @@ from wattline.engine.fleet import FleetStage
 from wattline.features.alignment import Aligner
 from wattline.features.audit import Audit
 from wattline.features.frame import Frame
+from wattline.io.read_ahead import read_ahead
 from wattline.jobs.progress import QUIET, Progress
-from wattline.jobs.read_ahead import read_ahead
 from wattline.jobs.record_checks import check_records
 from wattline.jobs.summarising import Summariser
 from wattline.models.bundle import Bundle, check_replaceable
