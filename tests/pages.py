@@ -1,7 +1,7 @@
 """Opening reports in a real browser."""
 
 
-def open_report(browser, folder, name="report", plot="trace"):
+def open_report(browser, folder, name="report", plot="agreement"):
     page, trouble = browser.new_page(offline=True), []
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         plan,
         predict,
         replay,
+        report,
         simulate,
         train,
     )
@@ -53,6 +54,7 @@ __all__ = [
     "plan",
     "predict",
     "replay",
+    "report",
     "simulate",
     "train",
 ]

@@ -2,6 +2,7 @@
 
 from wattline.api.charging import backtest, plan
 from wattline.api.recordings import Replay, demo, evaluate, explain, inspect, replay, simulate, train
+from wattline.api.reports import report
 from wattline.api.tables import compare, federate, predict
 from wattline.config import Settings
 from wattline.history.reader import History
@@ -24,6 +25,7 @@ __all__ = [
     "plan",
     "predict",
     "replay",
+    "report",
     "simulate",
     "train",
 ]

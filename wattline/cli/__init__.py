@@ -19,6 +19,7 @@ from wattline.cli import (
     inspecting,
     notifying,
     offline,
+    reporting,
     streaming,
     studies,
     tables,
@@ -36,7 +37,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(offline.demo, inspecting.inspect, offline.train, offline.replay, offline.simulate),
+    *(offline.demo, inspecting.inspect, offline.train, offline.replay, reporting.report, offline.simulate),
     *(studies.evaluate, studies.explain, tables.compare, tables.predict),
     *(streaming.broker, streaming.produce, streaming.worker, archiving.archive, notifying.notify),
     *(charging.serve, charging.backtest, charging.plan),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ _MODELS = {"bundle": ("manifest.json", "stages"), "learner": ("learner.json", "p
 _REPORTS = {
     "replay": (
         *("summary.json", "records", "power.parquet", "trips.csv", "stops.csv", "sessions.csv", "drift.jsonl"),
-        *("charging.jsonl", "vdv463.json", "rejected.jsonl", "report.html"),
+        *("charging.jsonl", "vdv463.json", "rejected.jsonl", "report.html", "fleet.xlsx", "days.csv"),
     ),
     "evaluation": ("evaluation.json", "study", "evaluation.html"),
     "explanation": ("explanation.json", "importance_kw", "explanation.html"),
@@ -28,7 +29,12 @@ _REPORTS = {
     "federation": ("federation.json", "rounds", "federation.html"),
 }
 _SEGMENTS = b"vehicle_id,trip_id,revision,closed,kind,"
-_STARTS = {"trips.csv": _SEGMENTS, "stops.csv": _SEGMENTS, "sessions.csv": b"vehicle_id,session_id,start,end,hours,"}
+_STARTS = {
+    "trips.csv": _SEGMENTS,
+    "stops.csv": _SEGMENTS,
+    "sessions.csv": b"vehicle_id,session_id,start,end,hours,",
+    "days.csv": b"vehicle_id,service_day,distance_km,energy_kwh,charged_kwh,estimated_share,",
+}
 """Users have files by these names too, so the name alone is not enough."""
 
 # Its single files are known by their whole first line. Not `simulate`'s, whose header real recordings have too.
@@ -137,6 +143,10 @@ def _first_line(path: Path) -> bytes:
 
 
 def _looks_right(path: Path) -> bool:
+    if path.suffix == ".xlsx":
+        with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
+            return b"<cp:lastModifiedBy>Wattline<" in book.read("docProps/core.xml")
+        return False
     if path.suffix != ".parquet":
         return _first_line(path).startswith(_STARTS.get(path.name, b""))
     import pyarrow.parquet

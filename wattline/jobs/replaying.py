@@ -21,6 +21,7 @@ from wattline.io.writing import Destination, InputFiles, as_json
 from wattline.jobs.backlog import Backlog
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.record_checks import check_records
+from wattline.jobs.reporting import report_on
 from wattline.jobs.training import train_on_earliest, warn_of_suspects
 from wattline.models.bundle import Bundle
 from wattline.models.router import ModelRouter
@@ -33,12 +34,13 @@ from wattline.sinks.folder import FolderSink
 from wattline.sinks.replay_summary import ReplaySummary
 from wattline.sinks.revisions import last_revisions
 from wattline.state import migrations
+from wattline.study.report.source import read_folder
 from wattline.telemetry.records import Records
-from wattline.web.page import write_page
+from wattline.web.report.writing import FILES
 
 log = logging.getLogger(__name__)
 
-_VDV463, _REPORT, _SUMMARY = "vdv463.json", "report.html", "summary.json"
+_VDV463, _SUMMARY = "vdv463.json", "summary.json"
 _CUT_S = 60
 """A bus that was heard within a status of `until` has been cut off, and has not fallen silent."""
 
@@ -46,7 +48,7 @@ _CUT_S = 60
 def destination(out: Path, inputs: InputFiles = ()) -> Destination:
     """The folder `out`, once it is known that a replay would replace none of `inputs` there, nor a user's file."""
     found = Destination(out, "replay", inputs)
-    found.check([*(output.file for output in engine_outputs().values()), _VDV463, _REPORT, _SUMMARY])
+    found.check([*(output.file for output in engine_outputs().values()), _VDV463, *FILES, _SUMMARY])
     return found
 
 
@@ -73,8 +75,9 @@ def replay(
         until: A Unix time. Later records are left out, and the clock runs on to it.
 
     Returns:
-        What the report shows, and the contents of `summary.json`.
+        What the terminal shows, and the contents of `summary.json`.
     """
+    local_zone = settings.fleet.timezone or getattr(batches, "zone", None)
     zone, batches = settings.fleet.zone, batches if until is None else _Until(batches, until)
     if isinstance(model, Bundle):
         check_zone(settings, model.manifest.timezone, is_live=False)
@@ -89,7 +92,8 @@ def replay(
         overview = ReplaySummary(zone)
         engine = Engine(ModelRouter.configured(bundle, settings.fleet), settings)
         stage.start_from(engine.router)
-        sinks = [overview, *sinks, *([stack.enter_context(FolderSink(folder))] if folder else [])]
+        files = stack.enter_context(ExitStack())
+        sinks = [overview, *sinks, *([files.enter_context(FolderSink(folder))] if folder else [])]
         # Reading, the engine and writing each have a thread, and spend most of their time outside the interpreter.
         outputs = _both_stages(engine, stage, progress.follow("Replaying", read_ahead(batches)), subject, until)
         for batch in last_revisions(read_ahead(outputs)):
@@ -99,13 +103,14 @@ def replay(
         check_records(engine.quality, overview.first_rejections, subject)
         _warn_if_mostly_gaps(overview, settings)
         _warn_of_absent_buses(overview, planning)
-        summary = overview.summary(bundle.id, engine.quality)
+        summary = overview.summary(bundle.id, engine.quality) | {"report_timezone": local_zone or zone}
         if folder:
             progress.begin("Writing the report")
             message = vdv463.whole_message(list(overview.requests.values()), settings.vdv463)
             (folder / _VDV463).write_bytes(as_json(message))
             (folder / _SUMMARY).write_bytes(as_json({"format": migrations.OUTPUTS.version} | summary))
-            write_page(folder / _REPORT, overview, summary, subject)
+            files.close()
+            report_on(read_folder(folder, subject), folder, settings)
     return overview, summary
 
 

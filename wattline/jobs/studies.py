@@ -121,7 +121,7 @@ def explain(
     result["trips"] = TripExplainer(bundle.predictor, table, replayed.whole_trips).explain(set(trips), _TRIPS_EXPLAINED)
     if report:
         with report.staged() as folder:
-            studies.write_explanation(folder, result, recordings.title)
+            studies.write_explanation(folder, result, recordings.title, replayed.zone)
     return result
 
 

@@ -95,6 +95,12 @@ class Recordings:
         others = len(self.members) - 1
         return Path(self.members[0].name).name + (f" and {others} more" if others else "")
 
+    @property
+    def zone(self) -> str | None:
+        """The time zone that the recordings' times are read in, if they all share one."""
+        zones = {recording.zone for recording in self.members}
+        return zones.pop() if len(zones) == 1 else None
+
     def share_read(self) -> float:
         """Return the fraction of the recordings that has been read, from 0 to 1."""
         return sum(recording.share_read for recording in self.members) / len(self.members)

@@ -55,8 +55,8 @@ class Recording:
         self._table = table
         self._mapping = mapping
         self._layout = mapping.layout
-        zone = self._layout.timezone or fleet_zone or mapping.zone or "UTC"
-        self._times = TimeReader(zone, self._layout.time_format, table.name)
+        self.zone = self._layout.timezone or fleet_zone or mapping.zone or "UTC"
+        self._times = TimeReader(self.zone, self._layout.time_format, table.name)
         self._soc_scale: float | None = None
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from wattline.schemas.alerts import Alert
+from wattline.schemas.days import Day
 from wattline.schemas.drift import Drift
 from wattline.schemas.power import Power
 from wattline.schemas.rejections import Rejection
@@ -66,5 +67,6 @@ def engine_outputs() -> dict[str, Output]:
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:
-    """The JSON Schema of each output's rows, by its name."""
-    return {name: msgspec.json.schema(output.row_type) for name, output in OUTPUTS.items()}
+    """The JSON Schema of each output's rows, by its name, and of the report's `days`."""
+    types = {name: output.row_type for name, output in OUTPUTS.items()} | {"days": Day}
+    return {name: msgspec.json.schema(row_type) for name, row_type in types.items()}

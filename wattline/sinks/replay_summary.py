@@ -1,11 +1,11 @@
-"""What the report and the terminal show of a replay: its totals, its scores, and samples to plot."""
+"""What the terminal and `summary.json` show of a replay: its totals and its scores."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from wattline.arrays import Array, Columns
+from wattline.arrays import Columns
 from wattline.models.evaluation import Scorecard, trip_errors
 from wattline.schemas.alerts import Alert
 from wattline.schemas.batch import Batch
@@ -16,17 +16,11 @@ from wattline.schemas.requests import Request
 from wattline.schemas.segments import Segment
 from wattline.telemetry.cleaning import Quality
 
-TRACE_COLUMNS = ("time", "measured_kw", "predicted_kw", "physics_kw", "lower_kw", "upper_kw")
-_SAMPLE_COLUMNS = ("latitude", "longitude", "grade", "measured_kw", "predicted_kw", "mode_code", "flag_bits")
-_SAMPLE_ROWS = 6000
-"""This and the limits below are chosen to keep the report small and quick to draw, however long the replay."""
-_TRACED_VEHICLES = 6
-_TRACE_ROWS = 3600
 _SHOWN_REJECTIONS = 20
 
 
 class ReplaySummary:
-    """A sink that keeps a replay's segments, requests and alarms, but only scores and samples of its power.
+    """A sink that keeps a replay's segments, requests and alarms, but only scores of its power.
 
     Args:
         zone: The fleet's time zone.
@@ -40,13 +34,8 @@ class ReplaySummary:
         self.alerts: list[Alert] = []
         self.requests: dict[str, Request] = {}
         self.first_rejections: list[Rejection] = []
-        self.sample: Columns = {name: np.empty(0) for name in (*_SAMPLE_COLUMNS, "draw")}
-        """A uniform sample of all readings."""
-        self.traces: dict[str, Columns] = {}
-        """An hour of each of the first few vehicles, unseen in training where there is such an hour."""
         self._segments: list[Segment] = []
         self._judged: dict[str, bool] = {}
-        self._random = np.random.default_rng(0)
 
     def write(self, batch: Batch) -> None:
         """Take a batch in which trips, stops and requests are at their last revision."""
@@ -60,9 +49,7 @@ class ReplaySummary:
             self.unseen.add(power, power["mode_code"], ~seen)
             if seen.any():
                 self.seen.add(power, power["mode_code"], seen)
-            self._draw(power)
             self._note_judged(power)
-            self._trace(power, seen)
 
     def segments(self, category: str) -> list[Segment]:
         """The segments of this `Segment.category` that have not been merged into others, by vehicle and start."""
@@ -120,26 +107,3 @@ class ReplaySummary:
         _, first = np.unique(power["slot"], return_index=True)
         self._judged = dict.fromkeys(power["vehicle_id"][first], False) | self._judged
         self._judged |= dict.fromkeys(power["vehicle_id"][power["ends_window"]], True)
-
-    def _draw(self, power: Columns) -> None:
-        """Reservoir sampling: each row gets a random number, and those with the lowest are kept."""
-        draw = self._random.random(len(power["time"]))
-        is_full = len(self.sample["draw"]) == _SAMPLE_ROWS
-        rows = np.flatnonzero(draw < (self.sample["draw"].max() if is_full else 1))
-        pool = {
-            name: np.append(kept, (draw if name == "draw" else power[name])[rows]) for name, kept in self.sample.items()
-        }
-        lowest = np.argsort(pool["draw"])[:_SAMPLE_ROWS]
-        self.sample = {name: values[lowest] for name, values in pool.items()}
-
-    def _trace(self, power: Columns, seen: Array) -> None:
-        for slot in np.unique(power["slot"][power["slot"] < _TRACED_VEHICLES]).tolist():
-            rows = np.flatnonzero(power["slot"] == slot)
-            vehicle = power["vehicle_id"][rows[0]]
-            kept = self.traces.get(vehicle)
-            if kept and len(kept["seen"]) == _TRACE_ROWS and not kept["seen"].any():
-                continue
-            new = {name: power[name][rows] for name in TRACE_COLUMNS} | {"seen": seen[rows]}
-            both = {name: np.append(kept[name], values) for name, values in new.items()} if kept else new
-            chosen = np.flatnonzero(both["seen"] == both["seen"].all())[:_TRACE_ROWS]
-            self.traces[vehicle] = {name: values[chosen] for name, values in both.items()}

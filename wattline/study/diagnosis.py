@@ -73,6 +73,7 @@ def diagnose(test: pd.DataFrame, models: list[str], peers: list[str], trips: set
             for (rest, period), rows in test.groupby(["rest_day", "period"])
         ],
         "by_test_days": [{"days": count, **scored(test[days < count], models)} for count in day_counts(days)],
+        "scored_trips": len(trips),
         "trip_error_pct": _trip_errors(test[test["trip_id"].isin(trips)], models),
         "eq16": _eq16(test, models, peers),
         "residuals": {name: _binned(test, *source) for name, source in _AGAINST.items()},

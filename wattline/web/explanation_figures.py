@@ -25,8 +25,9 @@ def figures(result: dict[str, Any]) -> dict[str, Figure]:
 def importance(sizes: dict[str, float], measure: str) -> Figure:
     """A bar for each input's size in `sizes`, on an axis titled `measure`."""
     bars: Figure = {"type": "bar", "orientation": "h", "marker": {"color": TEAL}, "texttemplate": "%{x:.3~r}"}
+    bars |= {"textposition": ["none" if size < 0 else "auto" for size in sizes.values()]}  # It would cover the name.
     bars |= {"x": list(sizes.values()), "y": list(sizes)}
-    return figure([bars], measure, "", y={"autorange": "reversed", "type": "category"})
+    return figure([bars], measure, "", y={"autorange": "reversed", "type": "category", "dtick": 1})
 
 
 def beeswarm(sample: dict[str, tuple[list[float], list[float]]], measure: str) -> Figure:
@@ -73,7 +74,7 @@ def _second(second: dict[str, Any], baseline_kw: float) -> Figure:
     }
     colours = {"increasing": AMBER, "decreasing": TEAL, "totals": INK}
     steps |= {kind: {"marker": {"color": colour}} for kind, colour in colours.items()}
-    return figure([steps], "kW", "", y={"autorange": "reversed"})
+    return figure([steps], "kW", "", y={"autorange": "reversed", "dtick": 1})
 
 
 def _trips(trips: list[dict[str, Any]]) -> Figure:

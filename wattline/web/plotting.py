@@ -3,6 +3,8 @@
 import html
 from typing import Any
 
+import pandas as pd
+
 from wattline.arrays import Array
 
 Figure = dict[str, Any]
@@ -38,6 +40,6 @@ def label(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def rounded(values: Array, digits: int = 1) -> list[float]:
+def rounded(values: Array | pd.Series, digits: int = 1) -> list[float]:
     """`values` as a list, rounded to `digits` places to keep the page small."""
     return values.round(digits).tolist()

@@ -26,9 +26,11 @@ def write_evaluation(folder: Path, result: dict[str, Any], test: pd.DataFrame, s
     _write(folder / "evaluation", result, evaluation_figures.figures(result["study"], test), subject, STUDY_TITLES)
 
 
-def write_explanation(folder: Path, result: dict[str, Any], subject: str) -> None:
-    """Write in `folder` the explanation `result` of `subject`."""
-    _write(folder / "explanation", result, explanation_figures.figures(result), subject, INPUT_TITLES | REASON_TITLES)
+def write_explanation(folder: Path, result: dict[str, Any], subject: str, zone: str) -> None:
+    """Write in `folder` the explanation `result` of `subject`, with times in `zone`."""
+    _write(
+        folder / "explanation", result, explanation_figures.figures(result), subject, INPUT_TITLES | REASON_TITLES, zone
+    )
 
 
 def write_comparison(
@@ -47,7 +49,14 @@ def write_federation(folder: Path, result: dict[str, Any]) -> None:
     )
 
 
-def _write(stem: Path, result: dict[str, Any], plots: dict[str, Figure], subject: str, titles: dict[str, str]) -> None:
-    page = render(f"{stem.name}.html", plots, result=result, subject=subject, titles=titles)
+def _write(
+    stem: Path,
+    result: dict[str, Any],
+    plots: dict[str, Figure],
+    subject: str,
+    titles: dict[str, str],
+    zone: str = "UTC",
+) -> None:
+    page = render(f"{stem.name}.html", plots, zone, result=result, subject=subject, titles=titles)
     stem.with_suffix(".html").write_text(page, encoding="utf-8")
     stem.with_suffix(".json").write_bytes(as_json({"format": migrations.OUTPUTS.version} | result))

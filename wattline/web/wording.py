@@ -79,6 +79,6 @@ def number(value: float | None, digits: int = 0) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:z,.{digits}f}"
 
 
-def local_time(time: str, zone: str) -> str:
-    """The ISO `time` as a date and minute in `zone`."""
-    return datetime.fromisoformat(time).astimezone(ZoneInfo(zone)).strftime("%Y-%m-%d %H:%M")
+def local_time(time: str, zone: str, form: str = "%Y-%m-%d %H:%M") -> str:
+    """The ISO `time` in `zone`, written in this `form`."""
+    return datetime.fromisoformat(time).astimezone(ZoneInfo(zone)).strftime(form)

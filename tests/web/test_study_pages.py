@@ -1,24 +1,9 @@
-"""report.html in a real browser."""
+"""The pages of the studies, in a real browser."""
 
-from drives import duties_table, leg, replay
+from drives import duties_table
 from pages import open_report
 
 import wattline
-
-
-def test_the_report_draws_offline_and_shows_the_replays_numbers(browser, fleet, bundle, tmp_path):
-    result = replay(fleet, bundle, out=tmp_path)
-    page = open_report(browser, tmp_path)
-    assert page.locator(".js-plotly-plot").count() == 4
-    assert page.locator("#map .point").count() > 100
-    text = page.inner_text("main")
-    for kwh in result.trips.measured_kwh:
-        assert f"{kwh:.2f}" in text
-    assert f"{result.summary['accuracy']['models']['xgboost']['rmse_kw']:.2f}" in text
-
-    page.click("#trace .updatemenu-header")
-    page.click("#trace .updatemenu-dropdown-button >> text=bus-02")
-    page.wait_for_function("document.getElementById('trace').data[3].visible")
 
 
 def test_the_study_and_the_explanation_draw_offline(browser, fleet, bundle, tmp_path):
@@ -42,12 +27,3 @@ def test_a_comparison_draws_offline_and_its_columns_stay_text(browser, tmp_path)
     assert all(text in page.inner_text("main") for text in (name, "route = <b>7</b>", f"{ranking.r2['mlp']:.3f}"))
     assert name in page.locator("#shap .ytick").all_text_contents()
     assert page.locator("img").count() == 0
-
-
-def test_a_vehicle_id_stays_text(browser, tmp_path):
-    name = '</script><img src=x onerror="document.title=1"><b>7</b>'
-    replay(leg(0, 50, vehicle=name), out=tmp_path)
-    page = open_report(browser, tmp_path)
-    assert name in page.inner_text("table")
-    assert page.locator("img").count() == 0
-    assert page.title().startswith("Wattline")

@@ -1,0 +1,37 @@
+"""Capacity from measured energy against SOC."""
+
+import numpy as np
+import pandas as pd
+from drives import leg, replay
+from pytest import approx
+
+import wattline
+from wattline.study.report.battery import capacities
+
+DAY = 86_400
+
+
+def shift(day, capacity_kwh, vehicle="bus", **signals):
+    """72 kWh in two hours, with SOC in whole points."""
+    start, full = day * DAY, 95 + day % 7 / 7
+    soc = lambda time: round(full - (time - start) / capacity_kwh)  # noqa: E731
+    return leg(start, 7200, step=20, vehicle=vehicle, soc_pct=soc, **signals)
+
+
+def test_a_planted_fade_is_found_and_energy_from_soc_gives_no_figure(tmp_path):
+    truth = dict.fromkeys(range(5), 300) | dict.fromkeys(range(20, 25), 270)
+    records = [one for day, kwh in truth.items() for one in shift(day, kwh) + shift(day, kwh, "blind", power_kw=None)]
+    replay(records, out=tmp_path, config=wattline.Settings(fleet={"vehicles": {"bus": {"capacity_kwh": 320}}}))
+    health = pd.read_excel(tmp_path / "fleet.xlsx", "Battery health", engine="openpyxl")
+    assert list(zip(health["Bus"], health["Month"], strict=True)) == [("bus", "2023-11"), ("bus", "2023-12")]
+    assert list(health["Usable kWh"]) == approx([300, 270], rel=0.02)
+    assert list(health["Of nameplate"]) == approx([300 / 320, 270 / 320], rel=0.02)
+
+
+def test_the_interval_holds_the_truth_nineteen_times_in_twenty():
+    random, packs, days = np.random.default_rng(0), 1000, 8
+    start, fall = random.uniform(80, 100, packs * days), random.uniform(10, 60, packs * days)
+    kwh = 3 * fall * random.normal(1, 0.02, packs * days)
+    rows = {"vehicle_id": np.arange(packs).repeat(days), "month": "May", "kwh": kwh}
+    found = capacities(pd.DataFrame(rows | {"pct": start.round() - (start - fall).round()}))
+    assert ((found.capacity_kwh - 300).abs() <= found.margin_kwh).mean() == approx(0.95, abs=0.025)

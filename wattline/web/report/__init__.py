@@ -1,0 +1,1 @@
+"""The fleet report: its page, its workbook and its file of days."""
