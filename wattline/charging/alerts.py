@@ -172,6 +172,8 @@ class EnergyChecks:
         kw = history.charge.kw if is_slow and history.charge.kw else most_kw
         # An inferred departure is put early on purpose, so a bus is not late for missing it by that much.
         short_kwh = needed_kwh - kw * (departure + block.is_inferred * MOST_EARLIER_S - self._now) / 3600
+        # The plan aims at the minimum target, which for an inferred duty is more than it is judged to need.
+        planned_short_kwh = self.schedule.shortfall_kwh - (request.battery_kwh - needed_kwh) if self.schedule else 0
         if self.report and (ready_at := self.report.ready_at) and ready_at > departure + _STARTING_S:
             late = f"the depot expects it to be ready only at {clock_text(ready_at, itinerary.zone)}"
             yield Finding("will_miss_target", f"{self._subject} {leaves}, but {late}. Give it priority.")
@@ -181,7 +183,10 @@ class EnergyChecks:
                 cure = self.advise("will_miss_target", block)
             message = f"{self._subject} {leaves}, and at {kw:.0f} kW will be {short_kwh:.0f} kWh short. {cure}"
             yield Finding("will_miss_target", message)
-        elif short_kwh < -self._negligible_kwh and (history.charge.kw or not is_urgent):
+        elif planned_short_kwh > self._negligible_kwh:
+            problem = f"{self._subject} {leaves}, and the depot's plan leaves it {planned_short_kwh:.0f} kWh short."
+            yield Finding("will_miss_target", f"{problem} {self.advise('will_miss_target', block)}")
+        elif short_kwh < -self._negligible_kwh and planned_short_kwh <= 0 and (history.charge.kw or not is_urgent):
             yield Finding("will_miss_target")
 
     def _is_seen_standing(self, block: Block) -> bool:

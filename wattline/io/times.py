@@ -89,6 +89,11 @@ def as_stamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
+def from_stamp(stamp: str) -> float:
+    """Return the Unix seconds of a `stamp` that `as_stamp` wrote."""
+    return datetime.fromisoformat(stamp).timestamp()
+
+
 def earlier_and_later(clock: Floats, zone: str) -> tuple[Floats, Floats]:
     """Return the earlier and the later Unix seconds that each reading of `clock` in `zone` could mean.
 

@@ -10,7 +10,7 @@ from kafka.errors import InvalidConfigurationError, PolicyViolationError, TopicA
 from wattline.config import Kafka
 from wattline.errors import WattlineError, did_you_mean
 from wattline.kafka.connection import TIMEOUT_S, admin_client
-from wattline.schemas.registry import COMPACTED, KEEPS_EVERY_MESSAGE, OUTPUTS
+from wattline.schemas.registry import COMPACTED, KEEPS_EVERY_MESSAGE, OUTPUTS, engine_outputs
 
 STATE_OF = {"telemetry": "state", "summaries": "fleet_state"}
 """Each topic that workers read, with the one that holds what they made of it."""
@@ -30,14 +30,19 @@ class Topic(NamedTuple):
 
 
 def required_settings() -> dict[str, Mapping[str, str]]:
-    """Every topic's role, with the Kafka settings that its guarantees rest on."""
+    """The role of each topic that workers use, with the Kafka settings that its guarantees rest on."""
+    of_consumers = OUTPUTS.keys() - engine_outputs().keys()
+    return {role: settings for role, settings in _all_settings().items() if role not in of_consumers}
+
+
+def _all_settings() -> dict[str, Mapping[str, str]]:
     outputs = {name: output.topic for name, output in OUTPUTS.items() if output.topic is not None}
     return dict.fromkeys(STATE_OF, KEEPS_EVERY_MESSAGE) | outputs | dict.fromkeys(STATE_OF.values(), COMPACTED)
 
 
 def ensure_topics(kafka: Kafka, roles: Iterable[str]) -> dict[str, Topic]:
     """Create the telemetry topic and those of these `roles` where missing, and describe them by role."""
-    known = required_settings()
+    known = _all_settings()
     for role in kafka.topics.keys() - known.keys():
         raise WattlineError(f"kafka.topics: there is no topic {role!r}.{did_you_mean(role, known)}")
     with admin_client(kafka) as admin:
@@ -67,7 +72,7 @@ def _ensure(admin: Any, kafka: Kafka, roles: list[str], partitions: int) -> dict
 
 
 def _create(admin: Any, name: str, role: str, size: dict[str, int]) -> None:
-    required = dict(required_settings()[role])
+    required = dict(_all_settings()[role])
     if role in STATE_OF.values():
         with suppress(InvalidConfigurationError, PolicyViolationError):
             admin.create_topics({name: {**size, "configs": required | _STATE_TUNING}})

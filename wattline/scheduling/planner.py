@@ -8,7 +8,7 @@ from wattline.scheduling.chargers import assign_chargers
 from wattline.scheduling.plan import DepotPlan
 from wattline.scheduling.programme import Programme
 from wattline.scheduling.site import Site
-from wattline.scheduling.stays import Slots, Stay
+from wattline.scheduling.stays import Slots, Stay, column
 
 
 def plan_depot(
@@ -37,7 +37,10 @@ def plan_depot(
         return DepotPlan(stays, site, slots, np.zeros(0))
     programme = Programme(stays, site, slots, margin_s, paid_peaks_kw or {})
     kw = programme.solve()
-    if chargers and np.unique(slots.step[kw > 0], return_counts=True)[1].max(initial=0) > chargers:
-        slots = slots[assign_chargers(stays, slots, programme.most_kw, kw, chargers)]
+    is_bus = (column(stays, "buses") == 1)[slots.stay]
+    if chargers and np.unique(slots.step[is_bus & (kw > 0)], return_counts=True)[1].max(initial=0) > chargers:
+        may_draw = ~is_bus
+        may_draw[is_bus] = assign_chargers(stays, slots[is_bus], programme.most_kw[is_bus], kw[is_bus], chargers)
+        slots = slots[may_draw]
         kw = Programme(stays, site, slots, margin_s, paid_peaks_kw or {}).solve()
     return DepotPlan(stays, site, slots[kw > 0], kw[kw > 0])

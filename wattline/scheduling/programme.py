@@ -13,7 +13,7 @@ from scipy.optimize import linprog
 from wattline.arrays import Array
 from wattline.errors import WattlineError
 from wattline.scheduling.site import STEP_H, STEP_S, Site
-from wattline.scheduling.stays import Slots, Stay, column
+from wattline.scheduling.stays import Slots, Stay, column, most_kw_of
 
 _DEAREST_KWH = 1e4
 """Costs are scaled so that a kWh costs at most this, which keeps the least of them above the solver's tolerance."""
@@ -67,7 +67,7 @@ class Programme:
         self._costs: Array = np.zeros(0)
         self._bounds: Array = np.zeros((0, 2))
         self._equal, self._at_most = _Rows(), _Rows()
-        self.most_kw = np.minimum(column(stays, "max_charge_kw"), site.supply.charger_kw or np.inf)[slots.stay]
+        self.most_kw = most_kw_of(stays, site)[slots.stay]
 
         price = site.price_per_kwh(self._steps)
         span_h = STEP_H * len(self._steps)
@@ -143,7 +143,8 @@ class Programme:
             self._at_most.add(free_kw, (self._step_of, self._kw, 1))
         if supply.chargers:
             # This lets buses share a charger within a step. `chargers.py` then gives each to one.
-            self._at_most.add(np.full(len(self._steps), supply.chargers), (self._step_of, self._kw, 1 / self.most_kw))
+            per_kw = column(self._stays, "buses")[self._slots.stay] / self.most_kw
+            self._at_most.add(np.full(len(self._steps), supply.chargers), (self._step_of, self._kw, per_kw))
 
     def _add_tapers(self) -> None:
         """Bound each slot's power by the taper at the slot's end, through a running total of the stay's energy."""

@@ -5,11 +5,10 @@ from datetime import time
 from typing import get_args
 
 import numpy as np
-import pandas as pd
 
 from wattline.arrays import Array
 from wattline.config.schedule import Supply, Weekday
-from wattline.io.times import DAY_S
+from wattline.io.times import DAY_S, to_local
 
 STEP_S = 900
 """A quarter of an hour, over which utilities commonly meter demand."""
@@ -55,6 +54,8 @@ class Site:
     zone: str = "UTC"
     prices: Series | None = None
     other_load: Series | None = None
+    uncontrolled: tuple[tuple[float, float], ...] = ()
+    """For each charger that ignores its plan: until what Unix time it counts as other load, and its kW."""
 
     @property
     def has_tariff(self) -> bool:
@@ -65,7 +66,7 @@ class Site:
     def price_per_kwh(self, steps: Array) -> Array:
         """Return the price of energy."""
         price = np.full(len(steps), float(self.supply.price_per_kwh))
-        clock = self._clock(steps).astype(np.int64)
+        clock = self._clock(steps)
         for rate in self.supply.time_of_use:
             day, since_start_s = np.divmod(clock - _seconds(rate.start), DAY_S)
             applies = since_start_s < ((_seconds(rate.end) - _seconds(rate.start)) % DAY_S or DAY_S)
@@ -77,17 +78,48 @@ class Site:
     def other_load_kw(self, steps: Array) -> Array:
         """Return what the rest of the site draws."""
         varying = self.other_load.at(steps * STEP_S) if self.other_load else np.zeros(len(steps))
-        return varying + self.supply.other_load_kw
+        ignoring = sum(kw * (steps * STEP_S < until) for until, kw in self.uncontrolled)
+        return varying + ignoring + self.supply.other_load_kw
 
     def billing_period(self, steps: Array) -> Array:
         """Return the number of the billing period, in months from 1970."""
-        shifted = self._clock(steps) - np.timedelta64(self.supply.billing_day - 1, "D")
-        return shifted.astype("M8[M]").astype(np.int64)
+        shifted = self._clock(steps) - (self.supply.billing_day - 1) * DAY_S
+        return shifted.astype("M8[s]").astype("M8[M]").astype(np.int64)
+
+    def period_at(self, unix_time: float) -> int:
+        """Return the billing period of one `unix_time`."""
+        return int(self.billing_period(np.array([unix_time // STEP_S]))[0])
 
     def _clock(self, steps: Array) -> Array:
-        times = pd.DatetimeIndex((steps * STEP_S).astype("M8[s]"), tz="UTC")
-        return times.tz_convert(self.zone).tz_localize(None).to_numpy("M8[s]")
+        return to_local(steps * float(STEP_S), self.zone).astype(np.int64)
 
 
 def _seconds(clock: time) -> int:
     return 3600 * clock.hour + 60 * clock.minute + clock.second
+
+
+class PeakLedger:
+    """The energy that buses have drawn at a `site` in each step, and so the peak of each billing period."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.peaks_kw: dict[int, float] = {}
+        """By billing period, with the other load."""
+        self._kwh: dict[int, float] = {}
+
+    def add(self, steps: Array, kwh: Array) -> None:
+        """Book `kwh` in these `steps`, which may repeat. Steps more than a day older are then forgotten."""
+        if not len(steps):
+            return
+        for step, energy in zip(steps.tolist(), kwh.tolist(), strict=True):
+            self._kwh[step] = self._kwh.get(step, 0) + energy
+        steps = np.unique(steps)
+        load_kw = np.array([self._kwh[step] for step in steps.tolist()]) / STEP_H + self.site.other_load_kw(steps)
+        for period, kw in zip(self.site.billing_period(steps).tolist(), load_kw.tolist(), strict=True):
+            self.raise_peak(period, kw)
+        oldest = int(steps[0]) - DAY_S // STEP_S
+        self._kwh = {step: energy for step, energy in self._kwh.items() if step >= oldest}
+
+    def raise_peak(self, period: int, kw: float) -> None:
+        """Record that the load has reached `kw` in this billing `period`."""
+        self.peaks_kw[period] = max(self.peaks_kw.get(period, 0), kw)

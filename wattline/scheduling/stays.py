@@ -7,7 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.scheduling.site import STEP_S
+from wattline.config import Settings
+from wattline.io.times import DAY_S
+from wattline.scheduling.site import STEP_S, Site
+
+LONGEST_STAY_S = 10 * DAY_S
+"""Its steps fit in the 1,024 periods of an OCPP 2.0.1 schedule."""
 
 
 class Taper(NamedTuple):
@@ -33,6 +38,8 @@ class Stay:
     taper: Taper | None = None
     is_guess: bool = False
     """It only keeps room for a bus that may come, and so gives way to the others."""
+    buses: float = 1
+    """How many a forecast stands for. `grid_kwh` is for them all, and `max_charge_kw` for each."""
 
     def rest(self, now: float, drawn_kwh: float = 0) -> Self:
         """Return what is left of the stay at the Unix time `now`, when the bus has had `drawn_kwh`."""
@@ -75,6 +82,20 @@ class Slots:
     def hours(self) -> Array:
         """Each slot's length."""
         return (self.end - self.start) / 3600
+
+
+def taper_of(soc_pct: float, capacity_kwh: float, max_charge_kw: float, settings: Settings) -> Taper | None:
+    """Return the taper that the `settings` give a battery of this capacity and power, which arrives at `soc_pct`."""
+    rules, kwh_per_pct = settings.schedule, capacity_kwh / 100 / settings.charging.efficiency
+    if rules.taper_from_pct == 100:
+        return None
+    kw_per_pct = max_charge_kw * (1 - rules.taper_end_share) / (100 - rules.taper_from_pct)
+    return Taper((rules.taper_from_pct - soc_pct) * kwh_per_pct, kw_per_pct / kwh_per_pct)
+
+
+def most_kw_of(stays: Sequence[Stay], site: Site) -> Array:
+    """Return the most that each of the `stays` can draw from the chargers of `site`."""
+    return np.minimum(column(stays, "max_charge_kw"), site.supply.charger_kw or np.inf) * column(stays, "buses")
 
 
 def column(stays: Sequence[Stay], name: str) -> Array:

@@ -131,6 +131,8 @@ class ChargePlan(_Versioned, tag=True):
     """The Unix start and end of each spell with power. Outside them, the bus is meant to wait."""
     valid_until: float = 0
     """After this Unix time, the plan excuses nothing."""
+    shortfall_kwh: float = 0
+    """What the plan leaves the battery short of its minimum target."""
 
 
 AnySummary = ResidualWindow | Status | ChargerReport | ChargePlan
