@@ -66,6 +66,12 @@ services:
     command: [produce, today.parquet, --speed, "10"]
     depends_on: *after-setup
 
+  schedule:
+    <<: *wattline
+    command: [schedule, --out, schedule]
+    depends_on: *after-setup
+    restart: unless-stopped
+
   page:
     <<: *wattline
     command: [serve, --host, 0.0.0.0]

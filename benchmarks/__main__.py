@@ -11,6 +11,7 @@ NAMES = (
     "accuracy",
     "drift",
     "charging",
+    "scheduling",
     "study",
     "tables",
     "federation",

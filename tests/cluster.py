@@ -150,7 +150,7 @@ class Site(ExitStack):
         """Everything committed to a topic so far."""
         topic = self.kafka.topic(role)
         if role not in self._consumers:
-            count = self.create_topics()[role].partitions
+            count = (self.create_topics() | ensure_topics(self.kafka, [role]))[role].partitions
             consumer = KafkaConsumer(
                 **client_options(self.kafka),
                 isolation_level="read_committed",

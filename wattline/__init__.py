@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         predict,
         replay,
         report,
+        schedule,
         simulate,
         train,
     )
@@ -55,6 +56,7 @@ __all__ = [
     "predict",
     "replay",
     "report",
+    "schedule",
     "simulate",
     "train",
 ]

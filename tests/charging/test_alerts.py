@@ -111,6 +111,26 @@ def test_a_plan_that_says_wait_excuses_a_bus_until_its_turn(tmp_path):
     assert alert.kind == "not_charging" and as_stamp(start + HOUR) < alert.time <= as_stamp(start + 1.25 * HOUR + 60)
 
 
+def test_a_planned_shortfall_is_raised_until_a_plan_meets_the_target(tmp_path):
+    config, start = configured(tmp_path, NIGHT), T0 + MIDNIGHT
+    stage, night = new_stage(config), summaries_of(parked("a", 0, 1.5, 25, kw=0), config)
+    short, whole = (
+        ChargePlan("a", start, [(start + 2 * HOUR, start + 6 * HOUR)], start + 6 * HOUR, kwh) for kwh in (40, 0)
+    )
+    [alert] = stage.step([night[0], short, *night[1:40]]).rows("alerts")
+    assert alert.kind == "will_miss_target" and "plan leaves it 40 kWh short" in alert.message
+    assert told(stage.step([whole, *night[40:]])) == [("a", "will_miss_target", "cleared")]
+
+
+def test_the_example_serves_an_unplugged_bus_and_a_dead_charger_last():
+    urgent = {"next_departure": "2030-01-01T05:00:00Z", "charging_minutes": 60, "grid_kwh": 100, "max_charge_kw": 100}
+    unplugged, dead = (
+        urgent | {"vehicle_id": "a", "state": "at_depot"},
+        urgent | {"vehicle_id": "b", "state": "charging"},
+    )
+    assert allocate([unplugged, dead, dead | {"vehicle_id": "c", "next_departure": None}], 100, {"b"}) == {"c": 100}
+
+
 def test_a_charger_speaks_for_a_silent_bus(tmp_path):
     config, later = configured(tmp_path, NIGHT), T0 + MIDNIGHT + HOUR
     stage = new_stage(config)

@@ -3,6 +3,7 @@
 from wattline.api.charging import backtest, plan
 from wattline.api.recordings import Replay, demo, evaluate, explain, inspect, replay, simulate, train
 from wattline.api.reports import report
+from wattline.api.scheduling import schedule
 from wattline.api.tables import compare, federate, predict
 from wattline.config import Settings
 from wattline.history.reader import History
@@ -26,6 +27,7 @@ __all__ = [
     "predict",
     "replay",
     "report",
+    "schedule",
     "simulate",
     "train",
 ]

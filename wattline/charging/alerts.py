@@ -186,7 +186,9 @@ class EnergyChecks:
         elif planned_short_kwh > self._negligible_kwh:
             problem = f"{self._subject} {leaves}, and the depot's plan leaves it {planned_short_kwh:.0f} kWh short."
             yield Finding("will_miss_target", f"{problem} {self.advise('will_miss_target', block)}")
-        elif short_kwh < -self._negligible_kwh and planned_short_kwh <= 0 and (history.charge.kw or not is_urgent):
+        elif short_kwh < -self._negligible_kwh and (
+            not self.schedule.shortfall_kwh if self.schedule else history.charge.kw or not is_urgent
+        ):
             yield Finding("will_miss_target")
 
     def _is_seen_standing(self, block: Block) -> bool:

@@ -20,6 +20,7 @@ from wattline.cli import (
     notifying,
     offline,
     reporting,
+    scheduling,
     streaming,
     studies,
     tables,
@@ -40,7 +41,7 @@ for command in (
     *(offline.demo, inspecting.inspect, offline.train, offline.replay, reporting.report, offline.simulate),
     *(studies.evaluate, studies.explain, tables.compare, tables.predict),
     *(streaming.broker, streaming.produce, streaming.worker, archiving.archive, notifying.notify),
-    *(charging.serve, charging.backtest, charging.plan),
+    *(scheduling.schedule, charging.serve, charging.backtest, charging.plan),
 ):
     app.command()(command)
 bridge = typer.Typer(help="Connect Kafka to another system.", no_args_is_help=True, rich_markup_mode=None)

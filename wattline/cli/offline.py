@@ -16,13 +16,14 @@ def demo(
 ) -> None:
     """Simulate a fleet, train, replay, and write a report."""
     from wattline.cli import terminal
+    from wattline.cli.scheduling import tonight
     from wattline.config import load_settings
     from wattline.jobs.demo import demo as run
 
     settings = load_settings(config)
     with terminal.ProgressBars() as progress:
         overview, summary = run(out, settings, progress)
-    terminal.show(summary, json, lambda: terminal.replayed(overview, summary, out, "Simulated data"))
+    terminal.show(summary, json, lambda: [*terminal.replayed(overview, summary, out, "Simulated data"), *tonight(out)])
 
 
 def train(

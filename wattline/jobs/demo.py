@@ -1,4 +1,4 @@
-"""The demo: a simulated week to train on, and a later morning that ends with the night's charging requests."""
+"""The demo: a simulated week to train on, and a later morning that ends with the night's charging plan."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -8,6 +8,7 @@ from typing import Any
 from wattline.config import Settings, Vehicle
 from wattline.io.csv_files import write_csv
 from wattline.io.writing import Destination
+from wattline.jobs import scheduling
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.replaying import destination, replay
 from wattline.jobs.training import train
@@ -29,7 +30,7 @@ _TOMORROW = ((120, "12:30"), (160, "15:00"), (90, "11:00"), (250, "20:00"))
 def demo(
     out: Path, settings: Settings, progress: Progress = QUIET, sinks: Sequence[Sink] = ()
 ) -> tuple[ReplaySummary, dict[str, Any]]:
-    """Train on a simulated week, and replay a later morning against the next day's roster.
+    """Train on a simulated week, replay a later morning against the next day's roster, and plan the night.
 
     Args:
         out: The folder for the roster, the bundle and the replay's files, which take their places together.
@@ -42,6 +43,7 @@ def demo(
     """
     results, roster = destination(out, [settings.fleet.weather]), Destination(out, "demo")
     roster.check([_ROSTER])
+    scheduling.destination(out, settings.files())
     fleet = Simulation(buses=len(_TOMORROW), days=8, hours=2.75, faults=_FAULTS)
     buses = [f"bus-{number:02}" for number in range(1, fleet.buses + 1)]
     tomorrow = fleet.first_day + timedelta(fleet.days)
@@ -56,4 +58,6 @@ def demo(
         write_csv(new / _ROSTER, ["bus", "block", "date", "departure", "arrival", "distance_km", "route"], duties)
         settings = settings.with_duties(new / _ROSTER, None, None)
         bundle = train(Simulation(buses=2, days=7, hours=1.5), settings, Options(), progress, out / "model")
-        return replay(morning, bundle, settings, results, "A simulated morning on Route 49", progress, sinks)
+        replayed = replay(morning, bundle, settings, results, "A simulated morning on Route 49", progress, sinks)
+    scheduling.schedule(out, settings, out)
+    return replayed

@@ -4,34 +4,26 @@ import asyncio
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import msgspec
 from pydantic import SecretStr
 
 from wattline.config import Route, Settings
 from wattline.errors import WattlineError
-from wattline.schemas.registry import OUTPUTS
+from wattline.jobs.replay_folder import rows_in, zone_of
 from wattline.sinks.notifications.delivery import DeliveryError, Service
 from wattline.sinks.notifications.live import LiveSource
 from wattline.sinks.notifications.notices import Notice, as_notice
 from wattline.sinks.notifications.notifier import Notifier
 from wattline.sinks.notifications.state_file import claimed
 from wattline.sinks.notifications.wording import Message
-from wattline.state import migrations
 
 log = logging.getLogger(__name__)
 
 _TRIAL = Message("Wattline: a test", "Alerts for this route will arrive here.", "success")
 _EVERYTHING = {"any route": Route(url=SecretStr("json://localhost"))}
 """For a dry run with no routes. Nothing is sent to it."""
-
-
-class _Summary(msgspec.Struct):
-    format: int
-    timezone: str
 
 
 def routes_of(settings: Settings, urls: Sequence[str]) -> dict[str, Route]:
@@ -101,27 +93,12 @@ def _default_state(folder: Path | None, settings: Settings) -> Path:
 def _notifier(folder: Path | None, routes: dict[str, Route], settings: Settings, path: Path) -> Notifier:
     if folder is None:
         return Notifier(routes, settings.notify, settings.fleet.zone, path)
-    try:
-        zone = migrations.OUTPUTS.decode((folder / "summary.json").read_bytes(), _Summary, folder).timezone
-    except (OSError, msgspec.MsgspecError) as error:
-        raise WattlineError(f"{folder}: not a replay's folder ({error}). Make one with `wattline replay`.") from None
+    zone = zone_of(folder)
     notifier = Notifier(routes, settings.notify, settings.fleet.timezone or zone, path)
     notifier.catch_up(_notices_in(folder))
     return notifier
 
 
 def _notices_in(folder: Path) -> list[Notice]:
-    depots = {request.vehicle_id: request.depot for request in _rows(folder, "charging")}
-    return [as_notice(row, depots.get(row.vehicle_id)) for name in ("alerts", "drift") for row in _rows(folder, name)]
-
-
-def _rows(folder: Path, name: str) -> Iterator[Any]:
-    path, decode = folder / OUTPUTS[name].file, msgspec.json.Decoder(OUTPUTS[name].row_type).decode
-    if name == "alerts" and not path.exists():  # A folder from 0.1.0 has none.
-        return
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                yield decode(line)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                log.warning("%s, line %d, is passed over: %s", path, number, error)
+    depots = {request.vehicle_id: request.depot for request in rows_in(folder, "charging")}
+    return [as_notice(row, depots.get(row.vehicle_id)) for name in ("alerts", "drift") for row in rows_in(folder, name)]

@@ -151,7 +151,7 @@ class Programme:
         slots = self._slots
         after_kwh, slope = np.array([stay.taper or (np.inf, 0) for stay in self._stays])[slots.stay].T
         own_kw, needed_kwh = (column(self._stays, name)[slots.stay] for name in ("max_charge_kw", "grid_kwh"))
-        (tapered,) = np.nonzero(slope * (needed_kwh - after_kwh).clip(0) > own_kw - self.most_kw)
+        (tapered,) = np.nonzero(slope * (needed_kwh - after_kwh).clip(0) > (own_kw - self.most_kw).clip(0))
         drawn, rows = self._variables(np.zeros(len(tapered))), np.arange(len(tapered))
         (later,) = np.nonzero(np.diff(slots.stay[tapered], prepend=-1) == 0)
         kw = self._kw[tapered]

@@ -15,7 +15,9 @@ from wattline.scheduling.stays import Slots, Stay, column, most_kw_of
 _HISTORY_DAYS = 14
 """Chosen as whole weeks, and few enough to follow the seasons."""
 _HOUR_S = 3600
-_FORECAST_SCALE = 1.0
+_FORECAST_SCALE = 1.25
+"""The peak is set by a heavy day, not the mean one. On four-day spells drawn from the first nine Utah days, 1 and 1.25
+were level and 1.5 was worse; the higher was taken, since a billing period is longer."""
 
 
 class ArrivalForecast:
@@ -44,16 +46,8 @@ class ArrivalForecast:
         )
         means = (np.bincount(group, values) / counts for values in (arrival, departure, kwh, kw))
         return [
-            Stay(
-                "",
-                start,
-                end,
-                _FORECAST_SCALE * buses * each_kwh,
-                each_kw,
-                is_guess=True,
-                buses=_FORECAST_SCALE * buses,
-            )
-            for start, end, each_kwh, each_kw, buses in zip(*means, counts / days, strict=True)
+            Stay("", start, end, buses * each_kwh, each_kw, is_guess=True, buses=buses)
+            for start, end, each_kwh, each_kw, buses in zip(*means, _FORECAST_SCALE * counts / days, strict=True)
         ]
 
 
@@ -76,7 +70,7 @@ def plan_rolling(stays: Sequence[Stay], history: Sequence[Stay], site: Site, mar
         (present,) = np.nonzero((arrival <= now) & (now < departure) & (needed_kwh - drawn_kwh > NEGLIGIBLE_KWH / 2))
         if not len(present):
             continue
-        known = [stays[index].rest(now, drawn_kwh[index]) for index in present]
+        known = [stays[index].rest(now, drawn_kwh[index]) for index in present.tolist()]
         plan = plan_depot([*known, *forecast.after(now)], site, margin_s, ledger.peaks_kw)
         is_followed = (plan.slots.stay < len(known)) & (plan.slots.start < until)
         slots, kw = plan.slots[is_followed], plan.kw[is_followed]

@@ -36,18 +36,21 @@ class Scheduler:
         self.buses: dict[str, TrackedBus] = {}
         self.plans: dict[str | None, DepotPlan] = {}
         """The latest of each depot."""
-        self.margin_s = _MARGIN_S if settings.schedule.margin_s is None else settings.schedule.margin_s
+        self.failures: list[SolveError] = []
+        """Of the latest call of `plan`."""
+        self._margin_s = _MARGIN_S if settings.schedule.margin_s is None else settings.schedule.margin_s
         self._settings, self._site_of = settings, site_of
         self._ledgers: dict[str | None, PeakLedger] = {}
 
-    def take(self, request: Request) -> None:
-        """Take a bus's latest `request`. One that makes no sense is logged, and the bus keeps its last."""
+    def take(self, request: Request) -> bool:
+        """Take a bus's latest `request`, and return whether it made sense. If not, the bus keeps its last."""
         if fault := _fault_in(request):
             log.warning("A request for %r is passed over: %s.", request.vehicle_id, fault)
         elif bus := self.buses.get(request.vehicle_id):
             self._book(bus.request.depot, bus.take(request))
         else:
             self.buses[request.vehicle_id] = TrackedBus(request, self._settings)
+        return not fault
 
     def restore(self, row: BusSchedule) -> None:
         """Take up the billing period's peak from a `row` that was published before."""
@@ -55,25 +58,26 @@ class Scheduler:
         ledger.raise_peak(ledger.site.period_at(from_stamp(row.issued)), row.period_peak_kw)
 
     def plan(self, now: float) -> list[BusSchedule]:
-        """Plan from `now`, and return a row for each bus. A depot whose solve fails keeps its last plan, and has none."""
+        """Plan from `now`, and return the buses' rows. A depot whose solve fails keeps its last plan instead."""
         depots: dict[str | None, list[TrackedBus]] = {}
         for bus in self.buses.values():
             bus.follow(now)
             self._book(bus.request.depot, bus.unmetered(now))
             depots.setdefault(bus.request.depot, []).append(bus)
-        rows = []
+        rows, self.failures = [], []
         for depot, buses in depots.items():
             try:
                 rows += self._plan_depot(depot, buses, now)
             except SolveError as error:
                 log.warning("Keeping the last plan for %s. %s", depot or "the depot", error)
+                self.failures.append(error)
         return rows
 
     def _plan_depot(self, depot: str | None, buses: list[TrackedBus], now: float) -> list[BusSchedule]:
         ledger = self._ledger(depot)
         ledger.site = self._site_of(depot)
         site = replace(ledger.site, uncontrolled=tuple(filter(None, (bus.uncontrolled(now) for bus in buses))))
-        plan = self.plans[depot] = plan_depot([bus.stay(now) for bus in buses], site, self.margin_s, ledger.peaks_kw)
+        plan = self.plans[depot] = plan_depot([bus.stay(now) for bus in buses], site, self._margin_s, ledger.peaks_kw)
         rows, peak_kw = bus_schedules(plan, now), ledger.peaks_kw.get(site.period_at(now), 0.0)
         for bus, row in zip(buses, rows, strict=True):
             flags = row.flags, bus.finding, "unplugged" * bus.is_unplugged

@@ -82,3 +82,13 @@ def number(value: float | None, digits: int = 0) -> str:
 def local_time(time: str, zone: str, form: str = "%Y-%m-%d %H:%M") -> str:
     """The ISO `time` in `zone`, written in this `form`."""
     return datetime.fromisoformat(time).astimezone(ZoneInfo(zone)).strftime(form)
+
+
+def plan_titles(method: str) -> dict[str, str]:
+    """The titles of the plans that are compared when a schedule is made by this `method`."""
+    own = {
+        "requests": {"planned": "Planned"},
+        "hindsight": {"planned": "With hindsight"},
+        "rolling": {"planned": "Rolling", "hindsight": "With hindsight"},
+    }
+    return own[method] | {"on_arrival": "On arrival"}
