@@ -121,7 +121,7 @@ def cold_snap():
         folder = Path(scratch)
         fleet = Simulation(BUSES, DAYS, HOURS, seed=11, faults=[SNAP])
         history = (records[::HZ] for records in Simulation(2, 7, HOURS, seed=12))
-        bundle = training.train(history, wattline.Settings(), Options())
+        bundle = training.TrainingData(history, wattline.Settings()).fit(Options())
         km = np.mean([np.ptp(fleet.bus_day(bus, 1).values[:, COLUMN["odometer_km"]]) for bus in range(1, BUSES + 1)])
         write_orders(folder, fleet, km)
         duties = {"charging": {"roster": folder / "roster.csv"}}

@@ -24,7 +24,7 @@ def false_alarms():
         return (records[::5] for records in simulation)
 
     history = Simulation(buses=2, days=14, hours=HOURS, seed=SEED + 1)
-    bundle = training.train(at_1_hz(history), wattline.Settings(), Options())
+    bundle = training.TrainingData(at_1_hz(history), wattline.Settings()).fit(Options())
     digest, _ = replaying.replay(at_1_hz(Simulation(BUSES, DAYS, HOURS, SEED)), bundle, wattline.Settings())
     raised = [(alarm.scope, alarm.kind) for alarm in digest.drift if alarm.event == "raised"]
     print(f"Simulated, {BUSES} bus-months of {HOURS} h a day: {len(raised)} alarms {raised}", flush=True)

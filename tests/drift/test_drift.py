@@ -28,7 +28,7 @@ def at_1_hz(simulation):
 
 @pytest.fixture(scope="module")
 def week_model():
-    return training.train(at_1_hz(Simulation(buses=2, days=6, hours=2.5)), SETTINGS, Options())
+    return training.TrainingData(at_1_hz(Simulation(buses=2, days=6, hours=2.5)), SETTINGS).fit(Options())
 
 
 def alarms(model, faults=(), sinks=(), **fleet):

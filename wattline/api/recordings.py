@@ -1,5 +1,6 @@
 """The functions that work on recordings."""
 
+import logging
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -24,7 +25,7 @@ from wattline.config import load_settings
 from wattline.errors import WattlineError
 from wattline.history.reader import Day, History
 from wattline.io.times import read_moment
-from wattline.jobs import adding, replaying, training
+from wattline.jobs import adding, refreshing, replaying, training
 from wattline.jobs.sources import open_records
 from wattline.models.bundle import Bundle
 from wattline.models.training import Options
@@ -32,6 +33,8 @@ from wattline.producers.simulator import Fault, Simulation
 from wattline.producers.writing import records_table
 from wattline.schemas.registry import engine_outputs
 from wattline.sinks.frames import FrameSink
+
+log = logging.getLogger(__name__)
 
 
 class Replay(SimpleNamespace):
@@ -93,6 +96,7 @@ def train(
     also: Collection[str] = (),
     learner: str | None = None,
     tune: int = 0,
+    force: bool = False,
     first: Day = None,
     last: Day = None,
     config: Config = None,
@@ -108,12 +112,14 @@ def train(
         also: Optional signals to use, such as `heating_kw` or `spare_1`.
         learner: The one that makes `predicted_kw`: `lightgbm`, `xgboost`, `catboost`, `gbdt` or `adaboost`.
         tune: Trials of random search over the paper's ranges.
+        force: Replace a bundle in `out` even if it is better on the latest data.
         first: A history's first day to read, such as `2024-01-31`.
         last: Its last day to read.
         config: A TOML file of settings, or a `Settings`.
 
     Returns:
-        The bundle. Its `manifest` says what it was trained on, and its error on held-out data.
+        The bundle, which is the old one if that stays in `out`.
+        Its `manifest` says what it was trained on, and its error on held-out data.
 
     >>> bundle = train(simulate(buses=1, hours=0.1))
     >>> list(bundle.manifest.trained_on)
@@ -121,7 +127,18 @@ def train(
     """
     settings = as_settings(config)
     options = Options(recipe, as_names(without), optional_path(dem), as_names(also), learner, tune)
-    return training.train(open_records(recordings, settings, first, last), settings, options, out=optional_path(out))
+    batches = open_records(recordings, settings, first, last)
+    if out is None:
+        return training.TrainingData(batches, settings).fit(options)
+    outcome = refreshing.train_into(Path(out), batches, settings, options, force)
+    if outcome.is_kept:
+        log.warning("%s Kept the bundle in %s; force=True replaces it.", outcome.comparison, out)
+    return outcome.bundle
+
+
+def restore(model: PathLike) -> Bundle:
+    """Put back, and return, the bundle that training last replaced in the folder `model`. A second call undoes it."""
+    return refreshing.restore(Path(model))
 
 
 def replay(

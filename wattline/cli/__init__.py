@@ -38,7 +38,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(offline.demo, inspecting.inspect, offline.train, offline.replay, reporting.report, offline.simulate),
+    *(
+        offline.demo,
+        inspecting.inspect,
+        offline.train,
+        offline.restore,
+        offline.replay,
+        reporting.report,
+        offline.simulate,
+    ),
     *(studies.evaluate, studies.explain, tables.compare, tables.predict),
     *(streaming.broker, streaming.produce, streaming.worker, archiving.archive, notifying.notify),
     *(scheduling.schedule, charging.serve, charging.backtest, charging.plan),

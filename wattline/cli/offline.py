@@ -5,7 +5,21 @@ from typing import Annotated
 
 import typer
 
-from wattline.cli.options import Assignments, Config, Dem, Files, First, Gtfs, Json, Last, Roster, Sources, Tune, listed
+from wattline.cli.options import (
+    Assignments,
+    Config,
+    Dem,
+    Files,
+    First,
+    Gtfs,
+    Json,
+    Last,
+    Model,
+    Roster,
+    Sources,
+    Tune,
+    listed,
+)
 from wattline.errors import WattlineError
 
 
@@ -42,6 +56,7 @@ def train(
         str | None, typer.Option(metavar="NAME", help="Predict with lightgbm, xgboost, catboost, gbdt or adaboost.")
     ] = None,
     tune: Tune = 0,
+    force: Annotated[bool, typer.Option("--force", help="Replace the bundle in MODEL even if it is better.")] = False,
     first: First = None,
     last: Last = None,
     config: Config = None,
@@ -50,7 +65,7 @@ def train(
     """Fit a model bundle to recordings."""
     from wattline.cli import terminal
     from wattline.config import load_settings
-    from wattline.jobs import training
+    from wattline.jobs import refreshing
     from wattline.jobs.sources import open_records
     from wattline.models.training import Options
 
@@ -58,8 +73,20 @@ def train(
     options = Options(recipe, listed(without), dem, listed(also), learner, tune)
     recordings = open_records(files, settings, first, last)
     with terminal.ProgressBars(recordings.share_read) as progress:
-        bundle = training.train(recordings, settings, options, progress, out)
-    terminal.show(bundle.manifest, json, lambda: terminal.trained(bundle, out))
+        outcome = refreshing.train_into(out, recordings, settings, options, force, progress)
+    bundle = outcome.bundle
+    if outcome.comparison:
+        typer.echo(outcome.comparison, err=True)
+    if outcome.is_kept:
+        typer.echo(f"Kept bundle {bundle.id} in {out}. Give --force to replace it.", err=True)
+    terminal.show(bundle.manifest, json, lambda: () if outcome.is_kept else terminal.trained(bundle, out))
+
+
+def restore(model: Model) -> None:
+    """Put back the bundle that training last replaced."""
+    from wattline.jobs import refreshing
+
+    print(f"Restored bundle {refreshing.restore(model).id} in {model}. Run this again to undo it.")
 
 
 def replay(

@@ -10,8 +10,8 @@ from wattline.io.csv_files import write_csv
 from wattline.io.writing import Destination
 from wattline.jobs import scheduling
 from wattline.jobs.progress import QUIET, Progress
+from wattline.jobs.refreshing import train_into
 from wattline.jobs.replaying import destination, replay
-from wattline.jobs.training import train
 from wattline.models.training import Options
 from wattline.producers.simulator import CAPACITY_KWH, ZONE, Fault, Simulation
 from wattline.sinks import Sink
@@ -57,7 +57,8 @@ def demo(
     with roster.staged() as new:
         write_csv(new / _ROSTER, ["bus", "block", "date", "departure", "arrival", "distance_km", "route"], duties)
         settings = settings.with_duties(new / _ROSTER, None, None)
-        bundle = train(Simulation(buses=2, days=7, hours=1.5), settings, Options(), progress, out / "model")
+        week = Simulation(buses=2, days=7, hours=1.5)
+        bundle = train_into(out / "model", week, settings, Options(), force=True, progress=progress).bundle
         replayed = replay(morning, bundle, settings, results, "A simulated morning on Route 49", progress, sinks)
     scheduling.schedule(out, settings, out)
     return replayed

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from wattline.io.read_ahead import read_ahead
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.record_checks import check_records
 from wattline.jobs.summarising import Summariser
-from wattline.models.bundle import Bundle, check_replaceable
+from wattline.models.bundle import Bundle
 from wattline.models.training import Options, TooLittleDataError, fit_bundle
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
@@ -30,47 +29,37 @@ _EARLIEST_SHARE = 0.6
 """Chosen to train on most of the recordings, and still leave a large part to judge the model by."""
 
 
-def train(
-    batches: Iterable[Records],
-    settings: Settings,
-    options: Options,
-    progress: Progress = QUIET,
-    out: Path | None = None,
-) -> Bundle:
-    """Fit a bundle.
+class TrainingData:
+    """Records, read and aligned for training.
 
     Args:
         batches: The records, with each vehicle's in order.
         settings: Say how they are aligned, and give the fleet's calendar and weather.
-        options: The recipe, the inputs and the learner.
         progress: Told how far it has got.
-        out: A folder to save it in, which is checked before any work.
-
-    Returns:
-        The bundle.
     """
-    if out:
-        check_replaceable(out)
-    summariser = Summariser(settings)
-    frame, vehicles, quality = align_all(batches, settings, progress, summariser.add)
-    if quality.rejected:
-        reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
-        log.warning("Left out of training: %s. `wattline replay` lists them.", reasons)
-    bundle = fit_bundle(frame, vehicles, options, settings.fleet, progress.begin)
-    stage = FleetStage(settings)
-    stage.take(PlanningInputs(zone=settings.fleet.zone))
-    for summaries in summariser.in_time_order():
-        stage.learn(summaries)
-    bundle.fleet_json = stage.learnt()
-    if out:
-        bundle.save(out)
-    return bundle
+
+    def __init__(self, batches: Iterable[Records], settings: Settings, progress: Progress = QUIET) -> None:
+        self.settings, self.progress, self._summariser = settings, progress, Summariser(settings)
+        self.frame, self.vehicles, quality = align_all(batches, settings, progress, self._summariser.add)
+        if quality.rejected:
+            reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
+            log.warning("Left out of training: %s. `wattline replay` lists them.", reasons)
+
+    def fit(self, options: Options) -> Bundle:
+        """The bundle that these `options` give on all of the data. Call it once."""
+        bundle = fit_bundle(self.frame, self.vehicles, options, self.settings.fleet, self.progress.begin)
+        stage = FleetStage(self.settings)
+        stage.take(PlanningInputs(zone=self.settings.fleet.zone))
+        for summaries in self._summariser.in_time_order():
+            stage.learn(summaries)
+        bundle.fleet_json = stage.learnt()
+        return bundle
 
 
 def train_on_earliest(
     batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
 ) -> Bundle:
-    """A bundle fitted as `train` does, on the earliest part of `batches`. With too little, a typical bus's."""
+    """A bundle fitted on the earliest part of `batches`. With too little, a typical bus's."""
     frame, vehicles, _ = align_all(batches, settings, progress)
     earliest = np.sort(np.argsort(frame.time, kind="stable")[: int(_EARLIEST_SHARE * len(frame))])
     try:

@@ -35,7 +35,7 @@ def battery_health(source: Source, period: Period, fleet: Fleet) -> pd.DataFrame
     given, taken = days[~days["is_charge"]], days[days["is_charge"]]
     health = pd.DataFrame(index=days.groupby(_KEYS).size().index).join(capacities(given))
     health = health.join(capacities(taken.assign(kwh=-taken["kwh"], pct=-taken["pct"])).add_prefix("charging_"))
-    if source.has_records and len(days):
+    if source.is_history and len(days):
         health = health.join(_cell_spreads(source, days, period))
     health = health.reindex(columns=list(dict.fromkeys([*health.columns, *_SPREADS]))).reset_index()
     nameplate = health["vehicle_id"].map(lambda name: fleet.vehicle(name).capacity_kwh).astype(float)
@@ -69,13 +69,14 @@ def _cell_spreads(source: Source, days: pd.DataFrame, period: Period) -> pd.Data
         buses = rows.groupby("day")["vehicle_id"].nunique()
         if buses.sum() > _MOST_BUS_DAYS:
             buses = buses.loc[: buses[::-1].idxmax()].tail(max(_MOST_BUS_DAYS // buses.max(), 1))
+        span = Period(buses.index[0].date(), buses.index[-1].date(), period.zone).span
         spreads = source.sql(
-            """SELECT vehicle_id, median(mv), max(mv), median(k), max(k) FROM (
+            f"""SELECT vehicle_id, median(mv), max(mv), median(k), max(k) FROM (
                 SELECT vehicle_id, avg(1000 * (max_cell_voltage_v - min_cell_voltage_v)) AS mv,
                     avg(max_cell_temp_c - min_cell_temp_c) AS k
-                FROM records WHERE time >= ? AND time < ? GROUP BY vehicle_id, epoch_ms(time) // 3600000)
+                FROM records WHERE {source.between(*span)} GROUP BY vehicle_id, epoch_ms(time) // 3600000)
             GROUP BY vehicle_id""",
-            Period(buses.index[0].date(), buses.index[-1].date(), period.zone).span,
+            [],
         )
         months.append(spreads.set_axis(["vehicle_id", *_SPREADS], axis=1).assign(month=month))
     return pd.concat(months).set_index(_KEYS)

@@ -37,8 +37,14 @@ class Source:
     """Runs a query with its parameters. Each output is a table."""
     summary: dict[str, Any] | None = None
     """A replay's `summary.json`."""
-    has_records: bool = False
-    """Whether there is also a table `records`, of the signals at 1 Hz."""
+    is_history: bool = False
+    """If so, there is also a table `records`, of the signals at 1 Hz."""
+
+    def between(self, start: pd.Timestamp, end: pd.Timestamp) -> str:
+        """The SQL condition that a row's `time` is from `start` up to `end`. A history opens no other days' files."""
+        first, last = (time.tz_convert(self.zone).date() for time in (start, end))
+        days = f" AND day BETWEEN DATE '{first}' AND DATE '{last}'" if self.is_history else ""
+        return f"time >= TIMESTAMPTZ '{start.isoformat()}' AND time < TIMESTAMPTZ '{end.isoformat()}'{days}"
 
 
 class _Header(msgspec.Struct):
@@ -53,7 +59,7 @@ def read_source(path: Path) -> Source:
     if not is_history(path):
         return read_folder(path, name)
     history = History(path)
-    return Source(name, history.zone, history.sql, has_records=True)
+    return Source(name, history.zone, history.sql, is_history=True)
 
 
 def read_folder(folder: Path, name: str) -> Source:

@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 6000
 _MEANS = """SELECT trip_id, floor(epoch(time) / {step_s}) * {step_s} AS time_s,
     sum(measured_kw * dt_s) / sum(dt_s) FILTER (measured_kw IS NOT NULL) AS measured_kw,
     sum(predicted_kw * dt_s) / sum(dt_s) AS predicted_kw
-    FROM power WHERE time >= ? AND time < ? {also} GROUP BY ALL"""
+    FROM power WHERE {rows} GROUP BY ALL"""
 
 
 @dataclass
@@ -39,12 +39,12 @@ def read_traces(source: Source, trips: pd.DataFrame, named: list[str]) -> Traces
     seconds = 3600 * latest["hours"].cumsum()
     latest = latest.iloc[: max((seconds <= _MOST_SECONDS).sum(), 1)]
     step_s = math.ceil(seconds.iloc[len(latest) - 1] / _MOST_POINTS)
-    span = [latest["start"].min(), latest["end"].max()]
-    found = [source.sql(_MEANS.format(step_s=step_s, also=""), span)]
+    span = source.between(latest["start"].min(), latest["end"].max())
+    found = [source.sql(_MEANS.format(step_s=step_s, rows=span), [])]
     earlier = trips[trips["trip_id"].isin(named[:_MOST_NAMED]) & ~trips["trip_id"].isin(latest["trip_id"])]
     for trip in earlier.itertuples():
-        query = _MEANS.format(step_s=step_s, also="AND vehicle_id = ?")
-        found.append(source.sql(query, [trip.start, trip.end, trip.vehicle_id]))
+        query = _MEANS.format(step_s=step_s, rows=f"{source.between(trip.start, trip.end)} AND vehicle_id = ?")
+        found.append(source.sql(query, [trip.vehicle_id]))
     points = pd.concat(found, ignore_index=True)
     points["trip_id"] = _follow_merges(source, points["trip_id"])
     starts = pd.concat([latest, earlier]).set_index("trip_id")["start_s"]
@@ -70,11 +70,11 @@ def _follow_merges(source: Source, trip_ids: pd.Series) -> pd.Series:
     return trip_ids
 
 
-def _sample(source: Source, span: list[pd.Timestamp]) -> pd.DataFrame:
+def _sample(source: Source, span: str) -> pd.DataFrame:
     """By a hash, so that the same data gives the same page."""
     return source.sql(
         f"""SELECT latitude, longitude, grade, measured_kw, predicted_kw, mode,
-        contains(flags, 'seen_in_training') AS is_seen FROM power WHERE time >= ? AND time < ? AND mode <> 'charging'
+        contains(flags, 'seen_in_training') AS is_seen FROM power WHERE {span} AND mode <> 'charging'
         ORDER BY hash(time, vehicle_id) LIMIT {_SAMPLE_ROWS}""",
-        span,
+        [],
     )
