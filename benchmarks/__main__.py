@@ -7,6 +7,7 @@ NAMES = (
     "throughput",
     "live",
     "history",
+    "report",
     "sources",
     "accuracy",
     "drift",
