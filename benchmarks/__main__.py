@@ -9,6 +9,7 @@ NAMES = (
     "history",
     "report",
     "sources",
+    "energy",
     "accuracy",
     "drift",
     "charging",

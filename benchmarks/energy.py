@@ -1,5 +1,6 @@
 """Trip energy on thinned real recordings, against the sum at their full rate."""
 
+import json
 import sys
 from itertools import product
 
@@ -39,7 +40,7 @@ def viriciti():
     files = {"current": "amps", "voltage": "volts", "speed": "speed_kmh", "odometer": "odometer_km"}
     signals = {}
     for name, column in files.items():
-        rows = pd.read_json(recordings.folder() / "viriciti" / f"{name}.json", dtype=False, keep_default_dates=False)
+        rows = pd.DataFrame(json.loads((recordings.folder() / "viriciti" / f"{name}.json").read_text()))
         signals[column] = rows.groupby(rows.time // 1000).value.last()
     frame = pd.DataFrame(signals)
     frame = frame.reindex(range(frame.index[frame.amps.abs() > 0][0], frame.index[-1]), method="ffill").ffill()
@@ -65,17 +66,32 @@ def trips(frame, variant, capacity_kwh):
     return found[(end - start >= 600) & (found.coverage > 0.9)]
 
 
+def scut_month(path):
+    """Distance against the odometer, and what is left over of the energy charged, used and stored."""
+    frame, result = recordings.as_frame([path]), wattline.replay(path, wattline.Bundle.untrained())
+    segments = pd.concat([result.trips, result.stops])
+    first, last = frame.query("odometer_km < 1e6").iloc[[0, -1]].itertuples()
+    stored_kwh = (last.soc_pct - first.soc_pct) / 100 * result.charging.capacity_kwh[0]
+    used_kwh = segments.query("kind != 'charging'").energy_kwh.sum()
+    distance = segments.distance_km.sum() / (last.odometer_km - first.odometer_km) - 1
+    print(
+        f"  {path.stem}: distance {distance:+.2%}; balance {(-segments.energy_kwh.sum() - stored_kwh) / used_kwh:+.1%}"
+    )
+
+
 def main(which="test"):
     july, october = (bus(recordings.as_frame([path])) for path in recordings.missions())
-    cases = {"ZTBus July": (july, CAPACITY_KWH), "i3 A01-A16": (car(("A01", "A16")), 18.8)}
+    cases = {"ZTBus July": (july, CAPACITY_KWH), "i3 A01-A16": (car(("A01", "A16")), None)}
     if which == "test":
         cases = {
             "ZTBus October": (october, CAPACITY_KWH),
             "ViriCiti": (bus(viriciti()), CAPACITY_KWH),
-            "i3, the rest": (car(("A17", "B28")), 18.8),
+            "i3, the rest": (car(("A17", "B28")), None),
         }
     print("Error of trip energy, as a share of the mean trip: plain sum, best estimate, and how often within its bound")
     for (name, (frame, capacity_kwh)), variant in product(cases.items(), ("SOC", "SOC, capacity given", "no SOC")):
+        if variant == "SOC, capacity given" and not capacity_kwh:
+            continue  # What a point of the i3's displayed SOC stands for is not published.
         cells = []
         for step_s, own in trips(frame, variant, capacity_kwh).groupby("step_s"):
             plain, best = ((own[column] - own.true_kwh).abs() for column in ("measured_kwh", "energy_kwh"))
@@ -86,6 +102,8 @@ def main(which="test"):
                 )
             )
         print(f"  {name:14} {variant:20}", " | ".join(cells), flush=True)
+    for path in recordings.scut().values() if which == "test" else ():
+        scut_month(path)
 
 
 if __name__ == "__main__":

@@ -215,11 +215,19 @@ def test_a_terminal_is_answered_and_its_resent_data_fills_its_trip(site):
     assert [one["reason"] for one in site.values("rejected") if "gbt" in one["source"]].count("unknown_vehicle") == 1
 
 
-def test_data_that_is_resent_seven_days_late_is_passed_on_with_its_own_time(site):
+def test_data_that_is_resent_seven_days_late_still_fills_its_trip(site):
+    def trips_kwh():
+        return sorted(trip["measured_kwh"] for trip in site.latest("trips").values())
+
+    site.run("worker")
     terminal = Terminal(site.run("bridge", "gbt32960", "--port", 0))
-    terminal.socket.sendall(report() + report(command=3, day=24))
-    assert terminal.replies(2) == [(2, 1), (3, 1)]
-    assert [record["time"] for record in site.records()] == [NOON, NOON - 7 * 86_400]
+    live = [report(second, day=24) for second in range(200) if not 50 <= second < 100] + list(map(report, range(100)))
+    terminal.socket.sendall(b"".join(live))
+    wait_until(lambda: trips_kwh() == approx([1, 1.5], abs=0.02), "both days' trips")
+    terminal.socket.sendall(b"".join(report(second, command=3, day=24) for second in range(50, 100)))
+    assert terminal.replies(300) == [(2, 1)] * 250 + [(3, 1)] * 50
+    wait_until(lambda: trips_kwh() == approx([1, 2]) or site.values("rejected"), "the filled trip")
+    assert (trips_kwh(), site.values("rejected")) == (approx([1, 2]), [])
 
 
 def test_idle_and_surplus_connections_are_closed(site):

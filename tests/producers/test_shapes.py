@@ -303,4 +303,7 @@ def test_viriciti_goes_from_inspect_to_its_known_answers(data):
     found = wattline.inspect(data / "viriciti")
     assert "the sign of power is reversed" in found["problems"][1] and len(found["problems"]) == 2
     result = replay(data / "viriciti", config=settings_in(found["mapping"].replace("sign = 1", "sign = -1")))
-    assert result.trips.distance_km.sum() == approx(159.2, rel=0.01)
+    used_kwh = result.trips.energy_kwh.sum() + result.stops.query("kind == 'idle'").energy_kwh.sum()
+    assert (result.trips.distance_km.sum(), used_kwh) == approx((159.2, 403.1), rel=0.002)
+    assert (len(result.sessions), result.sessions.charged_kwh.sum()) == (9, approx(384.7, rel=0.002))
+    assert (result.trips.energy_kwh > -0.01).all()

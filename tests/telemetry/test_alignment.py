@@ -135,6 +135,16 @@ def test_vehicles_past_the_limit_are_rejected_and_the_others_carry_on():
     assert result.reasons == ["too_many_vehicles"] * 10
 
 
+@pytest.mark.parametrize("batch", [7, 10_000])
+def test_junk_ids_do_not_lock_out_a_real_bus(batch):
+    junk = [one for number in range(250) for one in leg(0, 2, vehicle=f"junk-{number}")]
+    records, result = leg(0, 100, vehicle="early") + junk + leg(0, 100), Run(fleet={"max_vehicles": 100})
+    for start in range(0, len(records), batch):
+        result.feed(records[start : start + batch])
+    kwh = {trip["vehicle_id"]: trip["measured_kwh"] for trip in result.finish().trips}
+    assert (kwh["early"], kwh["bus"], len(kwh), result.reasons) == (approx(1), approx(1), 252, [])
+
+
 def test_without_a_speed_signal_distance_comes_from_position():
     [trip] = run(leg(0, 301, speed_kmh=None, longitude=8.0, latitude=lambda time: 47 + time * 10 / 111_195)).trips
     assert trip["distance_km"] == approx(3, rel=1e-3)

@@ -1,9 +1,7 @@
 """Energy and distance on slow, gappy, late and wrongly clocked feeds, against sums worked out by hand."""
 
-import json
 import random
 
-import pandas as pd
 import pytest
 from drives import T0, Run, leg, replay, run, stand
 from pytest import approx
@@ -235,17 +233,3 @@ def test_shunting_and_unobserved_spans_are_not_counted_as_trips():
         "shunting": (1, approx(0.25, abs=0.06)),
         "unobserved": (1, approx(39.75, abs=0.1)),
     }
-
-
-def test_the_viriciti_bus_as_sent(data):
-    names = {"current": "pack_current_a", "voltage": "pack_voltage_v", "speed": "speed_kmh", "odometer": "odometer_km"}
-    signals = {
-        column: pd.DataFrame(json.loads((data / "viriciti" / f"{name}.json").read_text())).groupby("time").value.last()
-        for name, column in names.items()
-    }
-    records = pd.DataFrame(signals).sort_index().reset_index().assign(vehicle_id="bus")
-    result = replay(records.assign(pack_current_a=-records.pack_current_a))
-    used = pd.concat([result.trips, result.stops.query("kind == 'idle'")])
-    assert (used.distance_km.sum(), used.energy_kwh.sum()) == approx((159.2, 403.1), rel=0.002)
-    assert (len(result.sessions), result.sessions.charged_kwh.sum()) == (9, approx(384.7, rel=0.002))
-    assert (result.trips.energy_kwh > -0.01).all()

@@ -82,6 +82,8 @@ class VehicleHistory(msgspec.Struct, gc=False):
     speed_kmh: float = 0
     """The mean between its last two statuses."""
     charge: ChargeProgress = msgspec.field(default_factory=ChargeProgress)
+    was_charging: bool = False
+    """When its SOC was last read."""
     charged_unheard_at: float | None = None
     """When it was last found to have begun a charge while it was silent."""
     charger: ChargerReport | None = None
@@ -171,8 +173,10 @@ class VehicleHistory(msgspec.Struct, gc=False):
         if now.time > before.time:
             self.speed_kmh = 3600 * (now.km - before.km) / (now.time - before.time)
         has_charged = (now.soc_pct or 0) - (before.soc_pct or 100) >= _UNHEARD_CHARGE_PCT
-        if has_charged and before.activity != "charging" and now.time - before.time > LONG_GAP_S:
+        if has_charged and not self.was_charging and (now.soc_as_of or 0) - (before.soc_as_of or 0) > LONG_GAP_S:
             self.charged_unheard_at = now.time
+        if now.has_fresh_soc:
+            self.was_charging = now.activity == "charging"
 
     def _update_weather(self, before: Status, now: Status) -> None:
         if (temp_c := _mean_temp_c(before, now)) is not None:

@@ -1,5 +1,7 @@
 """The step for each vehicle: from records to power, trips and summaries. Replay and the worker both run it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from wattline.arrays import Array, Columns
@@ -72,6 +74,17 @@ class Engine:
 
     def step(self, records: Records) -> Batch:
         """Take records in their order of arrival, and return the rows that they complete."""
+        batches = []
+        # At the very record that finds no slot, so that it does not matter where batches split.
+        while (room := self.slots.room_for(records.vehicle)) < len(records):
+            batches.append(self._step(replace(records[:room], rejected=records.rejected)))
+            records = records[room:]
+            if not len(junk := self._resampler.barely_heard()):
+                break
+            batches.append(self._close(junk, final=True))
+        return Batch.concat([*batches, self._step(records)])
+
+    def _step(self, records: Records) -> Batch:
         seconds = self._resampler.push(records)
         self._presence.reserve(len(self.slots.ids))
         self._presence.reset(self._resampler.heard)

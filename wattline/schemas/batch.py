@@ -29,6 +29,21 @@ class Batch:
         """For the fleet stage."""
         self._objects = {name: list(own) for name, own in rows.items() if own}
 
+    @classmethod
+    def concat(cls, batches: Sequence["Batch"]) -> "Batch":
+        """The rows of these batches, one after another."""
+        if len(batches) == 1:
+            return batches[0]
+        whole = cls()
+        for name in dict.fromkeys(name for batch in batches for name in batch.columns):
+            whole.columns[name] = _joined([batch.columns[name] for batch in batches if name in batch.columns])
+        whole.features = _joined([batch.features for batch in batches if batch.features])
+        for batch in batches:
+            whole.summaries += batch.summaries
+            for name, rows in batch._objects.items():
+                whole.add(name, rows)
+        return whole
+
     def __iter__(self) -> Iterator[str]:
         """The names of the outputs that have rows."""
         return iter(self.columns | self._objects)
@@ -87,6 +102,10 @@ def nan_as_none(values: Array) -> Array:
 def as_times(seconds: Array) -> Array:
     """Unix seconds as `datetime64`, with NaT for each that is not finite."""
     return np.where(np.isfinite(seconds), seconds, np.iinfo(np.int64).min).astype(np.int64).view("M8[s]")
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    return {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
 
 
 def _as_list(column: Array) -> list[Any]:

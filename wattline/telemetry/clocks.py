@@ -34,6 +34,7 @@ CLOCK = RowType(
     lists("late"),  # samples inside holes
     lists("holes"),
     Field("waiting waiting_late", "i8"),
+    Field("arrivals", "i8"),
     Field("leaps", "i8"),  # arrivals in a row that lie a leap ahead
     Field("last_arrival confirmed released", default=-np.inf),
     Field("late_since last_late last_late_arrival late_step_s cadence_s"),

@@ -25,7 +25,7 @@ _BRIEF_LEAP_S, _SOC_BELOW_PCT = 120.0, 3.0
 @helper
 def note_arrival(clock: Row, time: float, values: Array) -> None:
     """Count a conflict if this record and one of about the same time cannot be of one bus."""
-    is_conflict = False
+    is_conflict, clock.arrivals = False, clock.arrivals + 1
     for index in range(len(_COLUMNS)):
         value = values[_COLUMNS[index]]
         if value and not np.isnan(value):  # A dead sensor reads 0.

@@ -16,6 +16,8 @@ from wattline.telemetry.cleaning import Quality, clean, refuse
 from wattline.telemetry.records import Labels, Records
 from wattline.telemetry.slots import VehicleSlots
 
+_FEW_RECORDS = 5
+"""A mistyped or made-up id has no more. A real bus that is evicted with so few loses none of them."""
 _REASONS = {
     clocks.TOO_LATE: ("too_late", "its gap, if it had one, has been closed; see alignment.horizon_s and backfill_s"),
     clocks.WILD: ("wild_time", "far from this vehicle's other times, or at a time that a wrong clock has used"),
@@ -78,6 +80,12 @@ class Resampler:
     def waits_s(self, slots: Array) -> tuple[Array, Array]:
         """For each of these vehicles: how far its slowest source trails, and its usual step between reports."""
         return self._clocks.rows["allowed_lateness_s"][slots], self._clocks.rows["cadence_s"][slots]
+
+    def barely_heard(self) -> Array:
+        """The slots of vehicles that have sent only a few records, if they are enough to be worth freeing."""
+        slots = self.slots.occupied()
+        slots = slots[self._clocks.rows["arrivals"][slots] <= _FEW_RECORDS]
+        return slots if len(slots) > self.slots.limit // 100 else slots[:0]
 
     def evict(self, slots: Array) -> None:
         """Free the slots of these vehicles, which have been flushed, and keep only the span of time that each had."""

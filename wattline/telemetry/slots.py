@@ -37,6 +37,15 @@ class VehicleSlots:
             slots[unknown] = list(map(self.slot_of.get, vehicles[unknown], repeat(-1)))
         return slots, newcomers
 
+    def room_for(self, vehicles: Array) -> int:
+        """How many of these records' vehicles, from the first on, have a slot or can be given one."""
+        free = self.limit - len(self.slot_of)
+        if free < len(vehicles):
+            newcomers = [vehicle for vehicle in dict.fromkeys(vehicles) if vehicle not in self.slot_of]
+            if len(newcomers) > max(free, 0):
+                return int(np.argmax(vehicles == newcomers[max(free, 0)]))
+        return len(vehicles)
+
     def occupied(self) -> Array:
         """The slots that are in use, in order."""
         return np.array(sorted(self.slot_of.values()), np.int64)

@@ -18,8 +18,8 @@ _ROUND_TRIP, _ROUND_TRIP_ERROR = 0.97, 0.03
 
 A charger's power is steady, so on a slow feed one charge says more of the capacity than a day of driving.
 """
-_MEMORY_KWH = 3000.0
-"""About ten cycles, or a fortnight's driving. What is older fades, so that the estimates follow age and season."""
+_MEMORY_UNITS, _MEMORY_KWH = 300.0, 300.0
+"""Three cycles of a battery, and a day or two of trips. What is older fades, so that estimates follow the season."""
 _TYPICAL_KWH_PER_KM, _TYPICAL_KM = 1.0, 1.0
 """A 12 m bus in mild weather, which counts for this much driving."""
 _COUNTER_TOLERANCE = 0.05
@@ -32,7 +32,7 @@ def learn_fit(fit: Array, kwh: float, units: float, kwh_variance: float, unit_va
 
     The errors of a meter's steps cancel from one interval to the next, so only sums are kept.
     """
-    kept = 0.9 if abs(fit[FIT.kwh]) > _MEMORY_KWH else 1.0
+    kept = 0.9 if abs(fit[FIT.units]) > _MEMORY_UNITS else 1.0
     fit[FIT.kwh], fit[FIT.units] = kept * fit[FIT.kwh] + kwh, kept * fit[FIT.units] + units
     fit[FIT.kwh_variance] = kept**2 * fit[FIT.kwh_variance] + kwh_variance
     fit[FIT.unit_variance] = kept**2 * fit[FIT.unit_variance] + unit_variance
@@ -48,7 +48,7 @@ def _weigh(mean: float, variance: float, fit: Array, share: float, share_error: 
         share_error * found
     ) ** 2
     # A belief that is plainly contradicted was less certain than it was taken to be.
-    variance = max(variance, (found - mean) ** 2 - 4 * noise)
+    variance = max(variance, (found - mean) ** 2 - noise)
     weight = variance / (variance + noise)
     return mean + weight * (found - mean), (1 - weight) * variance
 
@@ -75,7 +75,7 @@ def trusts_counter(ledger: Row) -> bool:
 @helper
 def learn_rates(ledger: Row, km: float, hours: float, kwh: float, is_regenerating: bool) -> None:
     """Add a reading of a trip."""
-    kept = 0.9 if ledger.trip_kwh > _MEMORY_KWH / 10 else 1.0
+    kept = 0.9 if ledger.trip_kwh > _MEMORY_KWH else 1.0
     ledger.trip_km, ledger.trip_hours = kept * ledger.trip_km + km, kept * ledger.trip_hours + hours
     ledger.trip_kwh = kept * ledger.trip_kwh + kwh
     ledger.trip_regenerated_kwh = kept * ledger.trip_regenerated_kwh - kwh * is_regenerating

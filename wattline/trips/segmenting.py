@@ -240,6 +240,7 @@ def assign(
             ledger.current, ledger.period, segment.closed = node, reading.period, False
             _note_present(ledger, segment, reading)
         if not (np.isnan(reading.soc) or reading.end < ledger.soc_as_of):
+            is_due |= reading.start - ledger.soc_as_of >= run.gap_s
             ledger.soc, ledger.soc_as_of = reading.soc, reading.end
         _add(ledger, segment, reading)
         while reading.late and segment.next and _joins(segment, segments[segment.next], reading, run):
