@@ -2,6 +2,7 @@
 
 import random
 from itertools import pairwise
+from unittest.mock import ANY
 
 import cramjam
 import msgspec
@@ -143,9 +144,19 @@ def test_pauses_do_not_change_final_trips(days, bundle, seed):
     for number, batch in enumerate(batches(records, dice)):
         paused.feed(batch).tick(100 * number, 100 * number + 70)
     steady = run(records, bundle, **QUICK_TRIPS)
-    assert [one | {"revision": 0} for one in paused.finish().segments] == [
-        one | {"revision": 0} for one in steady.segments
+    # The two seconds before a pause are predicted with no look ahead.
+    assert paused.finish().segments == [
+        one | {"revision": ANY} | {name: approx(one[name], abs=0.01) for name in ("predicted_kwh", "auxiliary_kwh")}
+        for one in steady.segments
     ]
+
+
+def test_predictions_go_on_after_a_clock_that_leapt_ahead(days, bundle):
+    records = days[0][5000:17_000:5]
+    leapt = [one | {"time": one["time"] + 400 * 86_400} for one in records[600:1200]]
+    rows, clean = (run(feed, bundle).rows("power")[-600:] for feed in (records[:600] + leapt + records[1200:], records))
+    for name in ("adapted_kw", "upper_kw"):
+        assert [row[name] for row in rows] == approx([row[name] for row in clean], abs=5)
 
 
 def test_state_does_not_grow_with_time_on_the_road(days):

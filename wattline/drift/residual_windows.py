@@ -162,7 +162,7 @@ def _accumulate(
             _begin(state)  # Or a slow feed's odd quick readings would add up to a window.
         if not usable[row] or np.isnan(error):
             continue
-        if time[row] - state.time > _STALE_S:
+        if abs(time[row] - state.time) > _STALE_S:
             _begin(state)
         state.time = time[row]
         _add(state.power, dt[row], observed[_PREDICTED][row], error)

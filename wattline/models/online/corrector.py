@@ -165,6 +165,7 @@ def _learn_from_old_blocks(state: Row, block: float, noise_kw: float) -> None:
             state.learnt_block = oldest
         sums[0] = sums[1] = sums[2] = sums[3] = 0
     state.block = block
+    state.learnt_block = min(state.learnt_block, block - _DELAY_BLOCKS)  # The clock may have gone back.
 
 
 @helper
