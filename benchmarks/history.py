@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
-from cluster import Site
+from cluster import Site, wait_until
 
 import wattline
 from benchmarks import workload
@@ -51,13 +51,20 @@ def archiving(model):
         site.worker(model).wait_for(r"(?s)(Serving.*){4}")
         archive, traffic = site.run("archive", folder / "history", "--every", ARCHIVE_S), Traffic(site)
         archive.wait_for("caught up")
-        watched = psutil.Process(archive.pid)
-        traffic.run(15)  # Its kernels are loaded with its first records.
-        watched.cpu_percent()
-        traffic.run(ARCHIVE_S)
-        cost = f"{watched.cpu_percent():.0f}% of a core, {watched.memory_info().rss / 1e6:.0f} MB"
-        [[seconds]] = wattline.History(folder / "history").sql("select count(distinct time) from power").values
-        print(f"archive, 10,000 buses: {cost}. Its commit after {ARCHIVE_S} s held {seconds} s of power.")
+        watched, history = psutil.Process(archive.pid), wattline.History(folder / "history")
+        before_s = sum(watched.cpu_times()[:2])
+        traffic.run(2 * ARCHIVE_S - 10)
+
+        def is_all_held():
+            counts = history.sql("select (select count(*) from records), count(*) from power").values[0]
+            return counts.min() >= 10_000 * (2 * ARCHIVE_S - 20) and counts.min()
+
+        # By what it has committed, so that one which falls behind does not look cheap.
+        seconds = wait_until(is_all_held, "the second commit", 2 * ARCHIVE_S) / 10_000
+        share = (sum(watched.cpu_times()[:2]) - before_s) / seconds
+        print(
+            f"archive, {seconds:.0f} s of 10,000 buses: {share:.0%} of a core, {watched.memory_info().rss / 1e6:.0f} MB"
+        )
 
 
 def main():
