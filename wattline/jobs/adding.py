@@ -7,8 +7,9 @@ changed, and runs on from there. So the result does not depend on the order in w
 import logging
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -141,12 +142,11 @@ def _run_fleet_stage(
             stage.start_from(router)
         return stage
 
-    def outputs(day: date) -> Iterator[Batch]:
-        yield stage.step(read_summaries(writer, day), issuing=False)
-        # The day's last requests come from a copy, since issuing them changes the state.
-        yield Batch(charging=restored(stage.save()).finish().rows("charging"))
-
-    stage = restored(runs.rewind(first))
+    saved = runs.rewind(first)
     for day in writer.days(SUMMARIES, first):
-        runs.run(day, outputs(day), stage.save)
-    runs.run(END, [stage.finish()])
+        # Restored for every day, so that it is no matter which of them were run together.
+        stage = restored(saved)
+        output, saved = stage.step(read_summaries(writer, day), issuing=False), stage.save()
+        # The day's last requests are issued after the save, since issuing them changes the state.
+        runs.run(day, [output, Batch(charging=stage.finish().rows("charging"))], partial(bytes, saved))
+    runs.run(END, [restored(saved).finish()])
