@@ -4,8 +4,6 @@ import asyncio
 import logging
 import time
 
-import msgspec
-
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.kafka.connection import UnreachableError
@@ -15,20 +13,12 @@ from wattline.schemas.drift import Drift
 from wattline.schemas.requests import Request
 from wattline.sinks.notifications.notices import Notice, as_notice
 from wattline.sinks.notifications.notifier import Notifier
-from wattline.sinks.notifications.watchdog import Watchdog
+from wattline.sinks.notifications.watchdog import SignOfLife, Watchdog
 
 log = logging.getLogger(__name__)
 
 _CHECK_EVERY_S, _RETRY_S = 0.5, 5.0
 """Chosen to be small beside the silences that are looked for, and not to flood the log."""
-
-
-class _SignOfLife(msgspec.Struct):
-    """Any message of the summaries topic. A worker writes a tick there every few seconds, even when no bus talks."""
-
-    tick: float | None = None
-    type: str | None = None
-    is_silent: bool = False
 
 
 class LiveSource:
@@ -98,7 +88,7 @@ class LiveSource:
             "alerts": Subscription(Alert, self._take_row),
             "drift": Subscription(Drift, self._take_row),
             "charging": Subscription(Request, self._take_request),
-            "summaries": Subscription(_SignOfLife, self._take_sign, recent_s=1),
+            "summaries": Subscription(SignOfLife, self._take_sign, recent_s=1),
         }
         return OutputConsumer(self._kafka, subscriptions)
 
@@ -114,11 +104,9 @@ class LiveSource:
         self._depots[request.vehicle_id] = request.depot
         (self._in_service.add if request.state == "in_service" else self._in_service.discard)(request.vehicle_id)
 
-    def _take_sign(self, sign: _SignOfLife) -> None:
-        if sign.tick is not None:
-            self._watchdog.hear("workers_down", time.time())
-        elif sign.type == "Status" and not sign.is_silent:
-            self._watchdog.hear("feed_down", time.time())
+    def _take_sign(self, sign: SignOfLife) -> None:
+        if sign.disproves:
+            self._watchdog.hear(sign.disproves, time.time())
 
     def _as_notice(self, row: Alert | Drift) -> Notice:
         return as_notice(row, self._depots.get(row.vehicle_id))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import msgspec
+
 from wattline.config import Notify
 from wattline.io.times import as_stamp
 from wattline.sinks.notifications.notices import Notice
@@ -13,6 +15,21 @@ _ADVICE = {
     "workers_down": "No worker is running, so no alert is raised and no request renewed. Start `wattline worker`.",
     "feed_down": "No bus is being heard. Check the telematics feed and its bridge.",
 }
+
+
+class SignOfLife(msgspec.Struct):
+    """Any message of the summaries topic. A worker writes a tick there every few seconds, even when no bus talks."""
+
+    tick: float | None = None
+    type: str | None = None
+    is_silent: bool = False
+
+    @property
+    def disproves(self) -> str | None:
+        """The kind of notice that it shows not to hold, if any."""
+        if self.tick is not None:
+            return "workers_down"
+        return "feed_down" if self.type == "Status" and not self.is_silent else None
 
 
 class Watchdog:
@@ -60,6 +77,10 @@ class Watchdog:
             if now - since[kind] > limit_s and not self._is_raised(kind):
                 self._history[kind] = [self._notice(kind, "raised", since[kind])]
                 self._emit(self._history[kind][-1])
+
+    def first_raised(self) -> str | None:
+        """The kind of the notice in force that explains any others, or None."""
+        return next(filter(self._is_raised, _ADVICE), None)
 
     def _is_raised(self, kind: str) -> bool:
         return kind in self._history and self._history[kind][-1].is_raised

@@ -1,1 +1,1 @@
-"""The fleet page: who will not make it back, at a glance."""
+"""The fleet page: what needs doing now, each depot's plan, and each bus's day."""

@@ -9,65 +9,68 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.history.reader import Day, History
-from wattline.schemas.drift import Drift
-from wattline.schemas.power import Power
-from wattline.schemas.requests import Request
-from wattline.schemas.segments import Segment
+from wattline.web.fleet.live import LiveFleet
+from wattline.web.fleet.pages import Pages
+from wattline.web.fleet.past import FolderPast, HistoryPast
 from wattline.web.fleet.saved import load, load_history
-from wattline.web.fleet.view import ROAD_STEPS_PER_DEGREE, FleetView
 
 log = logging.getLogger(__name__)
 
 _FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    "/page.css": Path(__file__).with_name("page.css"),
+    "/page.js": Path(__file__).with_name("page.js"),
+    "/plotly.js": Path(str(files("plotly") / "package_data" / "plotly.min.js")),
 }
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    # Plotly writes its own styles.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
 }
-_RECENT_POWER_S = 300
-_RECENT_TRIPS_S = 2 * 86_400
-"""How far back power and trips are read at the start. Chosen to fill the page without reading whole topics."""
 
 
 async def serve(
-    folder: Path | History | None,
+    source: Path | History | None,
     settings: Settings,
     host: str,
     port: int,
     names: Sequence[str] = (),
     first: Day = None,
     last: Day = None,
+    *,
+    history: History | None = None,
 ) -> None:
     """Serve the page until cancelled.
 
     Args:
-        folder: A replay's folder or a history, or None to follow the topics.
+        source: A replay's folder or a history, or None to follow the topics.
         settings: The Kafka connection, the time zone and the reserve are used.
         host: The address to listen on.
         port: The port, or 0 for a free one.
         names: The host names by which it may be opened, besides localhost and this machine's own.
-        first: A history's first day to show.
-        last: Its last.
+        first: A history's first day to list buses from.
+        last: The day whose end it shows.
+        history: While it follows the topics, where it reads earlier days. The page then takes its time zone.
     """
     follow: Callable[[], Awaitable[Any]] = asyncio.Event().wait
-    if isinstance(folder, History):
-        view = load_history(folder, settings.charging.reserve_pct, first, last)
-    elif folder:
-        view = load(folder, settings.charging.reserve_pct)
+    if source and history:
+        raise WattlineError("--history is for a page that follows the topics. Give it or DIR, not both.")
+    if isinstance(source, History):
+        pages = Pages(load_history(source, settings, first, last), lambda: "saved", HistoryPast(source))
+    elif source:
+        view = load(source, settings)
+        pages = Pages(view, lambda: "saved", FolderPast(source, view.zone))
     else:
-        view, follow = _live(settings)
+        live = LiveFleet(settings)
+        live.view.zone = history.zone if history else live.view.zone
+        pages, follow = Pages(live.view, live.condition, HistoryPast(history) if history else None), live.run
     allowed = {name.lower() for name in ("localhost", host, socket.gethostname(), *names)}
-    runner = web.AppRunner(_application(view, allowed), access_log=None)
+    runner = web.AppRunner(_application(pages, allowed), access_log=None)
     await runner.setup()
     try:
         try:
@@ -80,42 +83,26 @@ async def serve(
         await runner.cleanup()
 
 
-def _live(settings: Settings) -> tuple[FleetView, Callable[[], Awaitable[None]]]:
-    from wattline.kafka.consumer import OutputConsumer, Subscription
+def _application(pages: Pages, allowed_names: set[str]) -> web.Application:
+    views = {"/": pages.fleet, "/bus": pages.bus, "/depot": pages.depot, "/map": pages.map}
 
-    zone, reserve_pct = settings.fleet.zone, settings.charging.reserve_pct
-    view = FleetView(settings.kafka.prefix, zone, reserve_pct, lambda: consumer.is_current.is_set())
-    subscriptions = {
-        "charging": Subscription(Request, view.add_request),
-        "drift": Subscription(Drift, view.add_alarm),
-        "trips": Subscription(Segment, view.add_trip, _RECENT_TRIPS_S),
-        "power": Subscription(Power, view.add_power, _RECENT_POWER_S),
-    }
-    consumer: OutputConsumer = OutputConsumer(settings.kafka, subscriptions)
-    return view, consumer.run
-
-
-def _application(view: FleetView, allowed_names: set[str]) -> web.Application:
-    answers: dict[str, Callable[[web.Request], Any]] = {
-        "/api/fleet": lambda _: view.fleet(),
-        "/api/bus": lambda request: view.bus(request.query.get("id", "")),
-        "/api/roads": lambda _: [[step / ROAD_STEPS_PER_DEGREE for step in point] for point in view.roads],
-    }
-
-    async def respond(request: web.Request) -> web.Response:
+    async def respond(request: web.Request) -> web.StreamResponse:
         # Another site could point a name of its own at this machine, and then read the fleet's positions.
         if request.url.host not in allowed_names and not _is_address(request.url.host or ""):
             raise web.HTTPForbidden(text="Open this page by its IP address, or start it with --allow-host NAME.")
         if request.path in _FILES:
-            name, kind = _FILES[request.path]
-            text = (files(__package__) / name).read_text(encoding="utf-8")
-            return web.Response(text=text, content_type=kind, headers=_HEADERS)
-        if (answer := answers[request.path](request)) is None:
-            raise web.HTTPNotFound
-        return web.Response(body=msgspec.json.encode(answer), content_type="application/json", headers=_HEADERS)
+            return web.FileResponse(_FILES[request.path], headers=_HEADERS | {"Cache-Control": "no-cache"})
+        headers = _HEADERS | {"Cache-Control": "no-store"}
+        try:
+            return web.Response(
+                text=await views[request.path](request.query), content_type="text/html", headers=headers
+            )
+        except web.HTTPException as answer:
+            answer.headers.update(headers)
+            raise
 
     application = web.Application()
-    application.add_routes(web.get(path, respond) for path in (*_FILES, *answers))
+    application.add_routes(web.get(path, respond) for path in (*_FILES, *views))
     return application
 
 

@@ -1,75 +1,188 @@
-"""The fleet as the page shows it, kept from output rows as they come."""
+"""What the page knows of the fleet, kept from output rows as they come."""
 
+import math
 import time
+from array import array
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Self
 
+import msgspec
+
+from wattline.config import Settings
+from wattline.schemas.alerts import Alert
 from wattline.schemas.drift import Drift
 from wattline.schemas.power import Power
 from wattline.schemas.requests import Request
+from wattline.schemas.schedule import BusSchedule
 from wattline.schemas.segments import Segment
+from wattline.sinks.notifications.notices import Notice, as_notice
+from wattline.web.fleet.depot_load import DepotLoad
 
-TRACE_ROWS = 900
-"""A quarter of an hour at 1 Hz, chosen to be legible in one plot."""
 ROAD_STEPS_PER_DEGREE = 2000
 """Positions are rounded to about 55 m of latitude, which is enough to draw the roads that buses use."""
-# Chosen to bound the server's memory and the size of its answers.
+# These are chosen so that 10,000 buses fit in 500 MB. A replay's folder has no limit on segments and notices.
 MOST_ROAD_POINTS = 20_000
-_KEPT_TRIPS = 20
-_KEPT_ALARMS = 200
-_TIGHT_MARGIN_PCT = 10
-"""A bus in service that may come this near its reserve is shown as tight. It is a judgement, and was not fitted."""
-_LISTED = (
-    *("state", "soc_pct", "arrival_soc_pct", "lowest_soc_pct", "min_target_soc_pct", "battery_kwh", "shortfall_kwh"),
-    *("block_id", "next_block_id", "expected_arrival", "next_departure"),
-)
-_RISKS = ("short", "tight", "unknown", "fine")
+TRACE_ROWS = 480
+KEPT_SEGMENTS = 48
+_SOC_ROWS = 240
+_KEPT_NOTICES = 10
 
 
-@dataclass
-class _BusView:
+def seconds(stamp: str) -> float:
+    """The ISO `stamp` as a Unix time."""
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+class Readings:
+    """The latest `most` rows of a Unix time and two values, in 12 bytes each. An unknown value is NaN."""
+
+    __slots__ = ("_most", "first", "second", "times")
+
+    def __init__(self, most: int) -> None:
+        self._most, self.times, self.first, self.second = most, array("I"), array("f"), array("f")
+
+    def add(self, at: float, first: float | None, second: float | None) -> bool:
+        """Add the values `first` and `second` at the Unix time `at`. Returns False if it is not the latest."""
+        if not (self.times[-1] if self.times else 0) < int(at) < 2**32:
+            return False
+        if len(self.times) == self._most:
+            del self.times[0], self.first[0], self.second[0]
+        self.times.append(int(at))
+        self.first.append(math.nan if first is None else first)
+        self.second.append(math.nan if second is None else second)
+        return True
+
+
+class Activity(msgspec.Struct, array_like=True, gc=False):
+    """What the page shows of a trip or a charge. Times are Unix times."""
+
+    category: str
+    start: int
+    end: int
+    is_closed: bool
+    distance_km: float
+    energy_kwh: float
+    predicted_kwh: float | None
+    """None unless it was predicted throughout."""
+    measured_pct: int
+    uncertainty_kwh: float | None
+    soc_start_pct: float | None
+    soc_end_pct: float | None
+
+    @classmethod
+    def of(cls, one: Segment) -> Self:
+        """The activity that the segment `one` is."""
+        is_predicted = one.category in ("trip", "shunting") and not one.estimated_km and one.predicted_kwh
+        span = int(seconds(one.start)), int(seconds(one.end))
+        energy = one.energy_kwh, one.predicted_kwh if is_predicted else None, round(100 * one.coverage)
+        return cls(
+            one.category,
+            *span,
+            one.closed,
+            one.distance_km,
+            *energy,
+            one.uncertainty_kwh,
+            one.soc_start_pct,
+            one.soc_end_pct,
+        )
+
+
+@dataclass(slots=True)
+class Bus:
+    """One bus. Its times are Unix times by the data's clock, unless they say otherwise."""
+
     request: Request | None = None
-    latest_time: str = ""
-    received_at: float | None = None
+    valid_until: float = 0
+    heard: float | None = None
+    """The time of its latest data, or when that was published, if its clock is ahead."""
+    published_at: float = 0
+    """When its latest data was, by the wall clock."""
     position: tuple[float, float] | None = None
-    trace: deque[tuple[str, float | None, float]] = field(default_factory=lambda: deque(maxlen=TRACE_ROWS))
-    trips: dict[str, Segment] = field(default_factory=dict)
+    power: Readings = field(default_factory=lambda: Readings(TRACE_ROWS))
+    """Measured and predicted kW."""
+    soc: Readings = field(default_factory=lambda: Readings(_SOC_ROWS))
+    """Measured and counted SOC."""
+    first_forecast: tuple[float, float, float, float] | None = None
+    """The time and SOC of the first request of its latest block, and those that it expected on arrival."""
+    packed: dict[int, bytes] = field(default_factory=dict)
+    """Its activities as MessagePack, by the hash of their ids, which takes a fifth of the memory of objects."""
+    schedule: BusSchedule | None = None
+
+    def activities(self) -> list[Activity]:
+        """Its trips and charges, in order."""
+        return sorted(map(_unpack, self.packed.values()), key=lambda one: one.start)
+
+
+_unpack = msgspec.msgpack.Decoder(Activity).decode
 
 
 class FleetView:
-    """Each bus's latest request, position, power and trips, and the alarms in force.
+    """Each bus's latest request, plan, power and activities, and the alerts and alarms.
+
+    Each method that adds a row takes `published_at`, the wall-clock time of its message, where ages depend on it.
 
     Args:
         title: The page's.
         zone: The time zone that the page shows times in.
-        reserve_pct: The SOC that no bus should fall below.
-        is_live: Says whether the broker is being heard. It is None for a replay's folder.
+        settings: Give the reserve, the chargers' efficiency and the time after which data is old.
+        is_live: Whether it follows the topics, so that its clock runs.
     """
 
-    def __init__(self, title: str, zone: str, reserve_pct: float, is_live: Callable[[], bool] | None = None) -> None:
-        self._about = {"title": title, "zone": zone}
-        self._reserve_pct = reserve_pct
-        self._is_live = is_live
-        self._buses: dict[str, _BusView] = defaultdict(_BusView)
-        self._alarms: deque[Drift] = deque(maxlen=_KEPT_ALARMS)
-        self._in_force: dict[tuple[str | None, str], Drift] = {}
+    def __init__(self, title: str, zone: str, settings: Settings, *, is_live: bool = False) -> None:
+        self.title, self.zone, self.settings, self.is_live = title, zone, settings, is_live
+        self.buses: dict[str, Bus] = defaultdict(Bus)
+        self.in_force: dict[str, Notice] = {}
+        self.notices: dict[str | None, deque[Notice]] = defaultdict(
+            lambda: deque(maxlen=_KEPT_NOTICES if is_live else None)
+        )
+        self.loads: dict[str | None, DepotLoad] = defaultdict(DepotLoad)
         self.roads: set[tuple[int, int]] = set()
+        self._latest, self._behind_s = 0.0, 0.0
 
-    def add_request(self, request: Request) -> None:
-        """Make `request` its bus's current one."""
-        bus = self._buses[request.vehicle_id]
-        bus.request, bus.latest_time = request, max(bus.latest_time, request.telemetry_as_of or "")
+    def now(self) -> float:
+        """The time by the data's clock, as requests have it, so that a replay looks as it did on the day."""
+        return time.time() - self._behind_s if self.is_live else self._latest
 
-    def add_power(self, power: Power) -> None:
-        """Add `power` to its bus's trace and move the bus there, unless a later row has been added."""
-        bus = self._buses[power.vehicle_id]
-        if bus.trace and power.time <= bus.trace[-1][0]:
+    def age_s(self, bus: Bus, now: float) -> float | None:
+        """How old the latest data of `bus` is at `now`, or None if it has never been heard."""
+        if bus.heard is None:
+            return None
+        return max(now - bus.heard, time.time() - bus.published_at if self.is_live else 0, 0)
+
+    def add_request(self, request: Request, published_at: float = math.inf) -> None:
+        """Make `request` its bus's current one, or forget a bus that is withdrawn."""
+        if request.is_withdrawn:
+            self.buses.pop(request.vehicle_id, None)
             return
-        bus.trace.append((power.time, power.measured_kw, power.predicted_kw))
-        bus.latest_time, bus.received_at = max(bus.latest_time, power.time), time.monotonic()
+        issued, valid_until, arrival = map(seconds, (request.issued, request.valid_until, request.expected_arrival))
+        bus = self.buses[request.vehicle_id]
+        is_new_block = request.block_id and request.block_id != (bus.request and bus.request.block_id)
+        bus.request, bus.valid_until = request, valid_until - max(issued - published_at, 0)
+        if not self.is_live:
+            self._latest = max(self._latest, issued)
+        if request.telemetry_as_of is None:
+            return
+        as_of = seconds(request.telemetry_as_of)
+        self._hear(bus, as_of, published_at - (issued - as_of))
+        if request.soc_pct is not None:
+            is_measured = request.soc_source == "measured"
+            bus.soc.add(as_of, *((request.soc_pct, None) if is_measured else (None, request.soc_pct)))
+            if is_new_block and request.arrival_soc_pct is not None:
+                bus.first_forecast = as_of, request.soc_pct, arrival, request.arrival_soc_pct
+
+    def add_power(self, power: Power, published_at: float = math.inf) -> None:
+        """Add `power` to its bus's trace and its depot's load, and move the bus, unless a later row has been added."""
+        bus, at = self.buses[power.vehicle_id], seconds(power.time)
+        is_charging = power.mode == "charging"
+        if not bus.power.add(at, power.measured_kw, None if is_charging else power.predicted_kw):
+            return
+        self._hear(bus, at, published_at)
+        if self.is_live:
+            kw = max(-(power.measured_kw or 0), 0) if is_charging else 0
+            self.add_charge(power.vehicle_id, at, kw * power.dt_s / 3600)
         if power.latitude is not None and power.longitude is not None:
             bus.position = power.latitude, power.longitude
             if len(self.roads) < MOST_ROAD_POINTS:
@@ -77,72 +190,49 @@ class FleetView:
                     (round(power.latitude * ROAD_STEPS_PER_DEGREE), round(power.longitude * ROAD_STEPS_PER_DEGREE))
                 )
 
-    def add_trip(self, trip: Segment) -> None:
-        """Keep `trip` among its bus's latest, in place of an earlier revision, or drop it if it is superseded."""
-        trips = self._buses[trip.vehicle_id].trips
-        trips[trip.trip_id] = trip
-        if trip.superseded_by:
-            del trips[trip.trip_id]
-        elif len(trips) > _KEPT_TRIPS:
-            del trips[min(trips, key=lambda name: trips[name].start)]
+    def add_charge(self, vehicle: str, at: float, battery_kwh: float) -> None:
+        """Count `battery_kwh`, which `vehicle` took at the Unix time `at`, in its depot's load."""
+        request = self.buses[vehicle].request
+        depot = request.depot if request else self.settings.fleet.vehicle(vehicle).depot
+        self.loads[depot].add_measured(at, battery_kwh / self.settings.charging.efficiency)
 
-    def add_alarm(self, alarm: Drift) -> None:
-        """Note that `alarm` was raised or cleared."""
-        self._alarms.append(alarm)
-        self._in_force.pop((alarm.vehicle_id, alarm.kind), None)
-        if alarm.event == "raised":
-            self._in_force[alarm.vehicle_id, alarm.kind] = alarm
+    def add_segment(self, segment: Segment) -> None:
+        """Keep a trip or a charge in place of its earlier revision, or drop it if it is superseded."""
+        packed, key = self.buses[segment.vehicle_id].packed, hash(segment.trip_id)
+        if segment.superseded_by or segment.kind == "idle":
+            packed.pop(key, None)
+            return
+        packed[key] = msgspec.msgpack.encode(Activity.of(segment))
+        if self.is_live and len(packed) > KEPT_SEGMENTS:
+            del packed[min(packed, key=lambda one: _unpack(packed[one]).start)]
 
-    def fleet(self) -> dict[str, Any]:
-        """The answer to `/api/fleet`: a row for each bus, those most at risk first, and the alarms in force."""
-        latest = max((bus.latest_time for bus in self._buses.values()), default="")
-        received_at = max((bus.received_at or 0 for bus in self._buses.values()), default=0)
-        now = None
-        if latest:
-            # By the data's clock, as requests are, so that a replay into Kafka looks as it did on the day.
-            now = _seconds(latest) + (time.monotonic() - received_at if self._is_live and received_at else 0)
-            # One bus whose clock runs ahead must not make the others look silent.
-            now = min(now, time.time()) if received_at or not self._is_live else time.time()
-        alarmed = {vehicle for vehicle, _ in self._in_force}
-        rows: list[dict[str, Any]] = [
-            {
-                "vehicle_id": vehicle,
-                "age_s": max(round(now - _seconds(bus.latest_time)), 0) if now and bus.latest_time else None,
-                "position": bus.position,
-                "alarm": vehicle in alarmed,
-                "risk": _risk(bus.request, self._reserve_pct),
-                **{name: getattr(bus.request, name, None) for name in _LISTED},
-            }
-            for vehicle, bus in self._buses.items()
-        ]
-        rows.sort(key=_urgency)
-        link = "replay" if self._is_live is None else "live" if self._is_live() else "lost"
-        return self._about | {"link": link, "now": now, "buses": rows, "alarms": list(self._in_force.values())[::-1]}
+    def add_notice(self, row: Alert | Drift) -> None:
+        """Note that the alert or drift alarm `row` was raised or cleared."""
+        seconds(row.time)  # A row whose time cannot be shown is refused here.
+        notice = as_notice(row, None)
+        self.notices[notice.vehicle_id].append(notice)
+        self.in_force.pop(notice.key, None)
+        if notice.is_raised:
+            self.in_force[notice.key] = notice
 
-    def bus(self, vehicle: str) -> dict[str, Any] | None:
-        """The request, trace, trips and alarms of `vehicle`, or None if it is not known."""
-        if (bus := self._buses.get(vehicle)) is None:
-            return None
-        return {
-            "request": bus.request,
-            "trace": list(bus.trace),
-            "trips": sorted(bus.trips.values(), key=lambda trip: trip.start, reverse=True),
-            "alarms": [alarm for alarm in reversed(self._alarms) if alarm.vehicle_id == vehicle],
-        }
+    def add_schedule(self, schedule: BusSchedule) -> None:
+        """Make `schedule` its bus's plan. What the last one had planned until then stays in its depot's load."""
+        issued = seconds(schedule.issued)
+        if bus := self.buses.get(schedule.vehicle_id) or (
+            self.buses[schedule.vehicle_id] if schedule.periods else None
+        ):
+            if bus.schedule:
+                self.loads[bus.schedule.depot].add_planned(periods(bus.schedule), issued)
+            bus.schedule = schedule
+
+    def _hear(self, bus: Bus, at: float, published_at: float) -> None:
+        at = min(at, published_at)
+        if bus.heard is None or at > bus.heard:
+            bus.heard, bus.published_at = at, published_at
+        if at > self._latest:
+            self._latest, self._behind_s = at, published_at - at
 
 
-def _seconds(stamp: str) -> float:
-    return datetime.fromisoformat(stamp).timestamp()
-
-
-def _urgency(row: dict[str, Any]) -> tuple[Any, ...]:
-    return _RISKS.index(row["risk"]), -(row["shortfall_kwh"] or 0), row["lowest_soc_pct"] or 0, row["vehicle_id"]
-
-
-def _risk(request: Request | None, reserve_pct: float) -> str:
-    if request and not request.feasible:
-        return "short"
-    if request is None or request.lowest_soc_pct is None:
-        return "unknown"
-    is_low = request.state == "in_service" and request.lowest_soc_pct < reserve_pct + _TIGHT_MARGIN_PCT
-    return "tight" if is_low or request.failing_blocks else "fine"
+def periods(schedule: BusSchedule) -> Iterable[tuple[float, float, float]]:
+    """The Unix start and end, and the kW, of each period of a `schedule`."""
+    return ((seconds(period.start), seconds(period.end), period.kw) for period in schedule.periods)
