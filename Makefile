@@ -16,10 +16,13 @@ define install
 	@touch $@
 endef
 
-.PHONY: demo test lint failures bench schemas
+.PHONY: demo live test lint failures bench schemas
 
 demo: .venv/.installed
 	$(BIN)/wattline demo --out out/demo
+
+live: .venv/.installed
+	$(BIN)/wattline demo --live
 
 test: .venv/.installed-$(EXTRAS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -59,6 +59,9 @@ class Broker:
         assert self._process.poll() is None, self._log.read_text()
         return self
 
+    def send_signal(self, number):
+        self._process.send_signal(number)
+
     def __exit__(self, *_):
         self._process.kill()
         self._process.wait()

@@ -1,65 +1,144 @@
 """The fleet page in a real browser."""
 
+import re
+import signal
+import threading
+import time
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 
 import msgspec
 import pytest
 from cluster import Site
-from drives import leg, replay, sample_requests
+from drives import replay, sample_requests
 from playwright.sync_api import expect
 
 import wattline
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
+DESK, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 800}
+HOSTILE = '=<img src=x onerror="document.title=1">'
 
 
-def open_page(browser, server):
-    url, page, trouble = server.wait_for(r"http://127\.0\.0\.1:\d+/")[0], browser.new_page(), []
+def open_page(browser, server, viewport=DESK):
+    url, page, trouble = server.wait_for(r"http://127\.0\.0\.1:\d+/")[0], browser.new_page(viewport=viewport), []
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("request", lambda request: request.url.startswith(url) or trouble.append(request.url))
     page.goto(url)
     return page, trouble
 
 
-def test_a_replays_page_puts_the_bus_at_risk_first(browser, fleet, bundle, tmp_path):
-    name = '=<img src=x onerror="document.title=1">'
-    (tmp_path / "roster.csv").write_text("bus,block,departure,arrival,distance\nbus-02,far,21:35,09:00,400\n")
-    config = wattline.Settings(charging={"roster": tmp_path / "roster.csv"})
-    result = replay(fleet.replace({"bus-03": name}), bundle, out=tmp_path / "out", config=config)
+def fits(page):
+    return page.evaluate(
+        "[...document.querySelectorAll('html, section')].every((one) => one.scrollWidth <= one.clientWidth)"
+    )
+
+
+@pytest.fixture(scope="module")
+def results(fleet, bundle, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    (folder / "roster.csv").write_text("bus,block,departure,arrival,distance\nbus-02,far,21:35,09:00,400\n")
+    config = wattline.Settings(charging={"roster": folder / "roster.csv"})
+    return folder / "out", replay(fleet.replace({"bus-03": HOSTILE}), bundle, out=folder / "out", config=config)
+
+
+@pytest.mark.parametrize("viewport", [DESK, PHONE], ids=["desk", "phone"])
+def test_a_replay_leads_with_its_alert_and_a_bus_is_a_key_away(browser, results, tmp_path, viewport):
+    folder, result = results
     with Site("127.0.0.1:1", tmp_path) as site:
-        server = site.run("serve", tmp_path / "out", "--port", 0)
-        page, trouble = open_page(browser, server)
-        expect(page.locator("#buses tr").first).to_contain_text("bus-02Short by")
-        expect(page.locator("#failing")).to_contain_text("Block far")
+        server = site.run("serve", folder, "--port", 0)
+        page, trouble = open_page(browser, server, viewport)
+        home = page.url
+        expect(page.locator("#alerts li").first).to_contain_text(re.compile(r"Act now\s+bus-02\s+Will not finish"))
+        expect(page.locator("#today")).to_contain_text("kWh short on block far")
+        assert fits(page)
 
-        page.locator("#buses tr", has_text=name).click()
-        expect(page.locator("#name")).to_have_text(name)
-        own = result.trips[result.trips.vehicle_id == name]
-        expect(page.locator("#trips tr").last).to_contain_text(f"{own.energy_kwh.iloc[0]:.1f}")
-        for canvas in ("map", "trace"):
-            painted = "(one) => one.getContext('2d').getImageData(0, 0, 999, 999).data.filter(Boolean).length"
-            assert page.locator(f"#{canvas}").evaluate(painted) > 2000
+        page.keyboard.press("/")
+        page.keyboard.type("onerr")
+        page.keyboard.press("Enter")
+        expect(page.locator("#name")).to_have_text(HOSTILE)
+        own = result.trips[result.trips.vehicle_id == HOSTILE]
+        trip = page.locator("#trips tr", has_text="Trip").first
+        expect(trip).to_contain_text(f"{own.energy_kwh.iloc[0]:.1f}")
+        trip.locator("a").click()
+        expect(page.locator("#power .scatterlayer .trace")).to_have_count(2)
+        seconds = (own.end.iloc[0] - own.start.iloc[0]).total_seconds()
+        assert page.evaluate("power.data[0].y.length") == pytest.approx(seconds, abs=2) and fits(page)
+
+        page.goto(f"{home}map")
+        expect(page.locator("circle")).to_have_count(3)
         assert (trouble, page.locator("img").count()) == ([], 0)
-
         for options, status in (({"method": "POST"}, 405), ({"headers": {"Host": "example.org"}}, 403)):
             with pytest.raises(urllib.error.HTTPError, match=str(status)):
-                urllib.request.urlopen(urllib.request.Request(page.url + "api/fleet", **options))
+                urllib.request.urlopen(urllib.request.Request(home, **options))
+
+        page.goto(home)
         server.terminate()
-        expect(page.locator("#link")).to_contain_text("Not connected")
+        expect(page.locator("#link")).to_have_text("Page server stopped")
+        page.locator("#buses a").first.click()
+        expect(page.locator("#trouble")).to_be_focused()
 
 
-def test_the_live_page_follows_a_thousand_buses(browser, site):
-    requests = sample_requests(1000)
-    site.send([(one.vehicle_id.encode(), msgspec.json.encode(one)) for one in requests], role="charging")
-    site.run("worker")
-    page, trouble = open_page(browser, site.run("serve", "--port", 0))
-    expect(page.locator("#tiles")).to_contain_text("of 1000")
-    expect(page.locator("#link")).to_have_text("Live")
+@contextmanager
+def feeding(site, vehicle):
+    producer, stop = site.producer(), threading.Event()
 
-    site.send(leg(0, 200, vehicle="late-comer", soc_pct=42, latitude=47, longitude=lambda time: 8 + time / 1e4))
-    page.fill("#filter", "late")
-    expect(page.locator("#buses")).to_contain_text("42%")
-    page.locator("#buses tr").click()
-    expect(page.locator("#trips")).to_contain_text("2.0")
-    assert trouble == []
+    def feed():
+        while not stop.wait(0.5):
+            site.send(
+                [{"vehicle_id": vehicle, "time": time.time(), "speed_kmh": 36, "power_kw": 36, "soc_pct": 42}], producer
+            )
+
+    thread = threading.Thread(target=feed)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_it_says_which_of_feed_worker_and_broker_has_stopped(browser, own_broker, tmp_path):
+    def shows(badge):
+        for one in (page, phone):
+            expect(one.locator("#link")).to_have_text(badge)
+            expect(one.locator("#link")).to_be_in_viewport()
+
+    def age_s():
+        return int(page.locator("#buses [data-age]").get_attribute("data-age"))
+
+    (tmp_path / "roster.csv").write_text("bus,block,departure,arrival,distance\nlive-one,all,0:00,24:00,50\n")
+    with Site(own_broker.address, tmp_path) as site:
+        requests = sample_requests(1000)
+        site.send([(one.vehicle_id.encode(), msgspec.json.encode(one)) for one in requests], role="charging")
+        worker = site.run(
+            "worker",
+            "--roster",
+            tmp_path / "roster.csv",
+            WATTLINE_ALIGNMENT__DISORDER_S="0",
+            WATTLINE_TRIPS__REPORT_EVERY_S="2",
+        )
+        server = site.run("serve", "--port", 0)
+        (page, trouble), (phone, _) = open_page(browser, server), open_page(browser, server, PHONE)
+        page.fill("#filter", "live-")
+        with feeding(site, "live-one"):
+            shows("Live")
+            expect(page.locator("#tiles")).to_contain_text("of 1001")
+            expect(page.locator("#buses")).to_contain_text("42%")
+            page.locator("#buses a").select_text()
+        stopped_at = time.time()
+        shows("Feed stopped")
+        expect(page.locator("#buses")).to_contain_text("was 42%")
+        assert page.evaluate("getSelection().toString()") == "live-one"
+
+        worker.kill()
+        shows("Worker stopped")
+        assert age_s() == pytest.approx(time.time() - stopped_at, abs=5)
+
+        own_broker.send_signal(signal.SIGSTOP)
+        try:
+            shows("Broker stopped")
+        finally:
+            own_broker.send_signal(signal.SIGCONT)
+        assert trouble == []

@@ -90,6 +90,9 @@ def serve(
     ] = None,
     first: First = None,
     last: Last = None,
+    history: Annotated[
+        Path | None, typer.Option("--history", metavar="HISTORY", help="With the topics, for earlier days.")
+    ] = None,
     broker: Broker = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The page has no login of its own.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 8049,
@@ -100,11 +103,13 @@ def serve(
 ) -> None:
     """Serve the fleet page."""
     from wattline.config import load_settings
+    from wattline.history.reader import History
     from wattline.jobs.sources import history_among
     from wattline.web.fleet import server
 
-    history, settings = history_among(folder, first, last), load_settings(config).with_broker(broker)
-    run_until_stopped(server.serve(history or folder, settings, host, port, allow_host or (), first, last))
+    source, settings = history_among(folder, first, last) or folder, load_settings(config).with_broker(broker)
+    past = History(history) if history else None
+    run_until_stopped(server.serve(source, settings, host, port, allow_host or (), first, last, history=past))
 
 
 def vdv463(

@@ -7,6 +7,7 @@ import typer
 
 from wattline.cli.options import (
     Assignments,
+    Broker,
     Config,
     Dem,
     Files,
@@ -25,10 +26,21 @@ from wattline.errors import WattlineError
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("out/demo"),
+    live: Annotated[
+        bool, typer.Option("--live", help="Run the live system until Ctrl-C. Needs Java 17 and Maven.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Of the live page.")] = 8049,
+    part: Annotated[str | None, typer.Option(metavar="setup|fleet", help="With --live: only this, in --out.")] = None,
+    broker: Broker = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
     """Simulate a fleet, train, replay, and write a report."""
+    if live:
+        from wattline.cli.live_demo import live_demo
+
+        live_demo(port, part, out, broker)
+        return
     from wattline.cli import terminal
     from wattline.cli.scheduling import tonight
     from wattline.config import load_settings

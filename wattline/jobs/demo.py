@@ -17,6 +17,7 @@ from wattline.producers.simulator import CAPACITY_KWH, ZONE, Fault, Simulation
 from wattline.sinks import Sink
 from wattline.sinks.replay_summary import ReplaySummary
 
+TRAINING_WEEK = Simulation(buses=2, days=7, hours=1.5)
 _ROSTER = "roster.csv"
 _FAULTS = (
     Fault("stuck_heater", bus=2, day=8, after_s=3600, lasting_s=3600),
@@ -57,8 +58,7 @@ def demo(
     with roster.staged() as new:
         write_csv(new / _ROSTER, ["bus", "block", "date", "departure", "arrival", "distance_km", "route"], duties)
         settings = settings.with_duties(new / _ROSTER, None, None)
-        week = Simulation(buses=2, days=7, hours=1.5)
-        bundle = train_into(out / "model", week, settings, Options(), force=True, progress=progress).bundle
+        bundle = train_into(out / "model", TRAINING_WEEK, settings, Options(), force=True, progress=progress).bundle
         replayed = replay(morning, bundle, settings, results, "A simulated morning on Route 49", progress, sinks)
     scheduling.schedule(out, settings, out)
     return replayed

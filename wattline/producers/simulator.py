@@ -32,7 +32,14 @@ LENGTH_M = 13_500.0
 STOPS = 29
 
 FaultKind = Literal[
-    "dragging_brake", "stuck_heater", "current_bias", "frozen_torque", "power_blank", "outage", "cold_snap"
+    "dragging_brake",
+    "stuck_heater",
+    "current_bias",
+    "frozen_torque",
+    "power_blank",
+    "outage",
+    "cold_snap",
+    "dead_charger",
 ]
 
 _DT = 1 / HZ
@@ -41,12 +48,11 @@ _ORIGIN = (36.66, 116.95)
 _FIRST_DEPARTURE_S = 5 * 3600 + 25 * 60
 _HEADWAY_S = 600
 _LAYOVER_S = 480.0
-_CHARGE_S = 1200
 _RATIO, _WHEEL_M = 6.2, 0.48
 """The final drive's ratio, and the wheels' radius."""
 CAPACITY_KWH = 300.0
-_STATE = ("place_m", "speed", "accel", "force", "power", "heating", "cabin", "soc", "passengers")
-_PLACE, _SPEED, _ACCEL, _FORCE, _POWER, _HEATING, _CABIN, _SOC, _PASSENGERS = range(len(_STATE))
+_STATE = ("place_m", "speed", "accel", "force", "power", "heating", "cabin", "soc", "passengers", "plugged")
+_PLACE, _SPEED, _ACCEL, _FORCE, _POWER, _HEATING, _CABIN, _SOC, _PASSENGERS, _PLUGGED = range(len(_STATE))
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Fault:
     """From the start of that day's service."""
     lasting_s: float = math.inf
     size: float = 1
-    """1 is 1.5 kN of drag, a 12 kW heater, a current that reads 20% high, or 15 K of cold."""
+    """1 is 1.5 kN of drag, a 12 kW heater, a current that reads 20% high, 15 K of cold, or no power to charge."""
 
     def applies_to(self, bus: int, day: int) -> bool:
         """Return whether the fault affects this `bus` on this `day`, both counted from 1.
@@ -98,6 +104,7 @@ class Simulation:
         seed: The same seed gives the same records.
         first_day: The first day's local date.
         faults: The faults to inject.
+        charge_s: How long a bus stays plugged in after its service.
     """
 
     buses: int = 3
@@ -107,6 +114,7 @@ class Simulation:
     seed: int = 0
     first_day: date = date(2023, 12, 4)
     faults: Sequence[Fault] = ()
+    charge_s: float = 1200
 
     def __post_init__(self) -> None:
         if not (1 <= self.buses <= MAX_BUSES and self.days >= 1 and 0 < self.hours <= 18 and self.seed >= 0):
@@ -125,7 +133,7 @@ class Simulation:
         random = np.random.default_rng([self.seed, bus, day])
         build = np.random.default_rng([self.seed, bus])
         service = int(self.hours * 3600 * HZ)
-        elapsed_s = np.arange(service + (_CHARGE_S + 600) * HZ) / HZ
+        elapsed_s = np.arange(service + int(self.charge_s + 600) * HZ) / HZ
         clock_s = _FIRST_DEPARTURE_S + (bus - 1) * _HEADWAY_S + elapsed_s
         midnight = datetime.combine(self.first_day, datetime.min.time(), ZoneInfo(ZONE)).timestamp()
         ambient_c = self.mean_temp_c(day) - 4 * np.cos((clock_s / 3600 - 4) * np.pi / 12)
@@ -140,9 +148,11 @@ class Simulation:
         crowding = 0.4 + sum(np.exp(-(((clock_s / 3600 - peak) / 1.2) ** 2)) for peak in (7.3, 17))
         truth = np.zeros((len(elapsed_s), len(_STATE)))
         draws = random.random((len(elapsed_s), 3))
-        traits = np.array([build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15), soc_pct])
+        traits = np.array(
+            [build.normal(12_500, 150), build.normal(0.0085, 0.0004), random.uniform(0.8, 1.15), soc_pct, self.charge_s]
+        )
         conditions = np.array(
-            [ambient_c, crowding, 1500 * fault("dragging_brake"), 12 * fault("stuck_heater")]
+            [ambient_c, crowding, 1500 * fault("dragging_brake"), 12 * fault("stuck_heater"), fault("dead_charger")]
         ).T.copy()
         _drive(_stops_m(), _grade(np.arange(0, LENGTH_M + 20, 10)), traits, conditions, draws, service, truth)
 
@@ -262,16 +272,18 @@ def _drive(
         air += 0.0002 - (0.006 if compressing else 0.0)
         compressing = air > 0 if compressing else air > 1
         power = shaft_kw + losses_kw + heating_kw + max(-heat_kw, 0.0) / 2.6 + 1.6 + (3.0 if compressing else 0.0)
+        is_plugged_in = False
         if off_duty and arrived:
             plugged_s += _DT
-            if 60 < plugged_s < 60 + _CHARGE_S:
-                power -= 2 + 120 * min((100 - soc) / 12, 1.0)
+            is_plugged_in = 60 < plugged_s < 60 + traits[4]
+            if is_plugged_in:
+                power -= (2 + 120 * min((100 - soc) / 12, 1.0)) * max(1 - conditions[step, 4], 0.0)
         soc = min(max(soc - power * _DT / 36 / CAPACITY_KWH * (1.02 if power > 0 else 0.98), 1.0), 100.0)
 
         now = truth[step]
         now[_PLACE], now[_SPEED], now[_ACCEL], now[_FORCE] = place * direction, speed, accel, force
         now[_POWER], now[_HEATING], now[_CABIN] = power, heating_kw, cabin
-        now[_SOC], now[_PASSENGERS] = soc, passengers
+        now[_SOC], now[_PASSENGERS], now[_PLUGGED] = soc, passengers, is_plugged_in
 
 
 def _sense(
@@ -322,7 +334,7 @@ def _sense(
         "min_cell_temp_c": (cell_c - 2).round(),
         "controller_voltage_v": (volts - 0.004 * amps + noise(0.4)).round(1),
         "controller_current_a": ((amps - 1000 * (truth["heating"] + 1.6) / volts + noise(2)) * moving).round(1),
-        "charging": ((power_kw < 0) & ~moving).astype(float),
+        "charging": (((power_kw < 0) & ~moving) | (truth["plugged"] > 0)).astype(float),
     }
     no_fix = slow_noise(1) > 2.3
     signals["latitude"][no_fix] = signals["longitude"][no_fix] = 0

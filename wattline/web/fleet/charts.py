@@ -12,8 +12,8 @@ from wattline.web.plotting import AMBER, GREY, INK, RED, TEAL, Figure, figure, l
 
 Points = Sequence[tuple[float, float | None]]
 """Unix times, each with a value or None."""
-_SOC_GAP_S, _POWER_GAP_S = 1800, 330
-"""No line is drawn across a longer silence. They are how long a request holds, and the slowest feed's step."""
+_SOC_GAP_S, _POWER_GAP_S = 7200, 330
+"""No line is drawn across a longer silence. They are chosen as a long trip, and the slowest feed's step."""
 
 
 def _local(at: float, zone: str) -> str:

@@ -59,8 +59,8 @@ class Pages:
         """What needs doing, and the buses. `q` in the `query` narrows those, and with `open` leads to the first."""
         judged, wanted = Triage(self._view), query.get("q", "")
         found = triage.matching(rows := judged.rows(), wanted)
-        if "open" in query and wanted and found:
-            raise web.HTTPFound(link("bus", id=found[0].vehicle_id))
+        if "open" in query:
+            raise web.HTTPFound(link("bus", id=found[0].vehicle_id) if wanted and found else link("./", q=wanted))
         failing = {
             part: sorted(
                 ((row, block) for row in rows for block in getattr(row, part)), key=lambda one: one[1].departure

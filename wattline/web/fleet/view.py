@@ -66,7 +66,7 @@ class Activity(msgspec.Struct, array_like=True, gc=False):
     distance_km: float
     energy_kwh: float
     predicted_kwh: float | None
-    """None unless it was predicted throughout."""
+    """None unless 99% of its distance was predicted."""
     measured_pct: int
     uncertainty_kwh: float | None
     soc_start_pct: float | None
@@ -75,15 +75,16 @@ class Activity(msgspec.Struct, array_like=True, gc=False):
     @classmethod
     def of(cls, one: Segment) -> Self:
         """The activity that the segment `one` is."""
-        is_predicted = one.category in ("trip", "shunting") and not one.estimated_km and one.predicted_kwh
-        span = int(seconds(one.start)), int(seconds(one.end))
-        energy = one.energy_kwh, one.predicted_kwh if is_predicted else None, round(100 * one.coverage)
+        is_predicted = one.category in ("trip", "shunting") and one.estimated_km <= 0.01 * one.distance_km
         return cls(
             one.category,
-            *span,
+            int(seconds(one.start)),
+            int(seconds(one.end)),
             one.closed,
             one.distance_km,
-            *energy,
+            one.energy_kwh,
+            one.predicted_kwh if is_predicted else None,
+            round(100 * one.coverage),
             one.uncertainty_kwh,
             one.soc_start_pct,
             one.soc_end_pct,
