@@ -105,9 +105,8 @@ def _add_power(view: FleetView, batches: Iterable[Any]) -> None:
             view.add_charge(vehicle, minute.timestamp(), kwh)
         latest = pd.concat([latest, frame]).sort_values("time").groupby("vehicle_id").tail(TRACE_ROWS)
     if len(latest):
-        columns = {
-            name: latest[name].to_numpy(object, na_value=None) for name in Power.__struct_fields__ if name in latest
-        }
+        latest = latest.reindex(columns=Power.__struct_fields__)  # An earlier release wrote fewer.
+        columns = {name: latest[name].to_numpy(object, na_value=None) for name in latest}
         columns["time"] = np.asarray(latest["time"].dt.tz_localize(None), "M8[s]")
         for power in as_rows(Power, columns):
             view.add_power(power)
