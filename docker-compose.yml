@@ -1,4 +1,4 @@
-# A broker, a worker, the fleet page, a history, and a simulated fleet at ten times real time: docker compose up --build
+# The services of `wattline demo --live`: docker compose up --build. `docker compose down -v` starts its day afresh.
 # Servers listen on every interface of their container, and are published on this machine's loopback alone.
 name: wattline
 
@@ -43,16 +43,11 @@ services:
 
   setup:
     <<: *wattline
-    entrypoint: [sh, -ec]
-    command:
-      - |
-        wattline simulate --out week.parquet --buses 2 --days 7
-        wattline train week.parquet --out model
-        wattline simulate --out today.parquet --buses 6 --hours 4 --seed 1
+    command: [demo, --live, --part, setup, --out, demo]
 
   worker:
     <<: *wattline
-    command: [worker, --model, model]
+    command: [worker, --model, demo/model, --config, demo/wattline.toml]
     ports: ["127.0.0.1:9464:9464"]
     depends_on: *after-setup
     restart: unless-stopped
@@ -61,27 +56,27 @@ services:
       test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:9464/health')"]
       start_period: 60s
 
-  producer:
+  fleet:
     <<: *wattline
-    command: [produce, today.parquet, --speed, "10"]
+    command: [demo, --live, --part, fleet, --out, demo]
     depends_on: *after-setup
 
   schedule:
     <<: *wattline
-    command: [schedule, --out, schedule]
+    command: [schedule, --out, schedule, --config, demo/wattline.toml]
     depends_on: *after-setup
     restart: unless-stopped
 
   page:
     <<: *wattline
-    command: [serve, --host, 0.0.0.0]
+    command: [serve, --host, 0.0.0.0, --history, history, --config, demo/wattline.toml]
     ports: ["127.0.0.1:8049:8049"]
     depends_on: *after-setup
-    restart: unless-stopped
+    restart: unless-stopped  # Also until the archive has made the history.
 
   archive:
     <<: *wattline
-    command: [archive, history]
+    command: [archive, history, --every, "20", --config, demo/wattline.toml]
     depends_on: *after-setup
     restart: unless-stopped
 

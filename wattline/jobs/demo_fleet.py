@@ -13,7 +13,7 @@ from wattline.io.csv_files import write_csv
 from wattline.io.times import as_stamp
 from wattline.io.writing import Destination
 from wattline.jobs.demo import TRAINING_WEEK
-from wattline.jobs.training import train
+from wattline.jobs.refreshing import train_into
 from wattline.models.training import Options
 from wattline.producers.sender import Sender
 from wattline.producers.simulator import CAPACITY_KWH, HZ, ZONE, Fault, Simulation
@@ -21,7 +21,7 @@ from wattline.telemetry.records import Records
 
 SETTINGS, MODEL = "wattline.toml", "model"
 _ROSTER, _START = "roster.csv", "start.txt"
-_KMH = 17
+_KMH = 15
 """About the simulated line's speed, with its layovers."""
 _LASTS_H = 6
 _BACKLOG_STEP_S = 300
@@ -41,7 +41,7 @@ class _Bus(NamedTuple):
 _BUSES = (
     _Bus(-2.0, 5.0, 98, 12, 140),
     _Bus(-2.5, 3.0, 98, 10, 120),
-    _Bus(-1.5, 5.5, 55, 13, 130),
+    _Bus(-1.5, 5.5, 48, 13, 130),
     _Bus(-1.0, 2.0, 92, 11, 260),
     _Bus(-2.0, -0.5, 50, 3, 130),
     _Bus(-1.8, -0.3, 45, 6, 140),
@@ -57,7 +57,7 @@ def set_up(folder: Path) -> None:
         return
     destination = Destination(folder, "demo")
     destination.check([SETTINGS, _ROSTER, _START])
-    train(TRAINING_WEEK, Settings(fleet=Fleet(timezone=ZONE)), Options(), out=folder / MODEL)
+    train_into(folder / MODEL, TRAINING_WEEK, Settings(fleet=Fleet(timezone=ZONE)), Options(), force=True)
     start = time.time() // 60 * 60
     lines = [f'fleet.timezone = "{ZONE}"', f'charging.roster = "{_ROSTER}"', "charging.max_charge_kw = 130"]
     lines += ["schedule.site_limit_kw = 300"]

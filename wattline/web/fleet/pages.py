@@ -166,13 +166,10 @@ class Pages:
         present = datetime.fromtimestamp(now, zone)
 
         def when(at: str | float, day: date | None = None) -> str:
-            """The time of day, with the date unless it is `day`, which is today's by default."""
+            """The time of day, with the weekday or the date unless it is on `day`, which is today by default."""
             local = datetime.fromtimestamp(seconds(at) if isinstance(at, str) else at, zone)
-            return (
-                f"{local:%H:%M}"
-                if local.date() == (day or present.date())
-                else f"{local:%a} {local.day} {local:%b %H:%M}"
-            )
+            days = (local.date() - (day or present.date())).days
+            return local.strftime("%H:%M" if not days else "%a\xa0%H:%M" if abs(days) <= 2 else "%d\xa0%b\xa0%H:%M")
 
         condition, behind_s = self._condition(), time.time() - now
         is_out = any(bus.request and bus.request.state == "in_service" for bus in view.buses.values())

@@ -18,7 +18,7 @@ _TIGHT_MARGIN_PCT = 10
 """A bus in service that may come this near its reserve is shown as tight. It is a judgement, and was not fitted."""
 _DAY_ENDS_S = 27 * 3600
 """Today's blocks are those that leave before 03:00 tomorrow, when a service day turns over."""
-_STATES = {"in_service": "In service", "at_depot": "At depot", "charging": "Charging"}
+_STATES = {"in_service": "In service", "at_depot": "At depot", "charging": "Plugged in"}
 NOTICE_TITLES = {
     "not_charging": "Not charging",
     "not_plugged_in": "Not plugged in",
