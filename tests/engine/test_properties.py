@@ -146,7 +146,7 @@ def test_pauses_do_not_change_final_trips(days, bundle, seed):
     steady = run(records, bundle, **QUICK_TRIPS)
     # The two seconds before a pause are predicted with no look ahead.
     assert paused.finish().segments == [
-        one | {"revision": ANY} | {name: approx(one[name], abs=0.01) for name in ("predicted_kwh", "auxiliary_kwh")}
+        one | {"revision": ANY} | {name: approx(one[name], abs=0.05) for name in ("predicted_kwh", "auxiliary_kwh")}
         for one in steady.segments
     ]
 

@@ -104,9 +104,9 @@ def test_the_scut_buses_replay_as_they_are(data, bus, kwh, capacity_kwh):
     )
     assert result.trips.distance_km.sum() == approx({8: 7003, 9: 3658}[bus], rel=0.01)
     assert result.charging.capacity_kwh[0] == approx(capacity_kwh, abs=20)
-    whole = result.trips.query("coverage > 0.9")
-    shares = [trips.regeneration_kwh.sum() / trips.traction_kwh.sum() for trips in (result.trips, whole)]
-    assert shares[0] == approx(shares[1], rel=0.1)
+    kws = result.power.query("speed_kmh > 0").eval("measured_kw * dt_s")
+    share = result.trips.regeneration_kwh.sum() / result.trips.traction_kwh.sum()
+    assert share == approx(kws[kws < 0].sum() / kws[kws > 0].sum(), rel=0.03)
     if bus == 9:
         night = result.sessions.query("'2000-04-14 12:00Z' < start < '2000-04-14 23:00Z'")
         assert list(night.charged_kwh) == [approx(0.82 * capacity_kwh, rel=0.1)]
