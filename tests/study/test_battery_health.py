@@ -35,3 +35,16 @@ def test_the_interval_holds_the_truth_nineteen_times_in_twenty():
     rows = {"vehicle_id": np.arange(packs).repeat(days), "month": "May", "kwh": kwh}
     found = capacities(pd.DataFrame(rows | {"pct": start.round() - (start - fall).round()}))
     assert ((found.capacity_kwh - 300).abs() <= found.margin_kwh).mean() == approx(0.95, abs=0.025)
+
+
+def test_a_history_gives_the_spread_between_cells_and_the_same_days_as_a_replay(tmp_path):
+    cells = {"max_cell_voltage_v": 3.33, "min_cell_voltage_v": 3.3, "max_cell_temp_c": 30, "min_cell_temp_c": 26}
+    days = [shift(day, 300, **cells | ({"min_cell_voltage_v": 3.2} if day == 2 else {})) for day in range(4)]
+    for records in days:
+        replay(records, into=tmp_path / "history")
+    wattline.report(wattline.History(tmp_path / "history"), tmp_path / "report")
+    [health] = pd.read_excel(tmp_path / "report/fleet.xlsx", "Battery health", engine="openpyxl").to_dict("records")
+    assert (health["Cell spread, mV"], health["Worst hour, mV"], health["Cell spread, K"]) == (30, 130, 4)
+
+    replay([one for records in days for one in records], out=tmp_path / "replay")
+    assert (tmp_path / "report/days.csv").read_text() == (tmp_path / "replay/days.csv").read_text()

@@ -68,7 +68,7 @@ class Snapshot:
         return ds.FileSystemDataset.from_paths(
             [str(self.path(name).absolute()) for name in names],
             schema_of(table).append(pa.field("day", pa.date32())),
-            ds.ParquetFileFormat(),
+            ds.ParquetFileFormat(pre_buffer=False),  # Which would hold whole files in memory.
             LocalFileSystem(),
             [ds.field("day") == day for day in names.values()],
         )

@@ -17,7 +17,16 @@ CATEGORIES = ("trip", "shunting", "unobserved", "idle", "charging")
 _SUMS = (
     *("distance_km", "estimated_km", "energy_kwh", "estimated_kwh", "uncertainty_kwh", "charged_kwh"),
     *("estimated_charged_kwh", "trip_km", "trip_kwh", "trip_estimated_kwh", "traction_kwh", "regenerated_kwh"),
-    *("standstill_kwh", "idle_h", "idle_kwh", "idle_measured_h", "idle_measured_kwh", "temp_km", "temp_c_km"),
+    *(
+        "standstill_kwh",
+        "auxiliary_kwh",
+        "idle_h",
+        "idle_kwh",
+        "idle_measured_h",
+        "idle_measured_kwh",
+        "temp_km",
+        "temp_c_km",
+    ),
 )
 _COUNTS = ("trips", "charges", "spans")
 
@@ -69,7 +78,8 @@ def read_segments(source: Source, period: Period, fleet: Fleet) -> pd.DataFrame:
     `energy_kwh` becomes what was used and `estimated_kwh` all of that which no meter showed. Charging is kept apart.
     """
     rows = source.sql(
-        """SELECT *, epoch(start) AS start_s, epoch("end") AS end_s
+        """SELECT vehicle_id, CASE WHEN kind = 'trip' THEN trip_id END AS trip_id, kind, route_id, flags, start, "end",
+            epoch(start) AS start_s, epoch("end") AS end_s, COLUMNS('_(kwh|km|m|c|pct)$|^coverage$')
         FROM (FROM trips UNION ALL BY NAME FROM stops)
         WHERE superseded_by IS NULL AND "end" > ? AND start < ? ORDER BY vehicle_id, start""",
         [period.before.span[0], period.span[1]],
@@ -103,6 +113,7 @@ def read_segments(source: Source, period: Period, fleet: Fleet) -> pd.DataFrame:
         traction_kwh=rows["traction_kwh"] * is_trip,
         regenerated_kwh=0 - rows["regeneration_kwh"] * is_trip,
         standstill_kwh=rows["standstill_kwh"] * is_trip,
+        auxiliary_kwh=rows["auxiliary_kwh"] * ~is_charge,
         idle_h=hours * is_idle,
         idle_kwh=used * is_idle,
         idle_measured_h=hours * rows["coverage"] * is_idle,
@@ -142,6 +153,7 @@ def add_up(parts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """The sums of `parts` for each value of `keys`, with the rates that follow. With no keys, one row for all."""
     groups = parts.groupby(keys or np.zeros(len(parts)), dropna=False)
     sums = groups[[*_SUMS, *_COUNTS]].sum()
+    sums["auxiliary_kwh"] = sums["auxiliary_kwh"].where(sums["auxiliary_kwh"] != 0)  # Format 1 has none.
     return sums.assign(
         buses=groups["vehicle_id"].nunique(),
         kwh_per_km=ratio(sums["trip_kwh"], sums["trip_km"]),
@@ -151,6 +163,7 @@ def add_up(parts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         estimated_charged_share=ratio(sums["estimated_charged_kwh"], sums["charged_kwh"]).clip(upper=1),
         regenerated_share=ratio(sums["regenerated_kwh"], sums["traction_kwh"]),
         standstill_share=ratio(sums["standstill_kwh"], sums["trip_kwh"]),
+        auxiliary_share=ratio(sums["auxiliary_kwh"], sums["energy_kwh"] - sums["estimated_kwh"]),
         auxiliary_kw=ratio(sums["idle_measured_kwh"], sums["idle_measured_h"]),
         ambient_temp_c=ratio(sums["temp_c_km"], sums["temp_km"]),
     ).reset_index(drop=not keys)

@@ -24,12 +24,8 @@ class Findings:
 
     def __post_init__(self) -> None:
         source, period = self.source, self.period
-        segments = read_segments(source, period, self.fleet)
-        parts = by_service_day(segments, period.zone)
-        self.parts, self.parts_before = period.select(parts), period.before.select(parts)
-        segments = period.select(segments)
-        self.trips = segments[segments["category"] == "trip"]
-        self.charges = segments[segments["category"] == "charging"]
+        self.batteries = battery_health(source, period, self.fleet)
+        self._read_segments()
         self.unusual_buses, self.unusual_trips = unusual_buses(self.trips), unusual_trips(self.trips)
         self.alerts, self.drift = self._episodes("alerts"), self._episodes("drift")
         self.requests = source.sql(
@@ -39,7 +35,6 @@ class Findings:
             period.span,
         )
         self.rejections = source.sql(f"FROM rejected LIMIT {REJECTIONS_SHOWN}", [])
-        self.batteries = battery_health(source, period, self.fleet)
         named = [*self.drift["trip_id"].dropna(), *self.unusual_trips["trip_id"]]
         self.traces = read_traces(source, self.trips, named)
 
@@ -48,6 +43,15 @@ class Findings:
         now, before = (add_up(parts, list(keys)) for parts in (self.parts, self.parts_before))
         rates = now[list(keys)].merge(before, "left")["kwh_per_km"] if keys else before["kwh_per_km"]
         return now.assign(kwh_per_km_before=rates, change_share=ratio(now["kwh_per_km"], rates) - 1)
+
+    def _read_segments(self) -> None:
+        period = self.period
+        segments = read_segments(self.source, period, self.fleet)
+        parts = by_service_day(segments, period.zone)
+        self.parts, self.parts_before = period.select(parts), period.before.select(parts)
+        segments = period.select(segments)
+        self.trips = segments[segments["category"] == "trip"]
+        self.charges = segments[segments["category"] == "charging"]
 
     def _episodes(self, output: str) -> pd.DataFrame:
         """The alerts or alarms in force in the period, open ones first, each with the trip that it was raised on."""

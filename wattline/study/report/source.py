@@ -59,7 +59,12 @@ def read_source(path: Path) -> Source:
     if not is_history(path):
         return read_folder(path, name)
     history = History(path)
-    return Source(name, history.zone, history.sql, is_history=True)
+
+    def sql(query: str, values: Sequence[Any]) -> pd.DataFrame:
+        pa.default_memory_pool().release_unused()  # Or each scan's buffers would add to the last one's.
+        return history.sql(query, values)
+
+    return Source(name, history.zone, sql, is_history=True)
 
 
 def read_folder(folder: Path, name: str) -> Source:

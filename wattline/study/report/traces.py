@@ -13,7 +13,7 @@ _MOST_SECONDS = 8_000_000
 _MOST_POINTS = 150_000
 """About 2 MB."""
 _MOST_NAMED = 20
-_SAMPLE_ROWS = 6000
+_SAMPLE_ROWS, _SAMPLED_SECONDS = 6000, 1_500_000
 _MEANS = """SELECT trip_id, floor(epoch(time) / {step_s}) * {step_s} AS time_s,
     sum(measured_kw * dt_s) / sum(dt_s) FILTER (measured_kw IS NOT NULL) AS measured_kw,
     sum(predicted_kw * dt_s) / sum(dt_s) AS predicted_kw
@@ -56,7 +56,7 @@ def read_traces(source: Source, trips: pd.DataFrame, named: list[str]) -> Traces
         str(trip): [after_s[rows].tolist(), *kw[rows].T.tolist()]
         for trip, rows in points.groupby("trip_id").indices.items()
     }
-    return Traces(step_s, by_trip, _sample(source, span))
+    return Traces(step_s, by_trip, _sample(source, span, latest))
 
 
 def _follow_merges(source: Source, trip_ids: pd.Series) -> pd.Series:
@@ -70,11 +70,13 @@ def _follow_merges(source: Source, trip_ids: pd.Series) -> pd.Series:
     return trip_ids
 
 
-def _sample(source: Source, span: str) -> pd.DataFrame:
-    """By a hash, so that the same data gives the same page."""
+def _sample(source: Source, span: str, trips: pd.DataFrame) -> pd.DataFrame:
+    """Of as many buses as can be read quickly, and by a hash, so that the same data gives the same page."""
+    seconds = 3600 * trips.groupby("vehicle_id")["hours"].sum().cumsum()
+    last_bus = seconds.index[max((seconds <= _SAMPLED_SECONDS).sum() - 1, 0)]
     return source.sql(
         f"""SELECT latitude, longitude, grade, measured_kw, predicted_kw, mode,
         contains(flags, 'seen_in_training') AS is_seen FROM power WHERE {span} AND mode <> 'charging'
-        ORDER BY hash(time, vehicle_id) LIMIT {_SAMPLE_ROWS}""",
-        [],
+        AND vehicle_id <= ? ORDER BY hash(time, vehicle_id) LIMIT {_SAMPLE_ROWS}""",
+        [last_bus],
     )

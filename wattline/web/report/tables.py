@@ -48,9 +48,10 @@ def tables(found: Findings) -> dict[str, Table]:
             f"category energy_kwh uncertainty_kwh distance_km {_ESTIMATED} spans",
         ),
         "loads": (
-            "Regeneration and idling",
+            "Regeneration and other loads",
             buses,
-            "vehicle_id regenerated_kwh regenerated_share standstill_kwh standstill_share idle_h idle_kwh auxiliary_kw",
+            "vehicle_id regenerated_kwh regenerated_share auxiliary_kwh auxiliary_share "
+            "standstill_kwh standstill_share idle_h idle_kwh auxiliary_kw",
         ),
         "charging": ("Charging by bus", buses, f"vehicle_id {_CHARGED}"),
         "charges": (

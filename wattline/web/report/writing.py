@@ -69,7 +69,15 @@ def _for_page(table: Table) -> dict[str, Any]:
         cells.append(
             as_cells(values.dt.strftime(_TIME_FORMATS[column.kind]) if column.kind in _TIME_FORMATS else values)
         )
-    return {"title": table.title, "columns": table.columns, "cells": cells}
+    return {"title": table.title, "columns": table.columns, "cells": list(map(_packed, cells))}
+
+
+def _packed(cells: list[Any]) -> Any:
+    """Texts that repeat, such as buses and flags, are given once and then by number."""
+    codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    if 2 * len(codes) > len(cells) or not any(isinstance(cell, str) for cell in codes):
+        return cells
+    return {"texts": list(codes), "codes": [codes[cell] for cell in cells]}
 
 
 def _notices(found: Findings) -> Iterator[str]:
@@ -79,7 +87,7 @@ def _notices(found: Findings) -> Iterator[str]:
         yield "No bus reported on these days."
     if len(trips) and trips["measured_kwh"].isna().all():
         yield "No power was measured. All energy here is predicted or taken from SOC, and drift was not judged."
-    if (trips["model"] == UNTRAINED).any():
+    if trips["flags"].str.contains(UNTRAINED).any():
         yield "There was no trained model, so predictions are those of a typical 12 m bus."
     if period.first.year <= _LAST_PLACEHOLDER_YEAR:
         yield f"The recordings give no year, so {period.first.year} and the days of the week are made up."

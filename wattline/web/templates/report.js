@@ -82,4 +82,7 @@ function openTrip(id) {
   draw(plot, {data, layout: structuredClone(traceFigure.layout)});
 }
 
+for (const table of Object.values(tables)) {
+  table.cells = table.cells.map(cells => cells.codes?.map(code => cells.texts[code]) ?? cells);
+}
 for (const element of document.querySelectorAll("[data-table]")) showTable(element, tables[element.dataset.table]);
