@@ -17,17 +17,10 @@ CATEGORIES = ("trip", "shunting", "unobserved", "idle", "charging")
 _SUMS = (
     *("distance_km", "estimated_km", "energy_kwh", "estimated_kwh", "uncertainty_kwh", "charged_kwh"),
     *("estimated_charged_kwh", "trip_km", "trip_kwh", "trip_estimated_kwh", "traction_kwh", "regenerated_kwh"),
-    *(
-        "standstill_kwh",
-        "auxiliary_kwh",
-        "idle_h",
-        "idle_kwh",
-        "idle_measured_h",
-        "idle_measured_kwh",
-        "temp_km",
-        "temp_c_km",
-    ),
+    *("standstill_kwh", "auxiliary_kwh", "idle_h", "idle_kwh", "idle_measured_h", "idle_measured_kwh"),
+    *("temp_km", "temp_c_km"),
 )
+_KEYS = ["vehicle_id", "route_id", "type", "depot", "category"]
 _COUNTS = ("trips", "charges", "spans")
 
 
@@ -133,7 +126,7 @@ def _has_flag(flags: pd.Series, names: str) -> pd.Series:
 
 
 def by_service_day(segments: pd.DataFrame, zone: str) -> pd.DataFrame:
-    """A row for each part of `segments` within one service day in `zone`. Sums are shared out by time."""
+    """The sums of `segments` by bus, route, category and service day in `zone`. Days share a segment by time."""
     start, end = (_in_days(segments[name].to_numpy(float), zone) for name in ("start_s", "end_s"))
     end = np.maximum(end, start + 1 / DAY_S)  # The clocks may have gone back.
     counts = (np.ceil(end) - np.floor(start)).astype(int)
@@ -141,12 +134,13 @@ def by_service_day(segments: pd.DataFrame, zone: str) -> pd.DataFrame:
     later = np.arange(len(row)) - np.repeat(np.cumsum(counts) - counts, counts)
     day = np.floor(start[row]) + later
     share = (np.minimum(end[row], day + 1) - np.maximum(start[row], day)) / (end - start)[row]
-    parts = segments[["vehicle_id", "route_id", "type", "depot", "category", *_SUMS, *_COUNTS]].iloc[row]
-    return parts.assign(
+    parts = segments[[*_KEYS, *_SUMS, *_COUNTS]].iloc[row]
+    parts = parts.assign(
         service_day=_as_dates(day),
         **{name: parts[name] * share for name in _SUMS},
         **{name: parts[name] * (later == 0) for name in _COUNTS},
-    ).reset_index(drop=True)
+    )
+    return parts.groupby([*_KEYS, "service_day"], dropna=False).sum().reset_index()
 
 
 def add_up(parts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -17,12 +17,14 @@ _COMPARED = [
     "traction_kwh",
     "regenerated_kwh",
     "standstill_kwh",
+    "auxiliary_kwh",
 ]
 _LEAST_KM = 3
 """On a shorter trip, one wait at a stop decides the kWh/km."""
 _MOST_ESTIMATED = 0.1
 """An estimate is made from the usual rate, so it cannot show an unusual one."""
-_LEAST_TRIPS = 5
+_LEAST_TRIPS, _LEAST_OTHERS = 3, 5
+"""For a bus to be judged by, and for a trip to be judged against."""
 _BUS_EXCESS, _TRIP_EXCESS = 0.1, 0.2
 """Less than this is within what drivers and loads do to a bus, and to a trip."""
 _TRIP_DEVIATIONS = 3
@@ -44,7 +46,7 @@ def unusual_trips(trips: pd.DataFrame) -> pd.DataFrame:
     """Those `trips` that used most beyond the same bus's others on the same route."""
     trips = _comparable(trips)
     others = _sums(trips, ["vehicle_id", "route_id"]) - trips[_COMPARED]
-    usual = _at_rate(trips, others[others["trips"] >= _LEAST_TRIPS])
+    usual = _at_rate(trips, others[others["trips"] >= _LEAST_OTHERS])
     excess = ratio(trips["trip_kwh"], usual["trip_kwh"]) - 1
     middle = excess.groupby(trips["vehicle_id"]).transform("median")
     deviation = _MAD_TO_DEVIATION * (excess - middle).abs().groupby(trips["vehicle_id"]).transform("median")
@@ -81,6 +83,8 @@ def _why(own: Any, usual: Any) -> str:
     excess, at_stops = own.trip_kwh - usual.trip_kwh, own.standstill_kwh - usual.standstill_kwh
     parts = sorted([(excess - at_stops, "while moving"), (at_stops, "at stops")], reverse=True)
     said = [f"{kwh:,.1f} kWh more {where}" for kwh, where in parts if kwh >= excess / 5]
+    if (auxiliary := own.auxiliary_kwh - usual.auxiliary_kwh) >= excess / 3:
+        said.append(f"auxiliary load {auxiliary:,.1f} kWh higher")
     if min(own.traction_kwh, usual.traction_kwh) > 0:
         share, usual_share = own.regenerated_kwh / own.traction_kwh, usual.regenerated_kwh / usual.traction_kwh
         if share < 0.8 * usual_share:

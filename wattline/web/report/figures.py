@@ -67,7 +67,8 @@ def _temperature(days: pd.DataFrame) -> Figure | None:
     bands = days.groupby(days["ambient_temp_c"] // 5)[["trip_kwh", "trip_km", "temp_c_km", "temp_km"]].sum()
     x, y = bands["temp_c_km"] / bands["temp_km"], bands["trip_kwh"] / bands["trip_km"]
     line = {"x": rounded(x), "y": rounded(y, 2), "name": "Each 5 °C", "mode": "lines+markers", "line": {"color": INK}}
-    return figure([dots | look, line], "Outside, °C", "Trip kWh/km", y={"rangemode": "tozero"})
+    span = {"range": [float(days["ambient_temp_c"].min()) - 3, float(days["ambient_temp_c"].max()) + 3]}
+    return figure([dots | look, line], "Outside, °C", "Trip kWh/km", span, y={"rangemode": "tozero"})
 
 
 def _capacity(months: pd.DataFrame) -> Figure | None:

@@ -81,10 +81,12 @@ def _packed(cells: list[Any]) -> Any:
 
 
 def _notices(found: Findings) -> Iterator[str]:
-    """What a reader must know before trusting any figure."""
+    """What a reader must know before any figure."""
     trips, period = found.trips, found.period
     if found.parts.empty:
         yield "No bus reported on these days."
+    if failing := sum(map(len, found.requests["failing_blocks"])):
+        yield f"{failing:,} coming block(s) cannot be finished with the reserve in hand. See Charging requests."
     if len(trips) and trips["measured_kwh"].isna().all():
         yield "No power was measured. All energy here is predicted or taken from SOC, and drift was not judged."
     if trips["flags"].str.contains(UNTRAINED).any():
