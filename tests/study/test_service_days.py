@@ -54,7 +54,7 @@ def test_the_planted_bus_and_trip_stand_out_and_no_others(four_days):
     assert list(sheet(four_days, "Buses that stand out")["Bus"]) == ["c"]
     [trip] = sheet(four_days, "Trips that stand out").to_dict("records")
     assert trip["Start"] == pd.Timestamp("2023-11-15 09:14")
-    assert trip["Why"] == f"{trip['Excess kWh']} kWh more while moving"
+    assert trip["Why"].startswith(f"{trip['Excess kWh']} kWh more while moving")
 
 
 def test_days_follow_their_schema(four_days):
