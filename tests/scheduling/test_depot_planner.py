@@ -1,6 +1,7 @@
 """The planner, against answers worked out by hand and against its limits."""
 
 from itertools import combinations
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from wattline.config import Supply
+from wattline.scheduling import programme
 from wattline.scheduling.planner import plan_depot
 from wattline.scheduling.rolling import charge_on_arrival, plan_rolling
 from wattline.scheduling.site import Site
@@ -39,11 +41,12 @@ def depots(draw):
     return stays, Site(supply)
 
 
-@given(depots(), st.booleans(), st.sampled_from([0, 900]))
+@given(depots(), st.booleans(), st.sampled_from([0, 900]), st.sampled_from([0, programme._MANY_SLOTS]))
 @settings(max_examples=40, deadline=None)
-def test_no_limit_is_passed_and_no_bus_charges_while_away(depot, is_rolling, margin_s):
+def test_no_limit_is_passed_and_no_bus_charges_while_away(depot, is_rolling, margin_s, many_slots):
     stays, site = depot
-    plan = plan_rolling(stays, [], site, margin_s) if is_rolling else plan_depot(stays, site, margin_s)
+    with patch.object(programme, "_MANY_SLOTS", many_slots):
+        plan = plan_rolling(stays, [], site, margin_s) if is_rolling else plan_depot(stays, site, margin_s)
     supply, kw = site.supply, np.zeros((len(stays), 800))
     for index, start, end, power in zip(plan.slots.stay, plan.slots.start, plan.slots.end, plan.kw, strict=True):
         assert stays[index].arrival <= start < end <= stays[index].departure

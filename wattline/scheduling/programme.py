@@ -21,6 +21,8 @@ _MARGIN_WEIGHT, _GUESS_WEIGHT, _SHORTFALL_WEIGHT = 2, 4, 20
 """Of a kWh, in units of the dearest. Only their order matters, with room for what the taper takes."""
 _TIE_BREAK = 0.01
 """The share of a real cost that an aim may have which is only there to choose between equal plans."""
+_MANY_SLOTS = 20_000
+"""About 500 buses for a night. Above it, a bus with time to spare has one power for each hour, which solves faster."""
 _TIME_LIMIT_S = 120.0
 """Well within a step, and many times what a thousand buses take."""
 
@@ -49,7 +51,7 @@ class _Rows:
 
 
 class Programme:
-    """The programme for these `stays` at a `site`. Its first variables are the kW in each of the `slots`.
+    """The programme for these `stays` at a `site`. It chooses the kW in each of the `slots`.
 
     Args:
         stays: What the buses need.
@@ -113,7 +115,18 @@ class Programme:
         delay = (slots.start - arrival) / (departure - arrival)
         is_in_margin = slots.end > departure - margin_s
         per_kwh = price[self._step_of] + delay_cost * delay + _MARGIN_WEIGHT * _DEAREST_KWH * is_in_margin
-        return self._variables(per_kwh * slots.hours, most=self.most_kw)
+        is_new = self._starts_block(departure - arrival, is_in_margin)
+        block = np.cumsum(is_new) - 1
+        return self._variables(np.bincount(block, per_kwh * slots.hours), most=self.most_kw[is_new])[block]
+
+    def _starts_block(self, stay_s: Array, is_in_margin: Array) -> Array:
+        """Whether each slot has a power of its own, and not that of the slot before."""
+        slots = self._slots
+        if len(slots) <= _MANY_SLOTS:
+            return np.ones(len(slots), bool)
+        is_tight = 3600 * column(self._stays, "grid_kwh")[slots.stay] / self.most_kw > stay_s / 2
+        kinds = np.array([slots.stay, slots.start // 3600, is_in_margin])
+        return is_tight | np.diff(kinds, prepend=-1).any(axis=0)
 
     def _add_needs(self) -> None:
         weights = np.where(column(self._stays, "is_guess"), _GUESS_WEIGHT, _SHORTFALL_WEIGHT)
@@ -147,16 +160,16 @@ class Programme:
             self._at_most.add(np.full(len(self._steps), supply.chargers), (self._step_of, self._kw, per_kw))
 
     def _add_tapers(self) -> None:
-        """Bound each slot's power by the taper at the slot's end, through a running total of the stay's energy."""
-        slots = self._slots
-        after_kwh, slope = np.array([stay.taper or (np.inf, 0) for stay in self._stays])[slots.stay].T
-        own_kw, needed_kwh = (column(self._stays, name)[slots.stay] for name in ("max_charge_kw", "grid_kwh"))
-        (tapered,) = np.nonzero(slope * (needed_kwh - after_kwh).clip(0) > (own_kw - self.most_kw).clip(0))
-        drawn, rows = self._variables(np.zeros(len(tapered))), np.arange(len(tapered))
-        (later,) = np.nonzero(np.diff(slots.stay[tapered], prepend=-1) == 0)
-        kw = self._kw[tapered]
+        """Bound each power by the taper at the time that it ends, through a running total of the stay's energy."""
+        kw, first = np.unique(self._kw, return_index=True)
+        stay, hours = self._slots.stay[first], np.add.reduceat(self._slots.hours, first)
+        after_kwh, slope = np.array([one.taper or (np.inf, 0) for one in self._stays])[stay].T
+        own_kw, needed_kwh = (column(self._stays, name)[stay] for name in ("max_charge_kw", "grid_kwh"))
+        (tapered,) = np.nonzero(slope * (needed_kwh - after_kwh).clip(0) > (own_kw - self.most_kw[first]).clip(0))
+        drawn, rows, kw = self._variables(np.zeros(len(tapered))), np.arange(len(tapered)), kw[tapered]
+        (later,) = np.nonzero(np.diff(stay[tapered], prepend=-1) == 0)
         self._equal.add(
-            np.zeros(len(rows)), (rows, drawn, 1), (later, drawn[later - 1], -1), (rows, kw, -slots.hours[tapered])
+            np.zeros(len(rows)), (rows, drawn, 1), (later, drawn[later - 1], -1), (rows, kw, -hours[tapered])
         )
         limits_kw = own_kw[tapered] + slope[tapered] * after_kwh[tapered]
         self._at_most.add(limits_kw.clip(0), (rows, kw, 1), (rows, drawn, slope[tapered]))
