@@ -145,17 +145,16 @@ def timeline(schedules: list[BusSchedule], now: float, zone: str) -> Figure | No
     ]
     spells = [(row, *period) for row, one in enumerate(schedules) for period in periods(one)]
     kw = [spell[3] for spell in spells]
+    most_kw = max([1, *kw])
     shades = {
-        "color": kw,
-        "cmin": 0,
-        "cmax": max(kw, default=1),
-        "colorscale": [[0, "#8fd3cd"], [1, "#05514b"]],
+        "color": "#06695f",
+        "opacity": [round(0.25 + 0.75 * one / most_kw, 2) for one in kw],
         "line": {"width": 0},
     }
     traces = [
         bars("In the depot", stays, {"color": "#dde3e8"}) | {"hoverinfo": "skip"},
         bars("Charging; darker is more", [spell[:3] for spell in spells], shades)
-        | {"hovertemplate": "%{marker.color:.0f} kW<extra></extra>"},
+        | {"customdata": kw, "hovertemplate": "%{customdata:.0f} kW<extra></extra>"},
     ]
     names = {"tickvals": list(range(len(schedules))), "ticktext": [label(one.vehicle_id[-20:]) for one in schedules]}
     rows = names | {"autorange": "reversed", "showgrid": False, "zeroline": False}

@@ -113,7 +113,7 @@ class Pages:
 
     async def depot(self, query: Query) -> str:
         """The plan and the load of the depot `name` in the `query`, or of the first."""
-        view, now = self._view, self._view.now()
+        view, now, judged = self._view, self._view.now(), Triage(self._view)
         by_depot = defaultdict(list)
         for bus in view.buses.values():
             if bus.schedule:
@@ -135,6 +135,9 @@ class Pages:
             latest=latest,
             plan_age_s=latest and now - seconds(latest.issued),
             schedules=staying,
+            rows={
+                one.vehicle_id: judged.row(one.vehicle_id, view.buses[one.vehicle_id]) for one in staying[:_MOST_ROWS]
+            },
             load=charts.load_chart(planned_kw, load.measured_kw(now), limit_kw, now, view.zone),
             timeline=charts.timeline(staying[:_MOST_ROWS], now, view.zone),
         )

@@ -100,7 +100,8 @@ class Triage:
 
     def rows(self) -> list[Row]:
         """A row for each bus, the most urgent first."""
-        return sorted((self.row(vehicle, bus) for vehicle, bus in self.view.buses.items()), key=_urgency)
+        buses, withdrawn = self.view.buses, self.view.withdrawn
+        return sorted((self.row(name, bus) for name, bus in buses.items() if name not in withdrawn), key=_urgency)
 
     def row(self, vehicle: str, bus: Bus) -> Row:
         """The row of the `bus` whose id is `vehicle`."""
@@ -123,10 +124,10 @@ class Triage:
             risk, status = "warning", notice_title(notices[0])
         elif is_silent or is_expired or lowest_pct is None:
             reasons = {
+                "No forecast yet": request is None,
                 "Never heard": age_s is None,
                 "Silent": is_silent,
                 "Out of date": is_expired,
-                "No forecast yet": request is None,
                 "Charge unknown": True,
             }
             risk, status = "unknown", next(reason for reason, holds in reasons.items() if holds)

@@ -135,6 +135,8 @@ class FleetView:
     def __init__(self, title: str, zone: str, settings: Settings, *, is_live: bool = False) -> None:
         self.title, self.zone, self.settings, self.is_live = title, zone, settings, is_live
         self.buses: dict[str, Bus] = defaultdict(Bus)
+        self.withdrawn: set[str] = set()
+        """These are not listed, though their trips may be read after their last request."""
         self.in_force: dict[str, Notice] = {}
         self.notices: dict[str | None, deque[Notice]] = defaultdict(
             lambda: deque(maxlen=_KEPT_NOTICES if is_live else None)
@@ -157,7 +159,9 @@ class FleetView:
         """Make `request` its bus's current one, or forget a bus that is withdrawn."""
         if request.is_withdrawn:
             self.buses.pop(request.vehicle_id, None)
+            self.withdrawn.add(request.vehicle_id)
             return
+        self.withdrawn.discard(request.vehicle_id)
         issued, valid_until, arrival = map(seconds, (request.issued, request.valid_until, request.expected_arrival))
         bus = self.buses[request.vehicle_id]
         is_new_block = request.block_id and request.block_id != (bus.request and bus.request.block_id)
