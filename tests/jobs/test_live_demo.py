@@ -11,7 +11,9 @@ import wattline
 
 
 def test_a_dead_charger_shows_as_plugged_in_with_no_power():
-    working, dead = (wattline.simulate(buses=1, hours=0.1, faults=faults) for faults in ([], [wattline.Fault("dead_charger")]))
+    working, dead = (
+        wattline.simulate(buses=1, hours=0.1, faults=faults) for faults in ([], [wattline.Fault("dead_charger")])
+    )
     assert list(dead.charging) == list(working.charging)
     assert dead.pack_current_a[dead.charging == 1].mean() > 0 > working.pack_current_a[working.charging == 1].mean()
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from wattline.io.times import as_stamp, clock_at
+from wattline.io.times import as_stamp, clock_at, from_stamp
 from wattline.scheduling.site import STEP_S
 from wattline.schemas.schedule import BusSchedule
-from wattline.web.fleet.view import Activity, Bus, periods, seconds
+from wattline.web.fleet.view import Activity, Bus, periods
 from wattline.web.plotting import AMBER, GREY, INK, RED, TEAL, Figure, figure, label
 
 Points = Sequence[tuple[float, float | None]]
@@ -86,8 +86,8 @@ def soc_chart(
     ]
     if (first := bus.first_forecast) and day[0] <= first[0] < day[1]:
         traces.append(_line("Earlier forecast", [first[:2], first[2:]], zone, GREY, dash="dot"))
-    if (request := bus.request) and request.telemetry_as_of and day[0] <= seconds(request.issued) < day[1]:
-        start, arrival = (seconds(request.telemetry_as_of), request.soc_pct), seconds(request.expected_arrival)
+    if (request := bus.request) and request.telemetry_as_of and day[0] <= from_stamp(request.issued) < day[1]:
+        start, arrival = (from_stamp(request.telemetry_as_of), request.soc_pct), from_stamp(request.expected_arrival)
         if request.state == "in_service":
             traces.append(_line("Forecast", [start, (arrival, request.arrival_soc_pct)], zone, TEAL, dash="dash"))
             traces.append(
@@ -95,7 +95,7 @@ def soc_chart(
             )
         if request.next_departure:
             target = _line(
-                "Must leave with", [(seconds(request.next_departure), request.min_target_soc_pct)], zone, TEAL
+                "Must leave with", [(from_stamp(request.next_departure), request.min_target_soc_pct)], zone, TEAL
             )
             traces.append(target | {"mode": "markers", "marker": {"symbol": "diamond", "size": 10, "color": TEAL}})
     return _chart(traces, "Charge, %", y={"range": [0, 102]}, **_level("Reserve", reserve_pct))
@@ -141,7 +141,8 @@ def timeline(schedules: list[BusSchedule], now: float, zone: str) -> Figure | No
         } | sizes
 
     stays = [
-        (row, max(seconds(one.arrival), now), max(seconds(one.departure), now)) for row, one in enumerate(schedules)
+        (row, max(from_stamp(one.arrival), now), max(from_stamp(one.departure), now))
+        for row, one in enumerate(schedules)
     ]
     spells = [(row, *period) for row, one in enumerate(schedules) for period in periods(one)]
     kw = [spell[3] for spell in spells]

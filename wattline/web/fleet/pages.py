@@ -18,12 +18,12 @@ from aiohttp import web
 
 from wattline.charging.duties import moment_at
 from wattline.history.layout import day_of
-from wattline.io.times import DAY_S
+from wattline.io.times import DAY_S, from_stamp
 from wattline.sinks.notifications.notices import Notice
 from wattline.web.fleet import charts, triage
 from wattline.web.fleet.past import Past, StoredDay
 from wattline.web.fleet.triage import Triage
-from wattline.web.fleet.view import KEPT_SEGMENTS, ROAD_STEPS_PER_DEGREE, FleetView, periods, seconds
+from wattline.web.fleet.view import KEPT_SEGMENTS, ROAD_STEPS_PER_DEGREE, FleetView, periods
 from wattline.web.wording import number
 
 _MOST_ROWS, _MOST_DOTS = 150, 1000
@@ -121,7 +121,7 @@ class Pages:
         names = sorted(name or "" for name in {*by_depot, *view.loads})
         name = (query["name"] if query.get("name") in names else next(iter(names), "")) or None
         latest = max(by_depot[name], key=lambda one: one.issued, default=None)
-        staying = [one for one in by_depot[name] if seconds(one.departure) > now and (one.needed_kwh or one.periods)]
+        staying = [one for one in by_depot[name] if from_stamp(one.departure) > now and (one.needed_kwh or one.periods)]
         staying.sort(key=lambda one: (not one.shortfall_kwh, one.departure, one.vehicle_id))
         load, limit_kw = (
             view.loads[name],
@@ -133,7 +133,7 @@ class Pages:
             names=names,
             name=name,
             latest=latest,
-            plan_age_s=latest and now - seconds(latest.issued),
+            plan_age_s=latest and now - from_stamp(latest.issued),
             schedules=staying,
             rows={
                 one.vehicle_id: judged.row(one.vehicle_id, view.buses[one.vehicle_id]) for one in staying[:_MOST_ROWS]
@@ -170,7 +170,7 @@ class Pages:
 
         def when(at: str | float, day: date | None = None) -> str:
             """The time of day, with the weekday or the date unless it is on `day`, which is today by default."""
-            local = datetime.fromtimestamp(seconds(at) if isinstance(at, str) else at, zone)
+            local = datetime.fromtimestamp(from_stamp(at) if isinstance(at, str) else at, zone)
             days = (local.date() - (day or present.date())).days
             return local.strftime("%H:%M" if not days else "%a\xa0%H:%M" if abs(days) <= 2 else "%d\xa0%b\xa0%H:%M")
 

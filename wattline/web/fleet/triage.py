@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from wattline.charging.duties import day_of, moment_at
 from wattline.charging.itinerary import UNPLANNED
+from wattline.io.times import from_stamp
 from wattline.schemas.requests import FailingBlock, Request
 from wattline.sinks.notifications.notices import Notice
 from wattline.web.fleet.live import silent_after_s
-from wattline.web.fleet.view import Bus, FleetView, seconds
+from wattline.web.fleet.view import Bus, FleetView
 
 RISKS = ("alert", "today", "later", "tight", "warning", "unknown", "fine")
 """The most urgent first."""
@@ -92,7 +93,9 @@ class Triage:
         view = self.view
         self.now = view.now()
         self._day_ends = moment_at(day_of(self.now, view.zone), _DAY_ENDS_S, view.zone)
-        self.notices = sorted(view.in_force.values(), key=lambda one: (one.severity != "critical", -seconds(one.time)))
+        self.notices = sorted(
+            view.in_force.values(), key=lambda one: (one.severity != "critical", -from_stamp(one.time))
+        )
         """Those in force: the critical first, and then the newest."""
         self._notices_of = defaultdict(list)
         for notice in self.notices:
@@ -107,7 +110,7 @@ class Triage:
         """The row of the `bus` whose id is `vehicle`."""
         request, settings, age_s = bus.request, self.view.settings, self.view.age_s(bus, self.now)
         notices, failing = self._notices_of.get(vehicle, []), request.failing_blocks if request else []
-        today = [block for block in failing if seconds(block.departure) < self._day_ends]
+        today = [block for block in failing if from_stamp(block.departure) < self._day_ends]
         later, is_out = failing[len(today) :], request is not None and request.state == "in_service"
         is_silent = age_s is None or age_s > (silent_after_s(settings) if is_out else settings.charging.stale_after_s)
         is_expired = request is not None and bus.valid_until < self.now

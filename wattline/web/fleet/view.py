@@ -1,17 +1,18 @@
 """What the page knows of the fleet, kept from output rows as they come."""
 
 import math
+import sys
 import time
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Self
 
 import msgspec
 
 from wattline.config import Settings
+from wattline.io.times import from_stamp
 from wattline.schemas.alerts import Alert
 from wattline.schemas.drift import Drift
 from wattline.schemas.power import Power
@@ -25,15 +26,10 @@ ROAD_STEPS_PER_DEGREE = 2000
 """Positions are rounded to about 55 m of latitude, which is enough to draw the roads that buses use."""
 # These are chosen so that 10,000 buses fit in 500 MB. A replay's folder has no limit on segments and notices.
 MOST_ROAD_POINTS = 20_000
-TRACE_ROWS = 480
-KEPT_SEGMENTS = 48
-_SOC_ROWS = 240
+TRACE_ROWS = 300
+KEPT_SEGMENTS = 40
+_SOC_ROWS = 200
 _KEPT_NOTICES = 10
-
-
-def seconds(stamp: str) -> float:
-    """The ISO `stamp` as a Unix time."""
-    return datetime.fromisoformat(stamp).timestamp()
 
 
 class Readings:
@@ -78,8 +74,8 @@ class Activity(msgspec.Struct, array_like=True, gc=False):
         is_predicted = one.category in ("trip", "shunting") and one.estimated_km <= 0.01 * one.distance_km
         return cls(
             one.category,
-            int(seconds(one.start)),
-            int(seconds(one.end)),
+            int(from_stamp(one.start)),
+            int(from_stamp(one.end)),
             one.closed,
             one.distance_km,
             one.energy_kwh,
@@ -162,7 +158,7 @@ class FleetView:
             self.withdrawn.add(request.vehicle_id)
             return
         self.withdrawn.discard(request.vehicle_id)
-        issued, valid_until, arrival = map(seconds, (request.issued, request.valid_until, request.expected_arrival))
+        issued, valid_until, arrival = map(from_stamp, (request.issued, request.valid_until, request.expected_arrival))
         bus = self.buses[request.vehicle_id]
         is_new_block = request.block_id and request.block_id != (bus.request and bus.request.block_id)
         bus.request, bus.valid_until = request, valid_until - max(issued - published_at, 0)
@@ -170,7 +166,7 @@ class FleetView:
             self._latest = max(self._latest, issued)
         if request.telemetry_as_of is None:
             return
-        as_of = seconds(request.telemetry_as_of)
+        as_of = from_stamp(request.telemetry_as_of)
         self._hear(bus, as_of, published_at - (issued - as_of))
         if request.soc_pct is not None:
             is_measured = request.soc_source == "measured"
@@ -180,7 +176,7 @@ class FleetView:
 
     def add_power(self, power: Power, published_at: float = math.inf) -> None:
         """Add `power` to its bus's trace and its depot's load, and move the bus, unless a later row has been added."""
-        bus, at = self.buses[power.vehicle_id], seconds(power.time)
+        bus, at = self.buses[power.vehicle_id], from_stamp(power.time)
         is_charging = power.mode == "charging"
         if not bus.power.add(at, power.measured_kw, None if is_charging else power.predicted_kw):
             return
@@ -207,13 +203,14 @@ class FleetView:
         if segment.superseded_by or segment.kind == "idle":
             packed.pop(key, None)
             return
-        packed[key] = msgspec.msgpack.encode(Activity.of(segment))
+        # A copy, since the encoder's own buffer is larger than what it holds.
+        packed[key] = bytes(memoryview(msgspec.msgpack.encode(Activity.of(segment))))
         if self.is_live and len(packed) > KEPT_SEGMENTS:
             del packed[min(packed, key=lambda one: _unpack(packed[one]).start)]
 
     def add_notice(self, row: Alert | Drift) -> None:
         """Note that the alert or drift alarm `row` was raised or cleared."""
-        seconds(row.time)  # A row whose time cannot be shown is refused here.
+        from_stamp(row.time)  # A row whose time cannot be shown is refused here.
         notice = as_notice(row, None)
         self.notices[notice.vehicle_id].append(notice)
         self.in_force.pop(notice.key, None)
@@ -222,7 +219,9 @@ class FleetView:
 
     def add_schedule(self, schedule: BusSchedule) -> None:
         """Make `schedule` its bus's plan. What the last one had planned until then stays in its depot's load."""
-        issued = seconds(schedule.issued)
+        issued = from_stamp(schedule.issued)
+        for period in schedule.periods:  # Every bus's periods have the same few times.
+            period.start, period.end = sys.intern(period.start), sys.intern(period.end)
         if bus := self.buses.get(schedule.vehicle_id) or (
             self.buses[schedule.vehicle_id] if schedule.periods else None
         ):
@@ -240,4 +239,4 @@ class FleetView:
 
 def periods(schedule: BusSchedule) -> Iterable[tuple[float, float, float]]:
     """The Unix start and end, and the kW, of each period of a `schedule`."""
-    return ((seconds(period.start), seconds(period.end), period.kw) for period in schedule.periods)
+    return ((from_stamp(period.start), from_stamp(period.end), period.kw) for period in schedule.periods)
