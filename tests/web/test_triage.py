@@ -15,6 +15,7 @@ from wattline import Settings
 from wattline.io.times import DAY_S, as_stamp
 from wattline.schemas.requests import FailingBlock
 from wattline.schemas.schedule import BusSchedule, Period
+from wattline.web.fleet.charts import power_chart
 from wattline.web.fleet.pages import Pages
 from wattline.web.fleet.triage import Triage, counts, matching
 from wattline.web.fleet.view import FleetView
@@ -103,3 +104,8 @@ def test_the_depots_load_keeps_what_was_planned_before_the_plan_changed(request_
     load, timeline = (json.loads(html.unescape(text)) for text in re.findall('data-figure="(.*?)"', page))
     assert [trace["y"] for trace in load["data"]] == [[70, 70, 30, 30], [80, 80]]
     assert timeline["layout"]["yaxis"]["ticktext"] == ["a"] and "Site limit, 240 kW" in page and "7 kWh short" in page
+
+
+def test_no_line_of_power_is_drawn_across_a_gap():
+    [measured] = power_chart([0, 10, 20, 200, 210], [1, 2, 3, 4, 5], [None] * 5, "UTC")["data"]
+    assert measured["y"] == [1, 2, 3, None, 4, 5]

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from statistics import median
 from typing import Any
 
 from wattline.io.times import as_stamp, clock_at, from_stamp
@@ -12,8 +14,8 @@ from wattline.web.plotting import AMBER, GREY, INK, RED, TEAL, Figure, figure, l
 
 Points = Sequence[tuple[float, float | None]]
 """Unix times, each with a value or None."""
-_SOC_GAP_S, _POWER_GAP_S = 7200, 330
-"""No line is drawn across a longer silence. They are chosen as a long trip, and the slowest feed's step."""
+_SOC_GAP_S, _POWER_GAP_STEPS = 7200, 4
+"""No line is drawn across a longer silence. They are chosen as a long trip, and a few of the feed's usual steps."""
 
 
 def _local(at: float, zone: str) -> str:
@@ -48,10 +50,11 @@ def power_chart(
     times: Sequence[float], measured_kw: Iterable[Any], predicted_kw: Iterable[Any], zone: str
 ) -> Figure | None:
     """`measured_kw` and `predicted_kw` at the Unix `times`, shown in `zone`; or None if there is neither."""
+    gap_s = _POWER_GAP_STEPS * median([later - at for at, later in pairwise(times)] or [0])
     lines = ("Measured", measured_kw, INK, 1.6), ("Predicted", predicted_kw, TEAL, 1)
     return _chart(
         (
-            _line(name, list(zip(times, kw, strict=True)), zone, colour, _POWER_GAP_S, width=width)
+            _line(name, list(zip(times, kw, strict=True)), zone, colour, gap_s, width=width)
             for name, kw, colour, width in lines
         ),
         "kW",
