@@ -41,7 +41,7 @@ def test_topics_that_a_consumer_caused_to_be_made_get_their_guarantees(site, adm
 
     # The summaries have four partitions now, and those of every bus must still reach the one fleet stage.
     buses = {f"bus-{number}" for number in range(12)}
-    site.send([record for bus in buses for record in leg(0, 20, vehicle=bus)])
+    site.send([record for bus in buses for record in leg(0, 60, vehicle=bus)])
     wait_until(lambda: {request["vehicle_id"] for request in site.values("charging")} == buses, "every request")
 
 

@@ -107,6 +107,9 @@ def test_the_scut_buses_replay_as_they_are(data, bus, kwh, capacity_kwh):
     kws = result.power.query("speed_kmh > 0").eval("measured_kw * dt_s")
     share = result.trips.regeneration_kwh.sum() / result.trips.traction_kwh.sum()
     assert share == approx(kws[kws < 0].sum() / kws[kws > 0].sum(), rel=0.03)
+    sessions = result.sessions.query("charged_kwh > 30")
+    kwh_per_pct = sessions.charged_kwh / (sessions.soc_end_pct - sessions.soc_start_pct)
+    assert list(kwh_per_pct) == approx([capacity_kwh / 100] * len(sessions), rel=0.2)
     if bus == 9:
         night = result.sessions.query("'2000-04-14 12:00Z' < start < '2000-04-14 23:00Z'")
         assert list(night.charged_kwh) == [approx(0.82 * capacity_kwh, rel=0.1)]

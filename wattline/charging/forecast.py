@@ -8,6 +8,7 @@ The constants are chosen, not fitted. docs/accuracy.md gives the errors of back-
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -29,6 +30,8 @@ _FACTORS = {"recent": (10, 10), "route": (100, 3), "vehicle": (15, 3)}
 """For each kind of factor: how many trips it remembers, and how many trips of no error it starts from."""
 _MAX_FACTORS = 100_000
 """Far more than a fleet has vehicles and routes. It bounds the state if a feed's route ids never repeat."""
+_CACHED_DRIVES = 10_000
+"""The coming legs of a few hundred buses."""
 _KEPT_ERRORS = 200
 """Enough that ten of them lie beyond the 95th percentile."""
 _MISS_RATE, _QUANTILE_STEP = 0.05, 0.01
@@ -195,9 +198,7 @@ class Forecaster:
         )
 
     def _base_kwh(self, drives: list[Drive]) -> list[float]:
-        def regressed_kwh(drive: Drive) -> float:
-            return float(self._weights @ self._features(drive))
-
+        regressed_kwh = self._regressed_kwh
         if not (self._trip_model and drives):
             return list(map(regressed_kwh, drives))
         # Trees cannot extrapolate, so the regression carries a saved model's figure from its drive to the real one.
@@ -229,7 +230,9 @@ class Forecaster:
     def _solve(self) -> None:
         state = self.state
         gram, moments = self._sums()
-        self._weights = self._prior_means + np.linalg.solve(gram + self._precision, moments)
+        weights = self._prior_means + np.linalg.solve(gram + self._precision, moments)
+        # A bus is planned every few minutes, and its coming legs seldom change.
+        self._regressed_kwh = lru_cache(_CACHED_DRIVES)(lambda drive: float(weights @ self._features(drive)))
         errors = sorted(state.errors)
         rank = math.ceil((1 - _MISS_RATE + state.quantile_shift) * (len(errors) + 1))
         # Too few errors cannot show a 95th percentile, so a first guess stands in, and fades.

@@ -91,6 +91,30 @@ def _beside(intervals: Array, gap: Row) -> tuple[int, int]:
 
 
 @helper
+def _socs_beside(segments: Array, before: int, after: int) -> tuple[float, float]:
+    """The last SOC that was read up to the segment `before`, and the first from `after` on. Either may be NaN."""
+    while before and np.isnan(segments[before].soc_end):
+        before = segments[before].prev
+    while after and np.isnan(segments[after].soc_start):
+        after = segments[after].next
+    return segments[before].soc_end if before else np.nan, segments[after].soc_start if after else np.nan
+
+
+@helper
+def _session_beside(segments: Array, before: int, after: int) -> int:
+    """The session that a gap's charge runs on from, or 0. Its SOC is made to span the gap, as its energy will."""
+    node = after if after and segments[after].kind == CHARGING else before
+    if not (node and segments[node].kind == CHARGING):
+        return 0
+    session, (first, last) = segments[node], _socs_beside(segments, before, after)
+    if node != before and first < session.soc_start:
+        session.soc_start, session.changed = first, True
+    if node != after and last > session.soc_end:
+        session.soc_end, session.changed = last, True
+    return node
+
+
+@helper
 def _own_row(ledger: Row, segments: Array, gap: Row, kind: int, before: int, after: int) -> int:
     """The segment of this kind that stands for the gap."""
     if not gap.rows[kind]:
@@ -98,8 +122,7 @@ def _own_row(ledger: Row, segments: Array, gap: Row, kind: int, before: int, aft
     row = segments[gap.rows[kind]]
     row.changed |= row.start != gap.start or row.end != gap.end
     row.start, row.end, row.closed, row.flags, row.successor_opened = gap.start, gap.end, True, _GAP, np.nan
-    row.soc_start = segments[before].soc_end if before else np.nan
-    row.soc_end = segments[after].soc_start if after else np.nan
+    row.soc_start, row.soc_end = _socs_beside(segments, before, after)
     return gap.rows[kind]
 
 
@@ -118,6 +141,7 @@ def book(ledger: Row, segments: Array, intervals: Array, interval: Row, run: Row
     user, charger, seconds = interval.owners[USE], 0, 0.0
     if interval.is_gap:
         before, after = _beside(intervals, interval)
+        charger = _session_beside(segments, before, after) if interval.charge_kwh else 0
         seconds, is_short = interval.end - interval.start, interval.end - interval.start < run.gap_s
         if is_short and (before or after):
             user = before if before and (not after or segments[after].kind != TRIP) else after
@@ -127,11 +151,7 @@ def book(ledger: Row, segments: Array, intervals: Array, interval: Row, run: Row
             )
         else:
             user = 0
-        for neighbour in (before, after):
-            charger = neighbour if neighbour and segments[neighbour].kind == CHARGING else charger
-        if not interval.charge_kwh:
-            charger = 0
-        elif not charger:
+        if interval.charge_kwh and not charger:
             charger = _own_row(ledger, segments, interval, CHARGING, before, after)
         size = ledger.kwh_per_pct
         charged = (
