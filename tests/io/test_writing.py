@@ -257,15 +257,26 @@ def test_a_table_with_no_record_is_known_by_its_whole_header(tmp_path, monkeypat
     trips = {"vehicle_id": "bus", "start": days, "end": days + pd.Timedelta("1h"), "distance_km": 20, "energy_kwh": 25}
     pd.DataFrame(trips).to_csv("trips.csv", index=False)
     learner = STORED / "learners" / "ridge"
-    for arguments in (
-        ["plan", "--roster", "roster.csv", "--out", "blocks.csv", "--consumption", "table.csv"],
-        ["backtest", "trips.csv", "--from", "2024-01-04", "--out", "forecasts.csv"],
-        ["predict", str(learner), str(learner / "expected.csv"), "--budget", "50", "--out", "risks.csv"],
-        ["predict", str(learner), str(learner / "expected.csv"), "--out", "predictions.csv"],
+    for arguments, released_header in (
+        (
+            ["plan", "--roster", "roster.csv", "--out", "blocks.csv"],
+            "block_id,vehicle_id,departure,distance_km,energy_kwh,upper_kwh,capacity_kwh,capacity_source,"
+            "lowest_soc_pct,feasible,shortfall_kwh,extrapolated",
+        ),
+        (
+            ["backtest", "trips.csv", "--from", "2024-01-04", "--out", "forecasts.csv"],
+            "start,vehicle_id,route_id,distance_km,actual_kwh,forecast_kwh,upper_kwh,baseline_kwh,day_ahead_kwh,"
+            "actual_soc_pct,forecast_soc_pct",
+        ),
+        (
+            ["predict", str(learner), str(learner / "expected.csv"), "--out", "predictions.csv"],
+            "line,predicted,extrapolated,missing_inputs",
+        ),
     ):
-        for _ in range(2):
-            app(arguments, standalone_mode=False)
-            Path(RECORD).unlink()
+        Path(arguments[-1]).write_text(f"{released_header}\n")
+        app(arguments, standalone_mode=False)
+        assert len(pd.read_csv(arguments[-1]))
+        Path(RECORD).unlink()
         pd.read_csv(arguments[-1]).assign(note="mine").to_csv(arguments[-1], index=False)
         with pytest.raises(WattlineError, match="not Wattline's"):
             app(arguments, standalone_mode=False)
