@@ -34,7 +34,10 @@ lint: .venv/.installed-$(EXTRAS)
 	$(BIN)/lint-imports --no-cache
 
 failures: .venv/.installed-$(EXTRAS)
-	$(BIN)/pytest tests/stream/test_failures.py --long
+	$(BIN)/pytest --long tests/stream/test_failures.py \
+		tests/history/test_archive.py::test_the_topics_are_kept_exactly_once_through_kills \
+		tests/scheduling/test_scheduler_loop.py::test_live_it_follows_requests_and_keeps_the_peak_through_a_kill \
+		tests/sinks/test_notify.py::test_nothing_is_lost_or_repeated_across_a_kill
 
 bench: .venv-bench/.installed .venv-lleaves/.installed
 	PYTHONPATH=tests .venv-bench/bin/python -m benchmarks $(ONLY)
