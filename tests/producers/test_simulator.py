@@ -21,7 +21,8 @@ def test_a_run_of_the_line_is_like_a_real_bus(fleet):
         assert (trip.soc_start_pct - trip.soc_end_pct) * 3 == approx(trip.measured_kwh, abs=2)
     assert (result.stops.kind == "charging").sum() == 3
     assert fleet.time[:3].diff()[1:].tolist() == approx([0.2, 0.2], abs=1e-6)
-    assert set(fleet.columns[fleet.isna().all()]) == {"traction_force_n", "power_kw", "energy_kwh"}
+    unsent = {"traction_force_n", "power_kw", "energy_kwh", "brake", "ignition", "doors_open", "spare_1", "spare_2"}
+    assert set(fleet.columns[fleet.isna().all()]) == unsent
 
 
 def test_trips_idle_spells_and_charging_sum_to_the_meter(fleet):
