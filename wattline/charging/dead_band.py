@@ -1,7 +1,6 @@
 """When a new request is worth publishing."""
 
-from datetime import datetime
-
+from wattline.io.times import from_stamp
 from wattline.schemas.requests import Request
 
 _TIME_BAND_S = 600
@@ -16,7 +15,7 @@ def differs(new: Request, old: Request, band_pct: float) -> bool:
         if one == other or one is None or other is None:
             return bool(one != other)
         if isinstance(one, str):
-            one, other = datetime.fromisoformat(one).timestamp(), datetime.fromisoformat(other).timestamp()
+            one, other = from_stamp(one), from_stamp(other)
         return bool(abs(one - other) >= band)
 
     same = ("state", "block_id", "next_block_id", "feasible", "flags", "depot", "max_target_soc_pct", "max_charge_kw")

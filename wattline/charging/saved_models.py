@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -13,7 +12,7 @@ from wattline.charging.forecast import TripModel
 from wattline.charging.terms import Drive
 from wattline.config import Charging
 from wattline.errors import WattlineError
-from wattline.io.times import clock_at
+from wattline.io.times import clock_at, from_stamp
 from wattline.models.tabular.inputs import SESSION_COLUMNS, TRIP_COLUMNS, InputColumn, derive
 from wattline.schemas.requests import Request
 
@@ -65,7 +64,7 @@ class SavedModels:
             return None
         metadata, soc_pct = self.sessions.metadata, request.arrival_soc_pct
         values = {
-            "start": np.array([datetime.fromisoformat(request.expected_arrival).timestamp()]),
+            "start": np.array([from_stamp(request.expected_arrival)]),
             "soc_start_pct": np.array([soc_pct], float),
             "vehicle_id": _words([request.vehicle_id]),
         }

@@ -2,13 +2,12 @@
 
 import uuid
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
 
 from wattline.config import Vdv463
-from wattline.io.times import DAY_S, as_stamp
+from wattline.io.times import DAY_S, as_stamp, from_stamp
 from wattline.schemas.requests import Request
 
 SUBPROTOCOL = "v1.463.vdv.de"
@@ -82,7 +81,7 @@ def request_list(requests: Iterable[Request], rules: Vdv463, now: float) -> Requ
 def whole_message(requests: list[Request], rules: Vdv463) -> list[Any]:
     """The message for a file: the `requests` under these `rules`, as of the newest. Its id depends on them alone."""
     issued = max((request.issued for request in requests), default=as_stamp(0))
-    payload = request_list(requests, rules, _seconds(issued)).payload
+    payload = request_list(requests, rules, from_stamp(issued)).payload
     return message(
         REQUEST, rules.presystem_id, issued, str(uuid.uuid5(uuid.NAMESPACE_URL, repr(payload))), REQUESTS, payload
     )
@@ -112,14 +111,10 @@ def _entry(request: Request, vin: str, now: float) -> dict[str, Any]:
 
 def _valid_departure(request: Request, now: float) -> str | None:
     try:
-        ahead_s = _seconds(request.next_departure or "") - now
+        ahead_s = from_stamp(request.next_departure or "") - now
     except ValueError:
         return None
     return request.next_departure if 0 < ahead_s <= _MAX_AHEAD_S else None
-
-
-def _seconds(stamp: str) -> float:
-    return datetime.fromisoformat(stamp).timestamp()
 
 
 def _percent(value: float) -> float:

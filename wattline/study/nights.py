@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from wattline.charging.itinerary import LOST_AFTER_S
 from wattline.config import Settings
 from wattline.engine.fleet import FleetStage
 from wattline.errors import WattlineError
-from wattline.io.times import DAY_S, as_stamp
+from wattline.io.times import DAY_S, as_stamp, from_stamp
 from wattline.schemas.requests import Request
 from wattline.schemas.summaries import AnySummary, Status
 
@@ -129,7 +128,7 @@ def _row(check: _Check, track: _Track, settings: Settings) -> dict[str, Any]:
     needed_kwh = max(request.min_target_soc_pct - soc_pct, 0) * request.capacity_kwh / 100
     has_next_day = track.time[-1] >= end - DAY_S / 4 and track.is_seen(start, end, _LONGEST_GAP_S)
     left, used_kwh, lowest_pct = _next_day(track, start, end) if has_next_day else (np.nan,) * 3
-    asked = datetime.fromisoformat(request.next_departure).timestamp() if request.next_departure else np.nan
+    asked = from_stamp(request.next_departure) if request.next_departure else np.nan
     is_soc_right = abs(request.battery_kwh - needed_kwh) <= _SOC_TOLERANCE_PCT / 100 * request.capacity_kwh
 
     def verdict(holds: Any, *known: float) -> bool | None:
