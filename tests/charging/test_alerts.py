@@ -111,6 +111,18 @@ def test_a_plan_that_says_wait_excuses_a_bus_until_its_turn(tmp_path):
     assert alert.kind == "not_charging" and as_stamp(start + HOUR) < alert.time <= as_stamp(start + 1.25 * HOUR + 60)
 
 
+def test_a_request_is_flagged_from_the_moment_that_not_charging_is_raised_until_it_is_cleared(tmp_path):
+    config = configured(tmp_path, NIGHT)
+    stage, is_raised, seen = new_stage(config), False, []
+    for summary in summaries_of(parked("a", 0, 0.5, 25, kw=0) + parked("a", 0.5, 0.2, 25, kw=90), config):
+        batch = stage.step([summary])
+        for alert in batch.rows("alerts"):
+            is_raised = alert.event == "raised"
+            seen.append((alert.kind, alert.event, len(batch.rows("charging"))))
+        assert all(request.is_not_charging == is_raised for request in batch.rows("charging"))
+    assert seen == [("not_charging", "raised", 1), ("not_charging", "cleared", 1)]
+
+
 def test_a_planned_shortfall_is_raised_until_a_plan_meets_the_target(tmp_path):
     config, start = configured(tmp_path, NIGHT), T0 + MIDNIGHT
     stage, night = new_stage(config), summaries_of(parked("a", 0, 1.5, 25, kw=0), config)

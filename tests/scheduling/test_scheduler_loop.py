@@ -2,6 +2,7 @@
 
 import jsonschema
 import msgspec
+import pytest
 from cluster import wait_until
 from depot_requests import CAPACITY_KWH, EFFICIENCY, request
 from pytest import approx
@@ -50,6 +51,32 @@ def test_a_dead_chargers_power_goes_to_the_others_until_it_is_tried_again():
     assert all(kw_now(rows["dead"]) == 0 for rows in plans[found : found + 9])
     assert plans[found]["dead"].periods and plans[-1]["sound"].needed_kwh < 6
     assert scheduler.buses["dead"].charge_plan(plans[-1]["dead"]).valid_until == from_stamp(plans[-1]["dead"].issued)
+
+
+@pytest.mark.parametrize("upset", ["none", "restarts", "sleeps"])
+def test_a_bus_with_a_standing_alert_gets_nothing_from_the_first_plan_until_its_next_try(upset):
+    scheduler, rows, offered_kw = new_scheduler(), [], []
+    for step, now in enumerate(range(NOW, NOW + HOUR, 300)):
+        if upset == "restarts":
+            scheduler = new_scheduler()
+            for row in rows:
+                scheduler.restore(row)
+        is_asleep = upset == "sleeps" and step % 2
+        fields = {"state": "at_depot", "flags": "not_charging parked"} if is_asleep else {"flags": "not_charging"}
+        scheduler.take(request("a", now, 30, NOW + 2 * HOUR, arrival=NOW, **fields))
+        rows = scheduler.plan(now)
+        assert "not_drawing" in rows[0].flags
+        offered_kw.append(kw_now(rows[0]))
+    assert offered_kw[:10] == approx([0] * 9 + [100])
+
+
+def test_an_alert_stops_a_buss_power_at_once_and_its_clearing_gives_it_back():
+    scheduler, seen = new_scheduler(), []
+    for minute, flags in enumerate(["", "not_charging", ""]):
+        scheduler.take(request("a", NOW + 60 * minute, 30, NOW + 4 * HOUR, flags=flags))
+        [row] = scheduler.plan(NOW + 60 * minute)
+        seen.append((kw_now(row) > 0, row.flags))
+    assert seen == [(True, ""), (False, "not_drawing"), (True, "")]
 
 
 def test_a_charger_that_ignores_its_profile_is_planned_around():

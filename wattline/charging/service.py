@@ -158,7 +158,9 @@ class ChargingService:
 
     def preview(self, vehicle: str) -> Request:
         """The request of `vehicle`, which has been heard, as it would be now. Nothing is published or changed."""
-        return self._plan(vehicle, self._now(self._state.vehicles[vehicle])).request
+        request = self._plan(vehicle, self._now(self._state.vehicles[vehicle])).request
+        self._flag_alert(request)
+        return request
 
     def _review(self, vehicle: str, output: Batch, *, always: bool = False) -> None:
         state, entry = self._state, self._state.vehicles[vehicle]
@@ -179,7 +181,13 @@ class ChargingService:
         if self._monitor.follow_dispatch(entry, plan):
             plan, entry.block_check_at = self._plan(vehicle, now), 0
         output.add("alerts", self._monitor.check_plan(entry, plan))
+        self._flag_alert(plan.request)
         return plan
+
+    def _flag_alert(self, request: Request) -> None:
+        """A scheduler reads only requests, and must know of a bus that takes no power."""
+        if "not_charging" in self._state.alerts.of(request.vehicle_id):
+            _add_flag(request, "not_charging")
 
     def _issue(self, vehicle: str, output: Batch, *, always: bool) -> None:
         entry = self._state.vehicles[vehicle]
@@ -261,5 +269,9 @@ class ChargingService:
         is_resting = availability == "workshop" or (entry.is_off_roster and not availability)
         plan = Planner(itinerary, listed, estimator, rules, flags, is_resting).plan()
         if weather.lacks_forecast:
-            plan.request.flags = " ".join(sorted([*plan.request.flags.split(), "no_weather"]))
+            _add_flag(plan.request, "no_weather")
         return plan
+
+
+def _add_flag(request: Request, flag: str) -> None:
+    request.flags = " ".join(sorted([*request.flags.split(), flag]))

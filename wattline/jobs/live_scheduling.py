@@ -35,7 +35,7 @@ _TIMEOUT_MS = 10_000
 
 
 class LiveScheduler:
-    """Plans again whenever requests change. Its only state, the billing period's peak, is in the rows it publishes.
+    """Plans again whenever requests change. All that it needs after a restart is in the rows that it publishes.
 
     Args:
         settings: The broker, and the depots' limits and tariffs.

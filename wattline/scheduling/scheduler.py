@@ -41,6 +41,7 @@ class Scheduler:
         self._margin_s = _MARGIN_S if settings.schedule.margin_s is None else settings.schedule.margin_s
         self._settings, self._site_of = settings, site_of
         self._ledgers: dict[str | None, PeakLedger] = {}
+        self._restored: dict[str, BusSchedule] = {}
 
     def take(self, request: Request) -> bool:
         """Take a bus's latest `request`, and return whether it made sense. If not, the bus keeps its last."""
@@ -49,11 +50,14 @@ class Scheduler:
         elif bus := self.buses.get(request.vehicle_id):
             self._book(bus.request.depot, bus.take(request))
         else:
-            self.buses[request.vehicle_id] = TrackedBus(request, self._settings)
+            bus = self.buses[request.vehicle_id] = TrackedBus(request, self._settings)
+            if row := self._restored.pop(request.vehicle_id, None):
+                bus.resume(row)
         return not fault
 
     def restore(self, row: BusSchedule) -> None:
-        """Take up the billing period's peak from a `row` that was published before."""
+        """Take up the billing period's peak, and its bus's next try, from a `row` that was published before."""
+        self._restored[row.vehicle_id] = row
         ledger = self._ledger(row.depot)
         ledger.raise_peak(ledger.site.period_at(from_stamp(row.issued)), row.period_peak_kw)
 

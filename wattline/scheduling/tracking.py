@@ -54,6 +54,8 @@ class TrackedBus:
 
     def __post_init__(self) -> None:
         self._start_afresh()
+        if self.request.is_not_charging:
+            self._hold()
 
     @property
     def is_unplugged(self) -> bool:
@@ -67,10 +69,20 @@ class TrackedBus:
         if request.telemetry_as_of != before.telemetry_as_of or request.state == "in_service":
             self._unreported_kwh = 0
         drawn = self._compare_with_meter()
-        if request.state != before.state:
+        # One alert is one hold, however often the bus sleeps and wakes, or its next try would never come.
+        is_new_spell = not request.is_not_charging if before.is_not_charging else request.state != before.state
+        if is_new_spell:
             drawn = drawn or self._settle()
             self._start_afresh()
+        if request.is_not_charging and not before.is_not_charging and self.finding != "not_drawing":
+            self._hold()
         return drawn
+
+    def resume(self, row: BusSchedule) -> None:
+        """Keep to the next try in a `row` from before a restart, so that restarts do not put it off."""
+        is_same_stay = from_stamp(row.departure) > from_stamp(self.request.issued)
+        if self.finding == "not_drawing" and "not_drawing" in row.flags.split() and is_same_stay:
+            self._held_until = from_stamp(row.arrival)
 
     def follow(self, now: float) -> None:
         """Count what its schedule has offered it up to `now`."""
@@ -138,6 +150,9 @@ class TrackedBus:
     def _start_afresh(self) -> None:
         self.finding, self.metered_kw, self._reading = "", None, self._read_meter()
         self._held_until = from_stamp(self.request.issued) + _PLUGGING_IN_S if self.is_unplugged else 0
+
+    def _hold(self) -> None:
+        self.finding, self._held_until = "not_drawing", from_stamp(self.request.issued) + _RETRY_S
 
     def _read_meter(self) -> tuple[float, float] | None:
         request = self.request

@@ -57,6 +57,11 @@ class Request(msgspec.Struct, kw_only=True):
         """Whether the bus has left the fleet. This is then its last request, and both its targets are 0."""
         return "withdrawn" in self.flags.split()
 
+    @property
+    def is_not_charging(self) -> bool:
+        """Whether the bus is at its depot, and a `not_charging` alert stands for it."""
+        return self.state != "in_service" and "not_charging" in self.flags.split()
+
     def withdrawn(self) -> "Request":
         """The request that takes this one back. It asks for nothing, so a reader that ignores flags does no harm."""
         no_duty = dict.fromkeys(
