@@ -79,6 +79,19 @@ def lists(names: str) -> Field:
 
 
 @helper
+def _join(nodes: Array, chain: Array, before: int, after: int) -> None:
+    """Make `before` and `after` neighbours, where 0 stands for that end of `chain`."""
+    if before:
+        nodes[before].next = after
+    else:
+        chain[FIRST] = after
+    if after:
+        nodes[after].prev = before
+    else:
+        chain[LAST] = before
+
+
+@helper
 def insert_after(nodes: Array, chain: Array, before: int) -> int:
     """Link a node into `chain` after `before`, or first when that is 0, and return it. Its contents are stale."""
     header = nodes[0]
@@ -89,30 +102,15 @@ def insert_after(nodes: Array, chain: Array, before: int) -> int:
         header.prev += 1
         node = header.prev
     after = nodes[before].next if before else chain[FIRST]
-    nodes[node].prev, nodes[node].next = before, after
-    if before:
-        nodes[before].next = node
-    else:
-        chain[FIRST] = node
-    if after:
-        nodes[after].prev = node
-    else:
-        chain[LAST] = node
+    _join(nodes, chain, before, node)
+    _join(nodes, chain, node, after)
     return node
 
 
 @helper
 def unlink(nodes: Array, chain: Array, node: int) -> None:
     """Take `node` out of `chain`, and free it."""
-    before, after = nodes[node].prev, nodes[node].next
-    if before:
-        nodes[before].next = after
-    else:
-        chain[FIRST] = after
-    if after:
-        nodes[after].prev = before
-    else:
-        chain[LAST] = before
+    _join(nodes, chain, nodes[node].prev, nodes[node].next)
     nodes[node].next = nodes[0].next
     nodes[0].next = node
 
