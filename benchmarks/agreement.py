@@ -13,6 +13,6 @@ def check(ours, theirs):
     ours = ours[~(ours.groupby("vehicle_id").time.diff() > 1)]
     both = ours.merge(theirs, on=["vehicle_id", "time"], suffixes=("", "_peer"))
     assert len(both) > 1000, "too few seconds in common"
-    for column in theirs[COMPARED].dropna(axis=1):
+    for column in theirs.reindex(columns=COMPARED).dropna(axis=1):
         np.testing.assert_allclose(both[column], both[f"{column}_peer"], atol=0.005, rtol=0, err_msg=column)
     return len(both)

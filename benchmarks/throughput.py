@@ -1,5 +1,6 @@
 """Records per CPU second on one broker, from a full topic, at default settings (simulated data)."""
 
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -11,13 +12,17 @@ from cluster import Site
 from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks import agreement, workload
+from wattline.kafka.broker import KAFKA_VERSION, kafka_jars
 
 WINDOW_S = 20
 PEERS = {
-    "Quix Streams, hand-batched": ("quix", {}),
-    "Faust, per record": ("faust", {}),
-    "Faust, without XGBoost": ("faust", {"LIGHTGBM_ONLY": "1"}),
+    "Quix Streams with lleaves": ("quix", {}, 3),
+    "Kafka Streams, no model": ("kafka_streams", {}, 3),
+    "Faust, per record": ("faust", {}, 1),
+    "Faust, without XGBoost": ("faust", {"LIGHTGBM_ONLY": "1"}, 1),
 }
+"""Each one's name, environment and number of runs."""
+SHAPES = {"30 buses, a day": workload.day_messages, "10,000 buses, 400 s": lambda: workload.City().messages(400)}
 
 
 def partitions(site, topic):
@@ -25,7 +30,7 @@ def partitions(site, topic):
 
 
 def rate(site, process, topic, total):
-    """From its first outputs until nine tenths of them, or the end of the window, so without start-up."""
+    """Until nine tenths of the outputs, or the end of the window. The first half is left out, as a JVM warms up."""
     watched, samples = psutil.Process(process.pid), []
     with closing(KafkaConsumer(bootstrap_servers=site.kafka.broker)) as consumer:
         while not samples or (samples[-1][0] < 0.9 * total and samples[-1][2] < samples[0][2] + WINDOW_S):
@@ -34,7 +39,7 @@ def rate(site, process, topic, total):
             if count := sum(consumer.end_offsets(partitions(site, topic)).values()):
                 samples.append((count, sum(watched.cpu_times()[:2]), time.monotonic()))
     process.kill()
-    records, cpu_s, wall_s = (last - first for first, last in zip(samples[0], samples[-1], strict=True))
+    records, cpu_s, wall_s = (last - first for first, last in zip(samples[len(samples) // 2], samples[-1], strict=True))
     return records / cpu_s, records / wall_s
 
 
@@ -48,51 +53,56 @@ def first_rows(site, topic, each=20_000):
     return pd.DataFrame(rows)
 
 
-def run_peer(site, name, environment, model):
-    """Start a peer on this site's input, and return it with the topic that it writes."""
-    with Site(site.kafka.broker, site.folder) as own:
-        own.create_topics()
-    sink, module = own.kafka.topic("power"), f"benchmarks.peers.with_{name}"
-    return site.spawn(
-        sys.executable,
-        "-m",
-        module,
-        model,
-        site.kafka.broker,
-        site.kafka.topic("telemetry"),
-        sink,
-        OMP_NUM_THREADS="1",
-        **environment,
-    ), sink
+def kafka_streams():
+    """The command that runs the Java peer."""
+    jar = workload.FOLDER / f"kafka-streams-{KAFKA_VERSION}.jar"
+    if not jar.exists():
+        artifact = f"-Dartifact=org.apache.kafka:kafka-streams:{KAFKA_VERSION}"
+        subprocess.run(["mvn", "-q", "dependency:copy", artifact, f"-DoutputDirectory={jar.parent}"], check=True)
+    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
+    return "java", "-cp", f"{kafka_jars()}/*:{jar}", quiet, "benchmarks/peers/WithKafkaStreams.java"
+
+
+def run(source, total, name, model, environment):
+    """One contender on the input of the site `source`: its rates, and its first rows."""
+    with Site(source.kafka.broker, source.folder, {}) as site:
+        site.create_topics()
+        topics = source.kafka.topic("telemetry"), site.kafka.topic("power")
+        if name == "wattline":
+            process = site.worker(model, WATTLINE_KAFKA__TOPICS__TELEMETRY=topics[0], **environment)
+        elif name == "kafka_streams":
+            process = site.spawn(*kafka_streams(), site.kafka.broker, *topics, site.folder)
+        else:
+            command = sys.executable, "-m", f"benchmarks.peers.with_{name}", model, site.kafka.broker
+            process = site.spawn(*command, *topics, OMP_NUM_THREADS="1", **environment)
+        return rate(site, process, topics[1], total), first_rows(site, topics[1])
+
+
+def median_run(runs, *arguments):
+    return sorted((run(*arguments) for _ in range(runs)), key=lambda result: result[0])[runs // 2]
 
 
 def show(label, rates, note=""):
     print(f"  {label:30} {rates[0]:9,.0f} per CPU s {rates[1]:9,.0f} per s  {note}", flush=True)
 
 
+def compare(site, total, model):
+    ours, rows = median_run(3, site, total, "wattline", model, {})
+    show("Wattline", ours)
+    for title, (name, environment, runs) in PEERS.items():
+        theirs, their_rows = median_run(runs, site, total, name, model, environment)
+        show(title, theirs, f"{ours[0] / theirs[0]:.2f}x; {agreement.check(rows, their_rows):,} rows agree")
+
+
 def main():
     model = workload.model()
-    shapes = {
-        "30 buses, a day": workload.day_messages,
-        "10,000 buses, 200 s": lambda: workload.City().messages(200),
-    }
     with workload.broker() as (address, folder):
-        for shape, messages in shapes.items():
+        for shape, messages in SHAPES.items():
             print(shape)
             with Site(address, folder, {}) as site:
-                total, power = workload.fill(site, messages()), site.kafka.topic("power")
-                ours = rate(site, site.worker(model), power, total)
-                show("Wattline", ours)
-                rows = first_rows(site, power)
-                for title, (name, environment) in PEERS.items():
-                    peer, sink = run_peer(site, name, environment, model)
-                    theirs = rate(site, peer, sink, total)
-                    agreed = agreement.check(rows, first_rows(site, sink))
-                    show(title, theirs, f"{ours[0] / theirs[0]:.1f}x; {agreed:,} rows agree")
-            with Site(address, folder, {}) as site:
                 total = workload.fill(site, messages())
-                worker = site.worker(workload.model("default"))
-                show("Wattline, the default recipe", rate(site, worker, site.kafka.topic("power"), total))
+                compare(site, total, model)
+                show("Wattline, the default recipe", run(site, total, "wattline", workload.model("default"), {})[0])
 
         print("wattline produce --speed max, start-up included")
         for pack in (50, 1):

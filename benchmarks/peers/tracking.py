@@ -1,4 +1,4 @@
-"""What the two streaming peers do with a list of decoded records."""
+"""What the Faust peer does with a list of decoded records."""
 
 from collections import defaultdict
 from operator import itemgetter

@@ -59,7 +59,8 @@ def _java() -> str:
     return java
 
 
-def _jars() -> Path:
+def kafka_jars() -> Path:
+    """The folder of Kafka's jars and those it needs, which Maven fetches once."""
     jars = _user_folder("XDG_CACHE_HOME", ".cache") / f"kafka-{KAFKA_VERSION}"
     if jars.is_dir():
         return jars
@@ -113,7 +114,7 @@ def prepare(port: int, folder: Path, overrides: Mapping[str, str] | None = None)
     text = "".join(f"{key}={value}\n" for key, value in properties.items())
     config.write_text(text, "latin-1", "backslashreplace")
 
-    jvm = [java, "-cp", str(_jars() / "*"), "-Xmx1g", "-Djava.net.preferIPv4Stack=true"]
+    jvm = [java, "-cp", str(kafka_jars() / "*"), "-Xmx1g", "-Djava.net.preferIPv4Stack=true"]
     jvm += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
     if not (folder / "data" / "meta.properties").exists():
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
