@@ -25,6 +25,8 @@ _UNITS_M = {
 
 
 class Elevation:
+    """A file of ground heights, read by latitude and longitude."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         if not path.is_file():
@@ -44,6 +46,7 @@ class Elevation:
         self._scale_m, self._offset_m = unit_m * self._file.scales[0], unit_m * self._file.offsets[0]
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()
 
     def heights(self, latitude: Array, longitude: Array) -> Array:

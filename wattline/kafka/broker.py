@@ -38,6 +38,7 @@ def _user_folder(variable: str, default: str) -> Path:
 
 
 def default_folder() -> Path:
+    """Where the local broker keeps its topics, unless it is told otherwise."""
     return _user_folder("XDG_DATA_HOME", ".local/share") / "kafka"
 
 

@@ -1,6 +1,7 @@
 """What the compiled kernels share: how they are compiled, and the arrays that hold their state."""
 
 import inspect
+import logging
 import re
 import sys
 import zlib
@@ -9,11 +10,31 @@ from functools import cache
 from typing import Any, TypeVar
 
 from numba import config, njit
+from numba.core import event
+
+log = logging.getLogger(__name__)
 
 Row = Any
 """One element of a structured array, as a kernel sees it."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _CompileNotice(event.Listener):
+    """Says why a run waits, the first time that one of Wattline's kernels is not in Numba's cache."""
+
+    has_spoken = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.has_spoken and started.data["dispatcher"].py_func.__module__.startswith("wattline."):
+            self.has_spoken = True
+            log.info("Compiling for this machine, which takes up to a minute. It is done once, and then kept.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def kernel(function: Function) -> Function:

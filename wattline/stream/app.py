@@ -20,6 +20,7 @@ class WholeFetches:
     """A Faust `ConsumerScheduler` that yields one stand-in per partition, whose value is the fetched list."""
 
     def iterate(self, records: Mapping[Any, list[Any]]) -> Iterator[tuple[Any, Any]]:
+        """Yield each partition that has messages in this fetch, with its stand-in."""
         for partition, messages in records.items():
             if messages:
                 yield partition, replace(messages[-1], key=None, value=messages, headers=())

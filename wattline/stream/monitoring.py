@@ -26,6 +26,8 @@ _DEFAULT_PORT = 9464
 
 
 class Metrics:
+    """A worker's Prometheus metrics."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -51,6 +53,7 @@ class Metrics:
         ]
 
     def count(self, used: int, duplicates: int, outputs: Sequence[Batch], sent: dict[str, Messages]) -> None:
+        """Count one transaction: the records that it took, and what it published."""
         self._records.labels("used").inc(used)
         self._records.labels("duplicate").inc(duplicates)
         for role, (keys, _) in sent.items():
@@ -64,6 +67,8 @@ class Metrics:
 async def serve(
     worker: Worker, metrics: Metrics, refresh: Callable[[], None], problems: Callable[[], list[str]]
 ) -> web.AppRunner:
+    """Serve the metrics, after calling `refresh`, and a health check that fails while there are `problems`."""
+
     async def show_metrics(_: web.Request) -> web.Response:
         refresh()
         return web.Response(body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -21,6 +21,7 @@ class ReloadingFile(Generic[Loaded]):
         self.value = load()
 
     async def watch(self, describe: Callable[[Loaded], str]) -> None:
+        """Load the files again whenever they change, and log what `describe` says of the result."""
         seen = self._loaded
         while True:
             await asyncio.sleep(_EVERY_S)

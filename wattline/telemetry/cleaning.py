@@ -39,6 +39,7 @@ class Quality:
     values: Array = field(default_factory=lambda: np.zeros((WIDTH, len(VERDICTS)), np.int64))
 
     def by_signal(self) -> dict[str, dict[str, int]]:
+        """How many of each signal's values got each verdict."""
         return {
             name: dict(zip(VERDICTS, counts, strict=True))
             for name, counts in zip(NAMES, self.values.tolist(), strict=True)
@@ -46,6 +47,7 @@ class Quality:
         }
 
     def check_some_used(self, subject: str, first_rejections: Sequence[Rejection]) -> None:
+        """Raise an error that names the likely cause, if no record of `subject` was used."""
         if not self.used:
             why = "".join(
                 f" The first: {one.source}, line {one.position}: {one.detail}." for one in first_rejections[:1]
@@ -53,6 +55,7 @@ class Quality:
             raise WattlineError(f"{subject}: not one record could be used.{why}")
 
     def as_dict(self) -> dict[str, object]:
+        """The counts, as a summary shows them."""
         return {
             "used": self.used,
             "late": self.late,
@@ -89,6 +92,7 @@ def refuse_future(records: Records, received_at: Array | float) -> Records:
 
 
 def clean(records: Records, quality: Quality) -> Records:
+    """Refuse records that are unusable as a whole, and blank values that are no reading, counting them in `quality`."""
     records = refuse(records, ~((records.time >= 0) & (records.time < 1e10)), "bad_time", "not a usable time")
     records = refuse(records, records.vehicle == "", "no_vehicle", "the vehicle id is empty")
     values = np.empty(records.values.shape)

@@ -8,6 +8,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Signal:
+    """One field of the record: its unit, the range in which it is believed, and how it is resampled."""
+
     name: str
     unit: str
     low: float
