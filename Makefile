@@ -24,8 +24,9 @@ demo: .venv/.installed
 live: .venv/.installed
 	$(BIN)/wattline demo --live
 
+# One process more than two cores, since the tests on Kafka spend much of their time waiting.
 test: .venv/.installed-$(EXTRAS)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/.installed-$(EXTRAS)
 	$(BIN)/ruff check .

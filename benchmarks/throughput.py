@@ -14,7 +14,7 @@ from kafka import KafkaConsumer, TopicPartition
 from benchmarks import agreement, workload
 from wattline.kafka.broker import KAFKA_VERSION, kafka_jars
 
-WINDOW_S = 20
+WINDOW_S = 40
 PEERS = {
     "Quix Streams with lleaves": ("quix", {}, 3),
     "Kafka Streams, no model": ("kafka_streams", {}, 3),

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ import wattline
 # its own because tests also run the released version, whose cache does not tell checked code from unchecked.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parent.parent / ".numba_cache")
+# A shell's background job ignores SIGINT, and so would each process that a test starts and then interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 NEURAL_PACKAGES = ("torch", "rtdl_revisiting_models", "safetensors")
 
 settings.register_profile(

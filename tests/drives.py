@@ -160,24 +160,25 @@ def run(dicts, bundle=None, **settings):
     return Run(bundle, **settings).feed(dicts).finish()
 
 
-def same_segments(published, replayed):
+def same_segments(published, replayed, km=1e-7):
     """Whether the latest messages by id are a replay's trips and stops. Revisions depend on the ticks."""
     expected = pd.concat([replayed.trips, replayed.stops]).set_index("trip_id")
-    totals = ["distance_km", "measured_kwh", "predicted_kwh", "physics_kwh", "energy_kwh", "coverage"]
+    totals = ["measured_kwh", "predicted_kwh", "physics_kwh", "energy_kwh", "coverage"]
     return published.keys() == set(expected.index) and all(
         segment["closed"]
         and (pd.Timestamp(segment["start"]), pd.Timestamp(segment["end"])) == tuple(expected.loc[key, ["start", "end"]])
+        and segment["distance_km"] == pytest.approx(expected.distance_km[key], abs=km)
         and [segment[name] for name in totals] == pytest.approx(list(expected.loc[key, totals]), abs=1e-7)
         for key, segment in published.items()
     )
 
 
-def same_requests(published, replayed):
+def same_requests(published, replayed, fields=("soc_pct", "energy_used_kwh", "capacity_kwh")):
     """Whether each bus's latest request stands on the same data as the replay's."""
     latest = {request["vehicle_id"]: request for request in published}
     return all(
         (request := latest.get(expected.vehicle_id))
         and pd.Timestamp(request["telemetry_as_of"]) == expected.telemetry_as_of
-        and all(request[name] == getattr(expected, name) for name in ("soc_pct", "energy_used_kwh", "capacity_kwh"))
+        and all(request[name] == getattr(expected, name) for name in fields)
         for expected in replayed.charging.itertuples()
     )

@@ -50,7 +50,7 @@ def assert_is_the_plan_described(plan):
 
 def test_inspect_says_what_the_page_quotes(folder):
     draft, mapped = run(DRAFT, folder), run(INSPECT, folder)
-    for quoted in ("the sign of power is reversed", "1 vehicle(s)", '# SIGNAL = { column = "TM_Trq", sign = 1 }'):
+    for quoted in ("the sign of power is reversed", "several vehicles", '# SIGNAL = { column = "TM_Trq", sign = 1 }'):
         assert quoted in PAGE and quoted in draft
     for quoted in ("2 vehicle(s)", "0 duplicates, none rejected", "The sign of power agrees with SOC"):
         assert quoted in PAGE and quoted in mapped

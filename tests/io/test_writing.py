@@ -61,9 +61,7 @@ def simulating(tmp_path):
     before = contents(tmp_path)
     line = [sys.executable, "-m", "wattline", "simulate", "--out", tmp_path / "fleet.csv", "--days", "300"]
     # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
-    with subprocess.Popen(
-        line, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         while not any(path.stat().st_size for path in tmp_path.glob(".*/new/fleet.csv")):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.02)

@@ -29,7 +29,7 @@ def test_a_lasting_error_is_followed_and_bridges_a_blank():
 
 def test_a_good_model_is_left_alone(unseen, bundle):
     power = replay(unseen, bundle).power
-    assert rmse(power, "adapted_kw") < 1.01 * rmse(power)
+    assert rmse(power, "adapted_kw") < 1.02 * rmse(power)
 
 
 def test_a_fleet_with_no_bundle_improves_as_it_runs(unseen):

@@ -276,6 +276,7 @@ RAMP = pd.DataFrame(leg(0, 1800, step=5, power_kw=lambda time: time / 20))
         (RAMP.assign(time=RAMP.time // 60 * 60), "no seconds"),
         (RAMP.assign(time="2024-03-04"), "only dates"),
         (pd.concat([RAMP.assign(power_kw=RAMP.power_kw + 9 * bus) for bus in range(4)]), "several vehicles"),
+        (pd.concat([RAMP, RAMP.assign(power_kw=RAMP.power_kw + 9)]), "several vehicles"),
     ],
 )
 def test_a_run_that_would_drop_most_records_as_duplicates_stops(frame, words):

@@ -71,9 +71,11 @@ def test_todays_worker_takes_over_from_a_released_one(site, release, unseen, end
     site.send(records[1000:])
     site.worker(model)
     expected = replay(records, model)
-    wait_until(lambda: same_segments(site.latest("trips", "stops"), expected), "the replay's trips")
+    # The released worker took distance from speed alone, and learnt capacity only from whole trips.
+    wait_until(lambda: same_segments(site.latest("trips", "stops"), expected, km=0.1), "the replay's trips")
     assert_trips_are_sums_of_rows(site, len(records))
-    wait_until(lambda: same_requests(site.values("charging"), expected), "the replay's request")
+    fields = "soc_pct", "energy_used_kwh"
+    wait_until(lambda: same_requests(site.values("charging"), expected, fields), "the replay's request")
     assert [one["revision"] for one in site.values("charging")] == list(range(1, len(site.values("charging")) + 1))
     assert not site.values("rejected")
 

@@ -1,4 +1,4 @@
-"""Noticing when most records share a time with another, so that only the first of each would be used."""
+"""Noticing when many records share a time with another, so that only the first of each would be used."""
 
 from collections import Counter
 
@@ -12,6 +12,8 @@ _SAMPLED_ROWS = 4096
 """Of each batch. Chosen to cost little beside reading it."""
 _MOST_REPEATS = 0.6
 """Chosen above a half, which two sources of one signal give, or a file that is given twice."""
+_MOST_MIXED_REPEATS, _CLEAR_MAJORITY = 0.2, 3
+"""Two vehicles repeat at most half their times, so less will do where three times as many signals say so as not."""
 _ENOUGH_VALUES = 50
 """Chosen so that a handful of records is not judged."""
 
@@ -47,18 +49,21 @@ class SharedTimes:
                 firsts = np.flatnonzero(np.r_[True, ~is_repeat])
                 across = np.abs(np.diff(values[firsts]))[is_same[firsts[1:] - 1]]
                 within = np.abs(np.diff(values))[is_repeat].mean()
-                self._counts["mixed"] += len(rows) * int(np.sign(within - across.sum() / max(len(across), 1)))
+                excess = within - across.sum() / max(len(across), 1)
+                self._counts.update(mixed=len(rows) * int(excess > 0), alike=len(rows) * int(excess < 0))
 
     def problems(self) -> list[str]:
-        """Return what is wrong, with its cure, if most of the values so far would be dropped as duplicates."""
+        """Return what is wrong, with its cure, if many of the values so far would be dropped as duplicates."""
         share = self._counts["repeats"] / max(self._counts["values"], 1)
-        if share <= _MOST_REPEATS or self._counts["values"] < _ENOUGH_VALUES:
+        mixed, alike = self._counts["mixed"], self._counts["alike"]
+        most = _MOST_MIXED_REPEATS if mixed > _CLEAR_MAJORITY * alike else _MOST_REPEATS
+        if share <= most or self._counts["values"] < _ENOUGH_VALUES:
             return []
         lost = f"{share:.0%} of the records have the time of an earlier one, and would be dropped as duplicates"
         if self._step_s == DAY_S:
             return [f"{lost}: the times are only dates. Set layout.time to the time of day, and layout.date to them."]
         if self._step_s % 60 == 0:
             return [f"{lost}: the times have no seconds. Export them with seconds, or keep one row in each minute."]
-        if self._counts["mixed"] > 0:
+        if mixed > alike:
             return [f"{lost}: they seem to be of several vehicles. Set layout.vehicle_id to the column of ids."]
         return []
