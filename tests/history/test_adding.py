@@ -160,6 +160,6 @@ def test_commands_read_a_range_of_days_as_they_would_its_files(history, plain, c
 
 
 def test_the_page_shows_the_fleet_as_a_day_left_it(history):
-    bus = load_history(history, Settings(), last="2023-11-16").bus("bus")
-    assert bus["request"].issued.startswith("2023-11-16")
-    assert max(trip.start for trip in bus["trips"]).startswith("2023-11-16")
+    bus = load_history(history, Settings(), last="2023-11-16").buses["bus"]
+    assert bus.request.issued.startswith("2023-11-16")
+    assert pd.Timestamp(bus.activities()[-1].start, unit="s").day == 16

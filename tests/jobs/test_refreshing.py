@@ -20,14 +20,14 @@ def folder(model, tmp_path):
 
 
 def test_a_worse_model_is_kept_out_unless_forced_and_can_then_be_undone(folder, bundle, later, caplog):
-    blind = {"without": ["motor_torque_nm", "accel_ms2"]}
+    blind, before = {"without": ["motor_torque_nm", "accel_ms2"]}, Bundle.load(folder).manifest
     assert wattline.train(later, folder, **blind).id == Bundle.load(folder).id == bundle.id
     assert "held-out readings" in caplog.text
     forced = wattline.train(later, folder, force=True, **blind)
     assert Bundle.load(folder).id == forced.id != bundle.id
 
     assert bundle.id in command("restore", folder).stdout
-    assert Bundle.load(folder).manifest == bundle.manifest
+    assert Bundle.load(folder).manifest == before
     assert wattline.restore(folder).id == Bundle.load(folder).id == forced.id
 
 
