@@ -12,7 +12,7 @@ import wattline
 SIGNALS = ["vehicle_id", "time", "speed_kmh", "power_kw", "soc_pct", "odometer_km", "charging"]
 EDGE_S = 240
 MARGIN = 1.5
-"""The uncertainty is a 95% bound, which a rare seed exceeds even with this. So the seeds are fixed."""
+"""The uncertainty is a 95% bound, and these tests must hold every time."""
 
 
 @pytest.fixture(scope="module")
@@ -59,12 +59,13 @@ def check(segments, day, last):
     error_kwh = sum(one["energy_kwh"] for one in segments) - sum(record["power_kw"] for record in true) / 3600
     bound_kwh = sum(one["uncertainty_kwh"] for one in segments)
     assert abs(error_kwh) <= MARGIN * bound_kwh
+    assert sum(one["kind"] == "charging" for one in segments) <= 2
     driven_km = true[-1]["odometer_km"] - true[0]["odometer_km"]
     assert sum(one["distance_km"] for one in segments) == approx(driven_km, rel=0.01)
     return abs(error_kwh), bound_kwh
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 27796])
 def test_the_engines_totals_stay_within_their_uncertainty_and_more_data_makes_them_no_worse(day, seed):
     sent, lost = damaged(day, dice := random.Random(seed))
     last = max(record["time"] for record in sent if record["time"] <= day[-1]["time"])

@@ -33,8 +33,9 @@ def _same_route(one: float, other: float) -> bool:
 
 @helper
 def _is_same_charge(session: Row, reading: Row) -> bool:
-    """A SOC that is lower than it was shows that the bus has been away."""
-    return reading.start - session.end <= LONGEST_PAUSE_S and not reading.soc < session.soc_end - 2
+    """A SOC that is lower after a pause shows that the bus has been away."""
+    pause_s = reading.start - session.end
+    return pause_s <= MAX_IRREGULAR_STEP_S or (pause_s <= LONGEST_PAUSE_S and not reading.soc < session.soc_end - 2)
 
 
 @helper
