@@ -162,7 +162,8 @@ def test_sigterm_ends_a_worker_whose_broker_is_away(own_broker, tmp_path, model,
 
 def test_the_producer_is_killed_and_run_again_from_the_start(site, model, day, expected, tmp_path, long):
     day.to_parquet(tmp_path / "day.parquet")
-    worker = site.worker(model)
+    # Longer than a restart takes, since a silence ends the look-ahead and so moves two predictions a little.
+    worker = site.worker(model, WATTLINE_TRIPS__SILENCE_S="30")
     for attempt in range(1, 4 if long else 2):
         producer = site.run("produce", tmp_path / "day.parquet", "--speed", "600")
         wait_until(lambda at=attempt: worker.metric('wattline_records_total{outcome="used"}') > 4000 * at, "records")
