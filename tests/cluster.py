@@ -28,9 +28,14 @@ HURRIED = {
     "WATTLINE_WORKER__TICK_EVERY_S": "0.5",
     "WATTLINE_TRIPS__SILENCE_S": "2",
 }
+# For a test that a busy machine must not upset with a rebalance, or with a silence in the feed.
+STEADY = {"WATTLINE_WORKER__SESSION_TIMEOUT_S": "8"}
+NEVER_SILENT = {"WATTLINE_TRIPS__SILENCE_S": "1e9"}
+PATIENCE_S = 300
+"""Only a test that fails waits this long. It outlasts compiling every kernel on a busy machine."""
 
 
-def wait_until(condition, what, patience_s=90):
+def wait_until(condition, what, patience_s=PATIENCE_S):
     deadline = time.monotonic() + patience_s
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -76,6 +81,9 @@ class Process(subprocess.Popen):
     @property
     def log(self):
         return self._log.read_text()
+
+    def exit_status(self):
+        return self.wait(PATIENCE_S)
 
     def wait_for(self, pattern):
         def found():

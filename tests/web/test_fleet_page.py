@@ -10,13 +10,14 @@ from contextlib import contextmanager
 
 import msgspec
 import pytest
-from cluster import Site
+from cluster import PATIENCE_S, Site, wait_until
 from drives import replay, sample_requests
 from playwright.sync_api import expect
 
 import wattline
+from wattline.io.times import from_stamp
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=1000 * PATIENCE_S)
 DESK, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 800}
 HOSTILE = '=<img src=x onerror="document.title=1">'
 
@@ -105,8 +106,8 @@ def test_it_says_which_of_feed_worker_and_broker_has_stopped(browser, own_broker
             expect(one.locator("#link")).to_have_text(badge)
             expect(one.locator("#link")).to_be_in_viewport()
 
-    def age_s():
-        return int(page.locator("#buses [data-age]").get_attribute("data-age"))
+    def scored():
+        return [from_stamp(row["time"]) for row in site.values("power")]
 
     (tmp_path / "roster.csv").write_text("bus,block,departure,arrival,distance\nlive-one,all,0:00,24:00,50\n")
     with Site(own_broker.address, tmp_path) as site:
@@ -127,14 +128,19 @@ def test_it_says_which_of_feed_worker_and_broker_has_stopped(browser, own_broker
             expect(page.locator("#tiles")).to_contain_text("of 1001")
             expect(page.locator("#buses")).to_contain_text("42%")
             page.locator("#buses a").select_text()
-        stopped_at = time.time()
+        last_second = site.records()[-1]["time"] // 1
         shows("Feed stopped")
         expect(page.locator("#buses")).to_contain_text("was 42%")
         assert page.evaluate("getSelection().toString()") == "live-one"
 
+        wait_until(lambda: last_second in scored(), "the seconds that the worker held back")
         worker.kill()
         shows("Worker stopped")
-        assert age_s() == pytest.approx(time.time() - stopped_at, abs=5)
+        asked_at = time.time()
+        page.reload()
+        age_s = int(page.locator("#buses [data-age]").get_attribute("data-age"))
+        # The age is rounded down, and counts from the start or the end of that second.
+        assert asked_at - last_second - 2 < age_s <= time.time() - last_second
 
         own_broker.send_signal(signal.SIGSTOP)
         try:

@@ -4,12 +4,11 @@ import asyncio
 import html
 import json
 import re
-import time
+from types import SimpleNamespace
 
 import pytest
 from drives import sample_requests
 from msgspec.structs import replace
-from pytest import approx
 
 from wattline import Settings
 from wattline.io.times import DAY_S, as_stamp
@@ -61,23 +60,40 @@ def test_todays_third_block_comes_before_tomorrows_first(request_at):
     assert counts(list(rows.values())) == {"today": 1, "later": 2, "tight": 1, "unknown": 2, "in_service": 4}
 
 
-def test_ages_are_true_after_a_restart_and_with_a_clock_that_is_ahead(request_at):
-    now = time.time()
+@pytest.fixture
+def now(monkeypatch):
+    """The page's wall clock, stopped."""
+    monkeypatch.setattr("wattline.web.fleet.view.time", SimpleNamespace(time=lambda: NOON + 400 * DAY_S))
+    return NOON + 400 * DAY_S
+
+
+def test_ages_are_true_after_a_restart_and_with_a_clock_that_is_ahead(request_at, now):
     rows = rows_of(
         (request_at("ahead", now + 3600 - 500), now - 500),
         (request_at("old", now - 4000, silent_s=100), now - 4000),
         is_live=True,
     )
-    assert (rows["ahead"].age_s, rows["old"].age_s) == (approx(500, abs=5), approx(4100, abs=5))
+    assert (rows["ahead"].age_s, rows["old"].age_s) == (500, 4100)
     assert rows["ahead"].is_old and rows["old"].place == "In service?"
 
 
-def test_a_recording_that_is_sent_today_keeps_its_own_clock(request_at):
-    now = time.time()
+@pytest.mark.parametrize(
+    ("delay_s", "silent_s", "age_s", "is_heard"),
+    [(6, 70, 76, True), (6, 125, 131, False), (200, 70, 270, True), (9000, 70, 70, True), (9000, 125, 125, False)],
+)
+def test_the_seconds_that_a_worker_held_back_make_no_bus_younger(request_at, now, delay_s, silent_s, age_s, is_heard):
+    view, last = FleetView("test", "UTC", Settings(), is_live=True), now - silent_s - delay_s
+    view.add_request(request_at("a", last - 6), last - 6 + delay_s)
+    view.add_request(request_at("a", last), last + delay_s + 60)
+    [row] = Triage(view).rows()
+    assert (row.age_s, not row.is_old, view.is_feed_heard()) == (age_s, is_heard, is_heard)
+
+
+def test_a_recording_that_is_sent_today_keeps_its_own_clock(request_at, now):
     rows = rows_of(
         (request_at("sent", NOON), now - 20), (request_at("unheard", now, telemetry_as_of=None), now), is_live=True
     )
-    assert (rows["sent"].age_s, rows["unheard"].age_s) == (approx(20, abs=5), None)
+    assert (rows["sent"].age_s, rows["unheard"].age_s) == (20, None)
 
 
 def test_a_search_puts_the_exact_name_first(request_at):

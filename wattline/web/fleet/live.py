@@ -24,18 +24,13 @@ _MISSED_TICKS, _LEAST_SILENCE_S = 3, 6
 _CHECK_EVERY_S = 0.5
 
 
-def silent_after_s(settings: Settings) -> float:
-    """The silence after which a bus on the road is no longer shown as heard: twice what closes its trip."""
-    return 2 * settings.trips.silence_s
-
-
 class LiveFleet:
     """Keeps a `view` of the topics that `settings` name, and watches the broker, the workers and the feed."""
 
     def __init__(self, settings: Settings) -> None:
         self.view = view = FleetView(settings.kafka.prefix, settings.fleet.zone, settings, is_live=True)
         stopped_s = max(_MISSED_TICKS * settings.worker.tick_every_s, _LEAST_SILENCE_S)
-        quiet_s = silent_after_s(settings)
+        quiet_s = view.silent_after_s
         rules = Notify(stopped_after_s=stopped_s, feed_silent_s=quiet_s, parked_silent_s=quiet_s)
         self._watchdog = Watchdog(rules, {}, lambda _: None, time.time())
         self._heard: set[str] = set()
@@ -48,7 +43,7 @@ class LiveFleet:
         }
         subscriptions = {name: _subscription(OUTPUTS[name].row_type, *rest) for name, rest in handlers.items()}
         subscriptions["summaries"] = Subscription(SignOfLife, lambda sign: self._hear(sign.disproves), recent_s=1)
-        self._quiet_s, self._consumer = quiet_s, OutputConsumer(settings.kafka, subscriptions)
+        self._consumer = OutputConsumer(settings.kafka, subscriptions)
         self._consumer.on_answer = lambda: self._hear("broker_down")
 
     def condition(self) -> str:
@@ -58,8 +53,7 @@ class LiveFleet:
         if not (self._consumer.is_current.is_set() and "workers_down" in self._heard):
             return "connecting"
         # Nothing is taken on trust after a start, or when the workers have just come back.
-        latest = max((bus.published_at for bus in self.view.buses.values()), default=0)
-        return "live" if time.time() - latest <= self._quiet_s else "feed_down"
+        return "live" if self.view.is_feed_heard() else "feed_down"
 
     async def run(self) -> None:
         """Follow the topics until cancelled."""

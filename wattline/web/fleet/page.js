@@ -51,6 +51,10 @@ function updateChildren(old, fresh) {
 function showLost() {
   Object.assign($("link"), {className: "lost", textContent: "Page server stopped"});
   $("trouble").textContent = `This page's own server does not answer. What is shown is as it was at ${new Date(answeredAt).toLocaleTimeString()}.`;
+}
+
+// Between answers too, since a busy server may be seconds in giving the next.
+function countAges() {
   if (document.querySelector("[data-live]")) writeAges(document, (Date.now() - answeredAt) / 1000);
 }
 
@@ -97,6 +101,7 @@ addEventListener("submit", stayIfLost);
 // A hidden tab's timers are slowed, and it must not come back showing what was true then.
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 writeAges(document);
+setInterval(countAges, 1000);
 drawPlots();
 for (;;) {
   await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));

@@ -23,13 +23,11 @@ from wattline.sinks.notifications.notices import Notice
 from wattline.web.fleet import charts, triage
 from wattline.web.fleet.past import Past, StoredDay
 from wattline.web.fleet.triage import Triage
-from wattline.web.fleet.view import KEPT_SEGMENTS, ROAD_STEPS_PER_DEGREE, FleetView, periods
+from wattline.web.fleet.view import BEHIND_S, KEPT_SEGMENTS, ROAD_STEPS_PER_DEGREE, FleetView, periods
 from wattline.web.wording import number
 
 _MOST_ROWS, _MOST_DOTS = 150, 1000
 """In a list and on the map. Chosen to keep an answer small. The most urgent come first, and a search finds the rest."""
-_BEHIND_S = 300
-"""Data that is older than this when it is published is said to be behind. It is longer than a slow feed's step."""
 _REREAD_S = 30
 """What was read from disk serves for this long, though a browser asks every two seconds."""
 _MAP_SIZE = 1000
@@ -176,7 +174,7 @@ class Pages:
 
         condition, behind_s = self._condition(), time.time() - now
         is_out = any(bus.request and bus.request.state == "in_service" for bus in view.buses.values())
-        if condition == "live" and behind_s > _BEHIND_S:
+        if condition == "live" and behind_s > BEHIND_S:
             condition = "behind"
         elif condition == "feed_down" and view.buses and not is_out:
             condition = "quiet"

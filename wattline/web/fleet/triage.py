@@ -10,7 +10,6 @@ from wattline.charging.itinerary import UNPLANNED
 from wattline.io.times import from_stamp
 from wattline.schemas.requests import FailingBlock, Request
 from wattline.sinks.notifications.notices import Notice
-from wattline.web.fleet.live import silent_after_s
 from wattline.web.fleet.view import Bus, FleetView
 
 RISKS = ("alert", "today", "later", "tight", "warning", "unknown", "fine")
@@ -112,7 +111,7 @@ class Triage:
         notices, failing = self._notices_of.get(vehicle, []), request.failing_blocks if request else []
         today = [block for block in failing if from_stamp(block.departure) < self._day_ends]
         later, is_out = failing[len(today) :], request is not None and request.state == "in_service"
-        is_silent = age_s is None or age_s > (silent_after_s(settings) if is_out else settings.charging.stale_after_s)
+        is_silent = self.view.silent_s(bus) > (self.view.silent_after_s if is_out else settings.charging.stale_after_s)
         is_expired = request is not None and bus.valid_until < self.now
         lowest_pct = request.lowest_soc_pct if request else None
         risk, status = "fine", "OK"

@@ -30,6 +30,8 @@ TRACE_ROWS = 300
 KEPT_SEGMENTS = 40
 _SOC_ROWS = 200
 _KEPT_NOTICES = 10
+BEHIND_S = 300
+"""Data that is older than this when it is published is said to be behind. It is longer than a slow feed's step."""
 
 
 class Readings:
@@ -116,6 +118,28 @@ class Bus:
 _unpack = msgspec.msgpack.Decoder(Activity).decode
 
 
+class _FeedDelay:
+    """The least time that the fleet's newest data has lately taken to be published.
+
+    It is the least, since a worker holds a bus's last seconds back until the bus counts as silent.
+    """
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[float, float]] = deque()
+        """Times of publication and their delays, both rising."""
+
+    @property
+    def least_s(self) -> float:
+        return self._recent[0][1] if self._recent else 0
+
+    def add(self, at: float, published_at: float) -> None:
+        while self._recent and self._recent[-1][1] >= published_at - at:
+            self._recent.pop()
+        self._recent.append((published_at, published_at - at))
+        while self._recent[0][0] < published_at - BEHIND_S:
+            self._recent.popleft()
+
+
 class FleetView:
     """Each bus's latest request, plan, power and activities, and the alerts and alarms.
 
@@ -130,6 +154,8 @@ class FleetView:
 
     def __init__(self, title: str, zone: str, settings: Settings, *, is_live: bool = False) -> None:
         self.title, self.zone, self.settings, self.is_live = title, zone, settings, is_live
+        self.silent_after_s = 2 * settings.trips.silence_s
+        """The silence after which a bus on the road is no longer shown as heard: twice what closes its trip."""
         self.buses: dict[str, Bus] = defaultdict(Bus)
         self.withdrawn: set[str] = set()
         """These are not listed, though their trips may be read after their last request."""
@@ -139,17 +165,30 @@ class FleetView:
         )
         self.loads: dict[str | None, DepotLoad] = defaultdict(DepotLoad)
         self.roads: set[tuple[int, int]] = set()
-        self._latest, self._behind_s = 0.0, 0.0
+        self._latest, self._delay = 0.0, _FeedDelay()
 
     def now(self) -> float:
-        """The time by the data's clock, as requests have it, so that a replay looks as it did on the day."""
-        return time.time() - self._behind_s if self.is_live else self._latest
+        """The time by the wall clock, or by the data's for a backlog or a recording, which looks as it did then."""
+        if not self.is_live:
+            return self._latest
+        return time.time() - (self._delay.least_s if self._delay.least_s > BEHIND_S else 0)
 
     def age_s(self, bus: Bus, now: float) -> float | None:
         """How old the latest data of `bus` is at `now`, or None if it has never been heard."""
+        return None if bus.heard is None else max(now - bus.heard, self.silent_s(bus))
+
+    def silent_s(self, bus: Bus) -> float:
+        """For how long `bus` has sent nothing, allowing for the feed's delay. It is infinite if it never has."""
         if bus.heard is None:
-            return None
-        return max(now - bus.heard, time.time() - bus.published_at if self.is_live else 0, 0)
+            return math.inf
+        if not self.is_live:
+            return self._latest - bus.heard
+        return max(time.time() - min(bus.heard + self._delay.least_s, bus.published_at), 0)
+
+    def is_feed_heard(self) -> bool:
+        """Whether any bus has been heard within `silent_after_s`, or rows still come from workers that are behind."""
+        since = time.time() - self.settings.trips.silence_s
+        return any(self.silent_s(bus) <= self.silent_after_s or bus.published_at > since for bus in self.buses.values())
 
     def add_request(self, request: Request, published_at: float = math.inf) -> None:
         """Make `request` its bus's current one, or forget a bus that is withdrawn."""
@@ -234,7 +273,9 @@ class FleetView:
         if bus.heard is None or at > bus.heard:
             bus.heard, bus.published_at = at, published_at
         if at > self._latest:
-            self._latest, self._behind_s = at, published_at - at
+            self._latest = at
+            if self.is_live:
+                self._delay.add(at, published_at)
 
 
 def periods(schedule: BusSchedule) -> Iterable[tuple[float, float, float]]:
