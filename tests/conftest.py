@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from cluster import Broker, Site
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from playwright.sync_api import sync_playwright
 
 import wattline
@@ -27,6 +28,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws literals from the modules imported so far, so examples would depend on the order of tests.
+assert providers._get_local_constants
+providers._get_local_constants = providers.Constants
 
 
 def pytest_addoption(parser):

@@ -68,7 +68,7 @@ def example(page, language, number=1):
 
 def command(*arguments, cwd=None, **environment):
     line = [sys.executable, "-m", "wattline", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, timeout=200)
+    return subprocess.run(line, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, timeout=600)
 
 
 def rmse(power, column="predicted_kw"):

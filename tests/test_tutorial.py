@@ -83,7 +83,7 @@ def test_live_gives_the_same_trips_and_a_plan(folder, site, monkeypatch):
     assert BROKER == ["broker"]  # The site's own stands in for it.
     site.run(*WORKER).wait_for("/metrics")
     producer = site.run(*PRODUCE)
-    assert producer.wait(120) == 0, producer.log
+    assert producer.exit_status() == 0, producer.log
 
     def live_kwh():
         return {name: trip["energy_kwh"] for name, trip in site.latest("trips").items() if trip["closed"]}

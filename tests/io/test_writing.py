@@ -41,7 +41,7 @@ def assert_one_message(done, words):
 def python(program, *arguments, **options):
     """The command line, in a process that runs `program` first."""
     line = [sys.executable, "-c", f"{program}\nfrom wattline.cli import main\nmain()", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, timeout=200, **options)
+    return subprocess.run(line, capture_output=True, text=True, timeout=600, **options)
 
 
 @pytest.fixture(scope="module")

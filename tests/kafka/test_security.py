@@ -87,7 +87,7 @@ def recording(tmp_path):
 def test_every_client_connects(guarded, model, recording, tmp_path, listener):
     with Site(folder=tmp_path, **guarded[listener]) as site:
         worker = site.worker(model)
-        assert site.run("produce", recording, "--speed", "max").wait(60) == 0
+        assert site.run("produce", recording, "--speed", "max").exit_status() == 0
         wait_until(lambda: same_segments(site.latest("trips"), replay(recording, model)), "the trip")
         wait_until(lambda: any(b"tick" in message.value for message in site.messages("telemetry")), "a tick")
         assert PASSWORD not in worker.log
@@ -98,7 +98,7 @@ def test_a_wrong_password_or_an_unknown_authority_gives_one_message(guarded, rec
     settings = {name: value for name, value in (guarded["login"] | mistake).items() if value}
     with Site(folder=tmp_path, **settings) as site:
         producer = site.run("produce", recording)
-        assert producer.wait(60) == 2
+        assert producer.exit_status() == 2
         [message] = producer.log.splitlines()
         assert "TLS and login" in message and "horse" not in message
 
@@ -118,5 +118,5 @@ def test_a_worker_that_is_refused_access_exits_2(guarded, tmp_path, kind, suffix
         resource = ResourcePattern(ResourceType[kind], site.kafka.prefix + suffix)
         guarded["admin"].create_acls([ACL("User:fleet", "*", ACLOperation[allowed], ACLPermissionType.ALLOW, resource)])
         worker = site.run("worker")
-        assert worker.wait(40) == 2
+        assert worker.exit_status() == 2
         assert f"refuses access to {words}" in worker.log

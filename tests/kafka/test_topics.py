@@ -3,7 +3,7 @@
 from contextlib import closing
 
 import pytest
-from cluster import Broker, Site, wait_until
+from cluster import STEADY, Broker, Site, wait_until
 from drives import leg
 from kafka import KafkaAdminClient, KafkaConsumer
 from kafka.admin import ConfigResource
@@ -79,7 +79,7 @@ def test_a_mistyped_role_is_refused(site):
 
 def test_a_first_start_on_a_new_cluster_logs_no_error(tmp_path, model):
     with Broker(tmp_path) as broker, Site(broker.address, tmp_path) as site:
-        worker = site.worker(model)
+        worker = site.worker(model, **STEADY)
         worker.wait_for("(?s)(Serving.*){5}")
         site.send(leg(0, 100))
         wait_until(lambda: site.values("charging"), "a request")

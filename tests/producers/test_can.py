@@ -2,7 +2,6 @@
 
 import shutil
 import threading
-import time
 import tomllib
 from datetime import datetime
 from types import SimpleNamespace
@@ -125,9 +124,11 @@ def test_the_gateway_sends_a_record_a_second(site, layout, caplog):
         wait_until(lambda: "Reading" in caplog.text, "the gateway")
         for frame in frames(100):
             bus.send(frame)
-        time.sleep(1.5)
-        stop.set()
-        reading.join()
+        try:
+            wait_until(lambda: len(site.records()) >= 100, "the last second")
+        finally:
+            stop.set()
+            reading.join()
     assert site.records() == [
         {"vehicle_id": "bus", "time": T0 + second, "speed_kmh": approx(36), "power_kw": approx(36)}
         for second in range(100)
@@ -146,7 +147,7 @@ def test_a_gateway_that_meets_a_mix_says_so_and_carries_on_with_its_other_signal
             wait_until(lambda: "Reading" in caplog.text, "the gateway")
             for frame in two_packs(30):
                 bus.send(frame)
-            wait_until(lambda: {"vehicle_id": "bus", "time": T0 + 25, "pack_voltage_v": 599} in sent, "a record", 20)
+            wait_until(lambda: {"vehicle_id": "bus", "time": T0 + 25, "pack_voltage_v": 599} in sent, "a record")
         finally:
             stop.set()
             reading.join()

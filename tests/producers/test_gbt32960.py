@@ -231,7 +231,7 @@ def test_data_that_is_resent_seven_days_late_still_fills_its_trip(site):
 
 
 def test_idle_and_surplus_connections_are_closed(site):
-    limits = {"WATTLINE_GBT32960__MAX_CONNECTIONS": "1", "WATTLINE_GBT32960__IDLE_S": "2"}
+    limits = {"WATTLINE_GBT32960__MAX_CONNECTIONS": "1", "WATTLINE_GBT32960__IDLE_S": "4"}
     bridge = site.run("bridge", "gbt32960", "--port", 0, **limits)
     first, second = Terminal(bridge), Terminal(bridge)
     assert second.replies(1) == []

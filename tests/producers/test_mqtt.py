@@ -71,7 +71,7 @@ def test_the_example_in_the_docs_arrives_and_bad_messages_are_rejected(site, tmp
     bridge.wait_for("Subscribed")
     table = re.findall(r"\| `(fleet/.+?)` \| `(.+)` \|", (ROOT / "docs" / "mqtt.md").read_text())
     mosquitto.send([("fleet/bus-07", "{"), ("fleet/bus-07", '{"colour": 1}'), ("fleet/bus-07", "[" * 9999), *table])
-    wait_until(lambda: len(site.records()) == 3, "the records")
+    wait_until(lambda: len(site.records()) == 3 and len(site.values("rejected")) >= 4, "every message")
     assert site.records() == [
         {"vehicle_id": "bus-07", "time": T0, "speed_kmh": 36, "pack_voltage_v": 600, "pack_current_a": 60},
         {"vehicle_id": "bus-07", "time": T0, "soc_pct": 87},
@@ -89,7 +89,7 @@ def test_the_example_in_the_docs_arrives_and_bad_messages_are_rejected(site, tmp
 def test_a_wrong_password_gets_one_message(site):
     Mosquitto(site)
     bridge = site.run("bridge", "mqtt", WATTLINE_MQTT__PASSWORD="wrong")
-    assert bridge.wait(60) == 2 and "refused the connection" in bridge.log
+    assert bridge.exit_status() == 2 and "refused the connection" in bridge.log
 
 
 def test_nothing_is_lost_when_kafka_the_bridge_and_mosquitto_each_go_away(own_broker, tmp_path):

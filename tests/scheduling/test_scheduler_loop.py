@@ -121,6 +121,7 @@ def test_live_it_follows_requests_and_keeps_the_peak_through_a_kill(site, tmp_pa
 
     site.send([(b"x", b"not a request")], role="charging")
     first = site.run("schedule", "--out", tmp_path / "plan")
+    first.wait_for("Planning from")  # The data's clock runs from when a request is written.
     row = publish(0, 30)
     jsonschema.validate(row, json_schemas()["schedule"])
     assert row["kw"] == approx(150 / 0.93 / 1.75, abs=0.5)

@@ -102,7 +102,7 @@ def test_a_depots_replies_reach_the_fleet_stage(site, depot):
 def test_a_chargers_fault_is_an_alert_and_its_soc_updates_a_silent_bus(site, depot):
     def alerts():
         depot.call(depot.inform())
-        time.sleep(0.4)  # The depot allows only so many messages a minute.
+        time.sleep(1.2)  # The depot allows only 60 messages a minute.
         return [(one["vehicle_id"], one["event"]) for one in site.values("alerts") if one["kind"] == "charger_fault"]
 
     site.run("worker")
@@ -113,7 +113,7 @@ def test_a_chargers_fault_is_an_alert_and_its_soc_updates_a_silent_bus(site, dep
     wait_until(alerts, "the alert")
     depot.points = [point("A/1", vin="bus", soc=74)]
     wait_until(lambda: alerts() == [("bus", "raised"), ("bus", "cleared")], "its clearing")
-    assert site.values("charging")[-1]["soc_pct"] == 74
+    wait_until(lambda: site.values("charging")[-1]["soc_pct"] == 74, "the charger's SOC")
 
 
 def test_a_dry_run_shows_one_depots_list_with_its_guards(site):
@@ -121,7 +121,7 @@ def test_a_dry_run_shows_one_depots_list_with_its_guards(site):
     odd = {"min_target_soc_pct": 100, "max_target_soc_pct": 90, "next_departure": "2000-01-01T00:00:00Z"}
     publish(site, [msgspec.structs.replace(one, depot="north", **odd), other])
     done = site.run("bridge", "vdv463", "--dry-run", "--depot", "north")
-    assert done.wait(60) == 0
+    assert done.exit_status() == 0
     [entry] = json.loads(done.log)[6]["chargingRequestList"]
     assert entry["chargingRequestData"]["minTargetSoc"] == 90
     assert entry["chargingRequestData"]["adHocCharging"]

@@ -162,6 +162,9 @@ def test_nothing_is_lost_or_repeated_across_a_kill(site, webhook, start):
 
 
 def test_it_notices_a_missing_broker_and_then_missing_workers(site, webhook, start):
+    def was_told(heading, words):
+        return any(re.search(rf"{heading}:\n(.+\n)*.*{words}", text) for text in webhook.received)
+
     site.environment["WATTLINE_NOTIFY__STOPPED_AFTER_S"] = "3"
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -169,8 +172,8 @@ def test_it_notices_a_missing_broker_and_then_missing_workers(site, webhook, sta
         first.wait_for("Sent to ops: Wattline: broker down")
     first.terminate()
     assert first.wait(20) == 0
-    second = start()
-    second.wait_for("Sent to ops: Wattline: workers down")
-    assert re.search(r"Cleared:\n.*broker down", "\n".join(webhook.received))
+    start()
+    wait_until(lambda: was_told("New", "workers down") and was_told("Cleared", "broker down"), "the missing workers")
+    assert not was_told("Cleared", "workers down")
     site.run("worker")
-    wait_until(lambda: re.search(r"Cleared:\n.*workers down", webhook.received[-1]), "the workers' return")
+    wait_until(lambda: was_told("Cleared", "workers down"), "the workers' return")

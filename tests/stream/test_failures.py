@@ -3,6 +3,7 @@
 `make failures` runs the long form.
 """
 
+import json
 import random
 import signal
 import threading
@@ -12,10 +13,11 @@ from contextlib import contextmanager
 
 import pandas as pd
 import pytest
-from cluster import Site, wait_until
+from cluster import NEVER_SILENT, STEADY, Site, wait_until
 from drives import as_dicts, replay, same_requests, same_segments
 
 import wattline
+from wattline.telemetry.wire import CONTROL_HEADER
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +40,23 @@ def expected(day, model):
 
 @contextmanager
 def feeding(site, day, per_s=700):
-    """Send the day while the block runs, ever more slowly so that it never runs out, and the rest afterwards."""
+    """Send the day while the block runs, with a third kept back to trickle for minutes, and the rest afterwards.
+
+    The buses sign off at the end. A silence would end the look-ahead wherever it fell, and so move a few predictions.
+    """
     records, producer, hurry = as_dicts(day), site.producer(), threading.Event()
+    site.environment |= NEVER_SILENT
 
     def feed():
-        for start in range(0, len(records), per_s // 10):
-            site.send(records[start : start + per_s // 10], producer)
-            hurry.wait(0.1 * max(len(records) / 2 / (len(records) - start), 1))
+        sent = 0
+        while sent < len(records) and not hurry.wait(0.1):
+            count = min(max((2 * len(records) // 3 - sent) // 50, 2), per_s // 10)
+            site.send(records[sent : sent + count], producer)
+            sent += count
+        site.send(records[sent:], producer)
+        for bus in day.vehicle_id.unique():
+            value = json.dumps({"sign_off": bus}).encode()
+            producer.send(site.kafka.topic("telemetry"), value, bus.encode(), [(CONTROL_HEADER, b"")]).get()
 
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(feed)
@@ -56,7 +68,7 @@ def feeding(site, day, per_s=700):
 
 
 def assert_exact(site, expected):
-    wait_until(lambda: same_segments(site.latest("trips", "stops"), expected), "the replay's trips", 180)
+    wait_until(lambda: same_segments(site.latest("trips", "stops"), expected), "the replay's trips")
     revisions = {}
     for segment in site.values("trips") + site.values("stops"):
         assert segment["revision"] == revisions.get(segment["trip_id"], 0) + 1
@@ -121,7 +133,7 @@ def test_a_frozen_worker_wakes_after_another_took_over(site, model, day, expecte
             workers[-1].send_signal(signal.SIGSTOP)
             for other in workers[:-1]:
                 other.kill()
-            workers.append(working(site.worker(model)))
+            workers.append(working(site.worker(model, **STEADY)))
             time.sleep(1)
             workers[-2].send_signal(signal.SIGCONT)
             time.sleep(4)
@@ -162,10 +174,10 @@ def test_sigterm_ends_a_worker_whose_broker_is_away(own_broker, tmp_path, model,
 
 def test_the_producer_is_killed_and_run_again_from_the_start(site, model, day, expected, tmp_path, long):
     day.to_parquet(tmp_path / "day.parquet")
-    # Longer than a restart takes, since a silence ends the look-ahead and so moves two predictions a little.
-    worker = site.worker(model, WATTLINE_TRIPS__SILENCE_S="30")
+    worker = site.worker(model, **NEVER_SILENT, **STEADY)
+    worker.wait_for("(?s)(Serving.*){5}")
     for attempt in range(1, 4 if long else 2):
-        producer = site.run("produce", tmp_path / "day.parquet", "--speed", "600")
+        producer = site.run("produce", tmp_path / "day.parquet", "--speed", "200")
         wait_until(lambda at=attempt: worker.metric('wattline_records_total{outcome="used"}') > 4000 * at, "records")
         assert producer.poll() is None
         producer.kill()

@@ -11,14 +11,14 @@ from contextlib import closing, suppress
 
 import pandas as pd
 import pytest
-from cluster import wait_until
+from cluster import NEVER_SILENT, STEADY, wait_until
 from drives import ROOT, as_dicts, leg, replay, same_requests, same_segments
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
 from pytest import approx
 
 RELEASES = ["230f457"]
-SELDOM = {"WATTLINE_WORKER__CHECKPOINT_EVERY_S": "1e9", "WATTLINE_TRIPS__SILENCE_S": "1e9"}
+SELDOM = {"WATTLINE_WORKER__CHECKPOINT_EVERY_S": "1e9"} | NEVER_SILENT
 
 
 def published(site, rows):
@@ -59,7 +59,7 @@ def release(request, tmp_path_factory):
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
 def test_todays_worker_takes_over_from_a_released_one(site, release, unseen, ending):
     model, records = ROOT / "tests" / "stored" / "format-1" / "bundle", as_dicts(unseen[:9000:5])
-    old = site.spawn(*release, "worker", "--model", model, WATTLINE_TRIPS__SILENCE_S="1e9")
+    old = site.spawn(*release, "worker", "--model", model, **NEVER_SILENT)
     site.send(records[:600])
     wait_until(lambda: site.messages("power") and offsets(site)["checkpointed"] >= 600, "a checkpoint")
     site.send(records[600:1000])
@@ -102,6 +102,7 @@ def test_trips_are_the_sums_of_their_rows_under_another_bundle_and_other_setting
 
 
 def test_a_rebalance_writes_a_checkpoint(site, model):
+    site.environment |= STEADY
     first = site.worker(model, **SELDOM)
     first.wait_for("(?s)(Serving.*){5}")
     wait_until(lambda: len({one.partition for one in site.messages("state")}) == 4, "the first checkpoints")

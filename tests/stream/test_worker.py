@@ -9,7 +9,7 @@ from contextlib import closing
 import jsonschema
 import pandas as pd
 import pytest
-from cluster import accepts, wait_until
+from cluster import STEADY, accepts, wait_until
 from drives import leg, replay, same_segments
 from kafka import KafkaAdminClient
 from pytest import approx
@@ -47,18 +47,19 @@ def test_a_real_mission_gives_the_embedded_replays_trips(site, missions, ztbus_m
 def test_produce_sends_one_keyed_record_a_second_at_the_pace_asked_for(site, tmp_path):
     records = leg(0, 40, step=0.2, vehicle="a") + leg(0, 40, step=0.2, vehicle="b") + leg(9000, 2, vehicle="b")
     (tmp_path / "bus.csv").write_text(pd.DataFrame(records).to_csv(index=False) + "a,soon,1,1\n")
-    assert site.run("produce", tmp_path / "bus.csv", "--speed", "20").wait(60) == 0
+    assert site.run("produce", tmp_path / "bus.csv", "--speed", "10").exit_status() == 0
     sent = [message for message in site.messages("telemetry") if message.key == b"a" and not message.headers]
     assert [json.loads(message.value) for message in sent] == leg(0, 40, vehicle="a")
-    assert sent[-1].timestamp - sent[0].timestamp >= 1500
+    assert sent[-1].timestamp - sent[0].timestamp >= 1500  # Of 3900 ms, less the first one's wait to connect.
     assert [rejection["reason"] for rejection in site.values("rejected")] == ["bad_time"]
 
 
 def test_a_corrupt_message_is_rejected_and_a_silent_bus_has_its_trip_closed(site, model):
-    worker = site.worker(model)
+    worker = site.worker(model, **STEADY)
     unkeyed, tombstone = (None, json.dumps(leg(500, 1)[0]).encode()), (b"bus", None)
     site.send([*leg(0, 100), (b"bus", b"{oops"), (b"bus", b"0" * 200_000), unkeyed, tombstone, *leg(100, 100)])
     closed_trip(site, 2)
+    wait_until(lambda: worker.metric("wattline_rejected_total") == len(site.values("rejected")) == 4, "the rejections")
     rejected = site.values("rejected")
     assert sorted(rejection["reason"] for rejection in rejected) == [
         "malformed",
@@ -93,7 +94,7 @@ def test_sigterm_checkpoints_and_late_data_revises_the_trip_afterwards(site, mod
     site.worker(model)
     site.send(leg(100, 200) + leg(-30 * 3600, 1))
     assert closed_trip(site, 4)["trip_id"] == before["trip_id"]
-    assert [rejection["reason"] for rejection in site.values("rejected")] == ["wild_time"]
+    assert [one["reason"] for one in wait_until(lambda: site.values("rejected"), "a rejection")] == ["wild_time"]
 
 
 def test_a_new_bundle_is_taken_up_and_a_damaged_one_is_not(site, model, bundle, tmp_path):
@@ -129,14 +130,14 @@ def test_a_changed_partition_count_is_refused(site, model, also):
     with closing(KafkaAdminClient(bootstrap_servers=site.kafka.broker)) as admin:
         admin.create_partitions({site.kafka.topic(role): 9 for role in ["telemetry", *also]})
     second = site.worker(model)
-    assert second.wait(60) == 2
+    assert second.exit_status() == 2
     assert "has 9 partitions" in second.log and "Traceback" not in second.log
 
 
 def test_state_from_a_newer_version_is_refused(site, model):
     site.producer().send(site.kafka.topic("state"), b'{"format": 99}', b"progress", partition=0).get(30)
     worker = site.worker(model)
-    assert worker.wait(60) == 2
+    assert worker.exit_status() == 2
     assert "format 99" in worker.log
 
 
@@ -146,10 +147,10 @@ def test_a_recreated_topic_is_noticed_by_a_running_worker_and_by_the_next(site, 
     closed_trip(site, 1)
     with closing(KafkaAdminClient(bootstrap_servers=site.kafka.broker)) as admin:
         admin.delete_topics([site.kafka.topic("telemetry")])
-    assert first.wait(60) == 2
+    assert first.exit_status() == 2
     site.send(leg(100, 500))
     second = site.worker(model)
-    assert second.wait(60) == 2
+    assert second.exit_status() == 2
     assert "deleted and made again" in first.log and "deleted and made again" in second.log
 
 
@@ -172,9 +173,9 @@ def test_produce_fails_with_the_cure_if_the_worker_cannot_use_a_backfill(site, m
     def produce(records):
         pd.DataFrame(records).to_csv(tmp_path / "bus.csv", index=False)
         process = site.run("produce", tmp_path / "bus.csv", "--speed", "max")
-        return process.wait(60), process.log
+        return process.exit_status(), process.log
 
-    site.worker(model, WATTLINE_WORKER__CHECKPOINT_EVERY_S="1e9").wait_for("Serving")
+    site.worker(model, WATTLINE_WORKER__CHECKPOINT_EVERY_S="1e9", **STEADY).wait_for("Serving")
     assert produce(leg(0, 100) + leg(200, 100) + leg(9 * 86_400, 100))[0] == 0
     assert produce(leg(-50 * 86_400, 700))[0] == 0
     assert approx(7) in [trip["measured_kwh"] for trip in site.latest("trips").values()]
