@@ -4,6 +4,7 @@ import sys
 NAMES = (
     "forest",
     "replay",
+    "first_run",
     "throughput",
     "live",
     "history",

@@ -1,16 +1,21 @@
-"""What the compiled kernels share: how they are compiled, and the arrays that hold their state."""
+"""What the compiled kernels share: how and when they are compiled, and where the result is kept."""
 
 import inspect
 import logging
 import re
+import subprocess
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar
+from threading import Thread
+from typing import Any, TypeVar, cast
 
 from numba import config, njit
 from numba.core import event
+
+from wattline.state.compiler import OPTIONS, Helper, KernelCompiler
 
 log = logging.getLogger(__name__)
 
@@ -20,21 +25,56 @@ Row = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _CompileNotice(event.Listener):
-    """Says why a run waits, the first time that one of Wattline's kernels is not in Numba's cache."""
+class _FirstCompile(event.Listener):
+    """Calls `action` the first time that one of Wattline's kernels is not in Numba's cache."""
 
-    has_spoken = False
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action, self.is_pending = action, True
+        event.register("numba:compile", self)
 
     def on_start(self, started: Any) -> None:
-        if not self.has_spoken and started.data["dispatcher"].py_func.__module__.startswith("wattline."):
-            self.has_spoken = True
-            log.info("Compiling for this machine, which takes up to a minute. It is done once, and then kept.")
+        if self.is_pending and started.data["dispatcher"].py_func.__module__.startswith("wattline."):
+            self.is_pending = False
+            self._action()
 
     def on_end(self, ended: Any) -> None:
         pass
 
 
-event.register("numba:compile", _CompileNotice())
+class BackgroundCompiler:
+    """Compiles some kernels into the cache in a second process, if this one turns out to be busy compiling others.
+
+    Args:
+        warm_up: A module's function of no arguments that calls those kernels.
+    """
+
+    def __init__(self, warm_up: Callable[[], None]) -> None:
+        module, name = warm_up.__module__, warm_up.__name__
+        program = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import {name}; {name}()"
+        self._command = [sys.executable, "-c", program, *map(str, sys.path)]
+        self._thread = Thread(target=self._run, daemon=True)
+        self._trigger = _FirstCompile(self._thread.start)
+
+    def wait(self) -> None:
+        """Call this before the kernels. If the second process has failed, they compile here as usual."""
+        self._trigger.is_pending = False
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        with suppress(OSError):
+            subprocess.run(self._command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+
+
+def _say_why_it_waits() -> None:
+    if _uncached:
+        log.warning("Compiling for this machine, as every run must: set NUMBA_CACHE_DIR to a folder that it can write.")
+    else:
+        log.info("Compiling for this machine, which takes about ten seconds. It is done once, and then kept.")
+
+
+_uncached: list[str] = []
+_FirstCompile(_say_why_it_waits)
 
 
 def kernel(function: Function) -> Function:
@@ -43,7 +83,12 @@ def kernel(function: Function) -> Function:
     function.__qualname__ += f"_{_sources_digest(function.__module__):08x}"
     # Nor does it tell code with NUMBA_BOUNDSCHECK's checks from code without.
     function.__qualname__ += "_checked" if config.BOUNDSCHECK else ""
-    return njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    compiled = njit(nogil=True, pipeline_class=KernelCompiler, **OPTIONS)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # Neither the package's folder nor the user's home can be written.
+        _uncached.append(function.__name__)
+    return compiled
 
 
 @cache
@@ -54,5 +99,5 @@ def _sources_digest(module: str) -> int:
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that only kernels call. Leaving out its Python wrapper halves compile time."""
-    return njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    """Compile a function that only kernels call, as part of each of them."""
+    return cast(Function, Helper(function))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import repeat
 from typing import Any
 
@@ -11,6 +12,7 @@ from wattline.arrays import Array, Columns
 from wattline.config import Settings
 from wattline.features.frame import Frame
 from wattline.models.predictor import Prediction
+from wattline.state.kernels import BackgroundCompiler
 from wattline.state.tables import Pool, State, VehicleTable
 from wattline.trips import intervals, ledger, segmenting
 
@@ -40,6 +42,7 @@ class TripTracker:
         self._ledgers = VehicleTable(ledger.LEDGER)
         self._segments, self._intervals = Pool(*ledger.SEGMENT), Pool(*intervals.INTERVAL)
         self.state: State = {"ledgers": self._ledgers, "segments": self._segments, "intervals": self._intervals}
+        self._compiler = _compiler()
 
     def assign(
         self, frame: Frame, phase: Array, kw: Columns, flags: Array, prediction: Prediction, vehicles: Array
@@ -93,6 +96,7 @@ class TripTracker:
         return np.fromiter(map(self._capacity_of.get, vehicles, repeat(0)), float, len(vehicles))
 
     def _run(self, step: Callable[..., int], slots: Array, rows: Array, *options: Any) -> list[SegmentUpdates]:
+        self._compiler.wait()
         self._ledgers.reserve(slots.max(initial=-1) + 1)
         updates, room = [], _FIRST_ROOM
         while len(rows):
@@ -103,3 +107,16 @@ class TripTracker:
             rows, room = rows[step(*tables, reports, statuses, run, rows, *options) :], 2 * room
             updates.append(SegmentUpdates(reports[: run["reports"][0]], statuses[: run["statuses"][0]]))
         return updates
+
+
+def compile_kernels() -> None:
+    """Run the tracker's kernels on one blank reading, so that they are in the cache."""
+    tracker, slots = TripTracker(Settings()), np.zeros(1, np.int64)
+    tracker._run(segmenting.assign, slots, np.zeros(1, ledger.READING))
+    tracker.close(slots, final=True)
+
+
+@cache
+def _compiler() -> BackgroundCompiler:
+    """These kernels are half of all that there is to compile, and the last that a step needs."""
+    return BackgroundCompiler(compile_kernels)
