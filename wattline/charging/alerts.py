@@ -109,11 +109,11 @@ class EnergyChecks:
     advise: Callable[[str, Block], str]
 
     def __post_init__(self) -> None:
-        self._request, self._itinerary = self.plan.request, self.plan.itinerary
+        self._itinerary = self.plan.itinerary
         self._history, self._now = self._itinerary.history, self._itinerary.now
-        self._negligible_kwh = _NEGLIGIBLE_SHARE * self._request.capacity_kwh
-        soc_pct = self._request.soc_pct
-        self._subject = self._request.vehicle_id + ("" if soc_pct is None else f", at {soc_pct:.0f}%,")
+        self._negligible_kwh = _NEGLIGIBLE_SHARE * self.plan.capacity_kwh
+        soc_pct = self.plan.soc_pct
+        self._subject = self._itinerary.vehicle + ("" if soc_pct is None else f", at {soc_pct:.0f}%,")
         if self.schedule and self._now >= self.schedule.valid_until:
             self.schedule = None
         if self.report and self._now - self.report.time >= self.rules.stale_after_s:
@@ -122,7 +122,7 @@ class EnergyChecks:
     def findings(self) -> Iterator[Finding]:
         """Yield a finding for each kind of alert that the evidence settles."""
         yield from self._power()
-        if self._request.soc_pct is not None and not self._itinerary.is_stale:
+        if self.plan.soc_pct is not None and not self._itinerary.is_stale:
             yield from self._readiness()
             yield from self._range()
 
@@ -133,22 +133,22 @@ class EnergyChecks:
         return plan is not None and not any(start + _STARTING_S <= self._now < end for start, end in plan.windows)
 
     def _power(self) -> Iterator[Finding]:
-        charge, soc_pct = self._history.charge, self._request.soc_pct
+        charge, soc_pct = self._history.charge, self.plan.soc_pct
         is_full = charge.has_had_power if soc_pct is None else soc_pct >= self.rules.max_soc_pct - _NEARLY_FULL_PCT
         report = self._history.newer_charger_report
         if not charge.is_unpowered or is_full or (report and report.is_charging):
             yield Finding("not_charging")
-        elif self._request.state == "charging" and not self._is_told_to_wait():
+        elif self.plan.state == "charging" and not self._is_told_to_wait():
             message = f"{self._subject} is plugged in but gets no power. Check its charger, or move it to another."
-            yield Finding("not_charging", message, None if self._request.battery_kwh else "warning")
+            yield Finding("not_charging", message, None if round(self.plan.battery_kwh, 1) else "warning")
 
     def _readiness(self) -> Iterator[Finding]:
-        itinerary, request, history, needed_kwh = self._itinerary, self._request, self._history, self.plan.needed_kwh
+        itinerary, plan, history = self._itinerary, self.plan, self._history
         has_left = itinerary.current is not None and itinerary.current.id != UNPLANNED
-        if has_left or not itinerary.coming or not needed_kwh:
+        if has_left or not itinerary.coming or not (needed_kwh := plan.needed_kwh):
             yield from map(Finding, ("not_plugged_in", "will_miss_target"))
             return
-        is_plugged_in = request.state == "charging" or history.charge.is_unpowered
+        is_plugged_in = plan.state == "charging" or history.charge.is_unpowered
         is_plugged_in |= self.report is not None and (self.report.is_queued or self.report.is_charging)
         if is_plugged_in:
             yield Finding("not_plugged_in")
@@ -158,7 +158,7 @@ class EnergyChecks:
             return
         departure = block.departure
         leaves = f"{'may leave' if block.is_inferred else 'leaves'} at {clock_text(departure, itinerary.zone)}"
-        most_kw = request.max_charge_kw * self.rules.efficiency
+        most_kw = plan.charge_kw * self.rules.efficiency
         latest_start = departure - 3600 * needed_kwh / most_kw
         lead_s = min(self.rules.alert_lead_s, _INFERRED_LEAD_S) if block.is_inferred else self.rules.alert_lead_s
         is_urgent = self._now >= latest_start - lead_s
@@ -168,12 +168,13 @@ class EnergyChecks:
             message = f"{self._subject} is not charging. It {leaves} and needs {needed_kwh:.0f} kWh. Plug it in {by}."
             yield Finding("not_plugged_in", message)
 
-        is_slow = is_urgent and request.state == "charging" and not (self.schedule or history.charge.is_unpowered)
+        is_slow = is_urgent and plan.state == "charging" and not (self.schedule or history.charge.is_unpowered)
         kw = history.charge.kw if is_slow and history.charge.kw else most_kw
         # An inferred departure is put early on purpose, so a bus is not late for missing it by that much.
         short_kwh = needed_kwh - kw * (departure + block.is_inferred * MOST_EARLIER_S - self._now) / 3600
         # The plan aims at the minimum target, which for an inferred duty is more than it is judged to need.
-        planned_short_kwh = self.schedule.shortfall_kwh - (request.battery_kwh - needed_kwh) if self.schedule else 0
+        beyond_need_kwh = round(plan.battery_kwh, 1) - needed_kwh
+        planned_short_kwh = self.schedule.shortfall_kwh - beyond_need_kwh if self.schedule else 0
         if self.report and (ready_at := self.report.ready_at) and ready_at > departure + _STARTING_S:
             late = f"the depot expects it to be ready only at {clock_text(ready_at, itinerary.zone)}"
             yield Finding("will_miss_target", f"{self._subject} {leaves}, but {late}. Give it priority.")
@@ -205,7 +206,7 @@ class EnergyChecks:
     def _range(self) -> Iterator[Finding]:
         itinerary, short_kwh = self._itinerary, -self.plan.spare_kwh
         block = itinerary.current or next(iter(itinerary.coming), None)
-        if (block and block.id == UNPLANNED) or (itinerary.is_waiting and self._request.state != "charging"):
+        if (block and block.id == UNPLANNED) or (itinerary.is_waiting and self.plan.state != "charging"):
             return
         is_near = block is itinerary.current or (
             block is not None and not block.is_inferred and block.departure - self._now < _NOTICE_S

@@ -8,14 +8,13 @@ The constants are chosen, not fitted. docs/accuracy.md gives the errors of back-
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.charging.terms import TERMS, Drive, term_values
+from wattline.charging.terms import TERM_NAMES, TERMS, Drive, term_matrix, term_values
 from wattline.io.times import DAY_S
 
 _HALF_LIFE_S = 180 * DAY_S
@@ -30,8 +29,6 @@ _FACTORS = {"recent": (10, 10), "route": (100, 3), "vehicle": (15, 3)}
 """For each kind of factor: how many trips it remembers, and how many trips of no error it starts from."""
 _MAX_FACTORS = 100_000
 """Far more than a fleet has vehicles and routes. It bounds the state if a feed's route ids never repeat."""
-_CACHED_DRIVES = 10_000
-"""The coming legs of a few hundred buses."""
 _KEPT_ERRORS = 200
 """Enough that ten of them lie beyond the 95th percentile."""
 _MISS_RATE, _QUANTILE_STEP = 0.05, 0.01
@@ -138,8 +135,8 @@ class Forecaster:
 
     def energies_kwh(self, drives: list[Drive]) -> list[float]:
         """The expected energy of each of the `drives`, with one call to any saved model."""
-        factors = (1 + sum(self._factors(drive).values()) for drive in drives)
-        return [kwh * factor for kwh, factor in zip(self._base_kwh(drives), factors, strict=True)]
+        factors = {who: 1 + sum(self._factors(*who).values()) for who in {(one.route, one.vehicle) for one in drives}}
+        return [kwh * factors[one.route, one.vehicle] for one, kwh in zip(drives, self._base_kwh(drives), strict=True)]
 
     def margin(self, kwh: float) -> float:
         """The share to add to a forecast of `kwh` for it to hold nineteen times in twenty."""
@@ -163,7 +160,7 @@ class Forecaster:
         if not is_plausible(kwh, drive.km):
             return
         state, features = self.state, np.array(self._features(drive))
-        factors, base_kwh = self._factors(drive), max(self._base_kwh([drive])[0], 0.1)
+        factors, base_kwh = self._factors(drive.route, drive.vehicle), max(self._base_kwh([drive])[0], 0.1)
         expected_kwh = base_kwh * (1 + sum(factors.values()))
         error = (kwh / expected_kwh - 1) / _error_scale(expected_kwh)
         if state.trips >= _FIRST_TRIPS // 2 and not is_faulty:
@@ -198,14 +195,19 @@ class Forecaster:
         )
 
     def _base_kwh(self, drives: list[Drive]) -> list[float]:
-        regressed_kwh = self._regressed_kwh
+        regressed_kwh = self._regressed_kwh(drives)
         if not (self._trip_model and drives):
-            return list(map(regressed_kwh, drives))
+            return regressed_kwh
         # Trees cannot extrapolate, so the regression carries a saved model's figure from its drive to the real one.
+        saved = self._trip_model(drives)
+        nearest_kwh = self._regressed_kwh([nearest for nearest, _ in saved])
         return [
-            regressed_kwh(drive) * min(max(kwh / max(regressed_kwh(nearest), 0.1), 1 / _MAX_RATIO), _MAX_RATIO)
-            for drive, (nearest, kwh) in zip(drives, self._trip_model(drives), strict=True)
+            own_kwh * min(max(kwh / max(near_kwh, 0.1), 1 / _MAX_RATIO), _MAX_RATIO)
+            for own_kwh, near_kwh, (_, kwh) in zip(regressed_kwh, nearest_kwh, saved, strict=True)
         ]
+
+    def _regressed_kwh(self, drives: list[Drive]) -> list[float]:
+        return term_matrix(drives).dot(self._weights).tolist()
 
     def _features(self, drive: Drive) -> list[float]:
         values = term_values(drive)
@@ -231,16 +233,16 @@ class Forecaster:
         state = self.state
         gram, moments = self._sums()
         weights = self._prior_means + np.linalg.solve(gram + self._precision, moments)
-        # A bus is planned every few minutes, and its coming legs seldom change.
-        self._regressed_kwh = lru_cache(_CACHED_DRIVES)(lambda drive: float(weights @ self._features(drive)))
+        weight_of = dict(zip(state.terms, weights.tolist(), strict=True))
+        self._weights = np.array([weight_of.get(name, 0.0) for name in TERM_NAMES])
         errors = sorted(state.errors)
         rank = math.ceil((1 - _MISS_RATE + state.quantile_shift) * (len(errors) + 1))
         # Too few errors cannot show a 95th percentile, so a first guess stands in, and fades.
         guess = _FIRST_MARGIN * _FIRST_TRIPS / (_FIRST_TRIPS + len(errors))
         self._margin = max(errors[rank - 1], _MIN_MARGIN) if rank <= len(errors) else max([guess, *errors[-1:]])
 
-    def _factors(self, drive: Drive) -> dict[str, float]:
-        names = {"recent": "", "route": drive.route, "vehicle": drive.vehicle}
+    def _factors(self, route: str | None, vehicle: str | None) -> dict[str, float]:
+        names = {"recent": "", "route": route, "vehicle": vehicle}
         factors = {}
         for kind, name in names.items():
             if name is not None:

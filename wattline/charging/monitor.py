@@ -90,11 +90,11 @@ class AlertMonitor:
     def check_plan(self, entry: RequestState, plan: Plan) -> list[Alert]:
         """Judge the charging, range and block of the bus with this `entry` and `plan`."""
         vehicle, now, rules = plan.itinerary.vehicle, plan.itinerary.now, self._settings.charging
-        if "workshop" in plan.request.flags.split() or plan.itinerary.is_lost:
+        if "workshop" in plan.flags or plan.itinerary.is_lost:
             entry.standing = entry.relief = None
             return self._log(vehicle, now, map(Finding, _OF_DUTY))
         entry.standing = Standing.of(plan, rules.efficiency)
-        if "feed_down" in self._state.alerts.of("") or "suspect" in plan.request.flags.split():
+        if "feed_down" in self._state.alerts.of("") or plan.is_suspect:
             return []
         checks = EnergyChecks(plan, entry.charge_plan, entry.report, rules, partial(self._advise, vehicle, now))
         alerts = self._log(vehicle, now, [*self._block_findings(entry, plan), *checks.findings()])

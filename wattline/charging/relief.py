@@ -26,11 +26,11 @@ class Standing(msgspec.Struct, gc=False):
     @classmethod
     def of(cls, plan: Plan, efficiency: float) -> Self | None:
         """From a bus's `plan` and its charger's `efficiency`, or None if its place or its SOC is in doubt."""
-        itinerary, request = plan.itinerary, plan.request
-        if request.soc_pct is None or itinerary.is_stale or request.block_id == UNPLANNED:
+        itinerary, current = plan.itinerary, plan.itinerary.current
+        if plan.soc_pct is None or itinerary.is_stale or (current and current.id == UNPLANNED):
             return None
-        block = itinerary.current or next(iter(itinerary.coming), None)
-        charge_kw = 0 if itinerary.current else request.max_charge_kw * efficiency
+        block = current or next(iter(itinerary.coming), None)
+        charge_kw = 0 if current else plan.charge_kw * efficiency
         most_kwh = plan.usable_kwh + max(plan.room_kwh, 0)
         name, departure = (block.id, block.departure) if block else (None, None)
         return cls(plan.usable_kwh, most_kwh, charge_kw, name, departure, plan.block_kwh)

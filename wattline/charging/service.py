@@ -14,7 +14,7 @@ from wattline.charging.inputs import PlanningInputs
 from wattline.charging.itinerary import LOST_AFTER_S, Itinerary
 from wattline.charging.learning import FleetLearner
 from wattline.charging.monitor import AlertMonitor
-from wattline.charging.planning import Plan, Planner
+from wattline.charging.planning import Plan
 from wattline.charging.saved_models import SavedModels
 from wattline.charging.soc_projection import EnergyEstimator
 from wattline.charging.state import ChargingState, RequestState
@@ -158,9 +158,7 @@ class ChargingService:
 
     def preview(self, vehicle: str) -> Request:
         """The request of `vehicle`, which has been heard, as it would be now. Nothing is published or changed."""
-        request = self._plan(vehicle, self._now(self._state.vehicles[vehicle])).request
-        self._flag_alert(request)
-        return request
+        return self._request(self._plan(vehicle, self._now(self._state.vehicles[vehicle])))
 
     def _review(self, vehicle: str, output: Batch, *, always: bool = False) -> None:
         state, entry = self._state, self._state.vehicles[vehicle]
@@ -181,20 +179,20 @@ class ChargingService:
         if self._monitor.follow_dispatch(entry, plan):
             plan, entry.block_check_at = self._plan(vehicle, now), 0
         output.add("alerts", self._monitor.check_plan(entry, plan))
-        self._flag_alert(plan.request)
         return plan
 
-    def _flag_alert(self, request: Request) -> None:
-        """A scheduler reads only requests, and must know of a bus that takes no power."""
-        if "not_charging" in self._state.alerts.of(request.vehicle_id):
-            _add_flag(request, "not_charging")
+    def _request(self, plan: Plan) -> Request:
+        # A scheduler reads only requests, and must know of a bus that takes no power.
+        if "not_charging" in self._state.alerts.of(plan.itinerary.vehicle):
+            plan.flags.add("not_charging")
+        return plan.request()
 
     def _issue(self, vehicle: str, output: Batch, *, always: bool) -> None:
         entry = self._state.vehicles[vehicle]
         if self._state.inputs.availability.get(vehicle) == "retired":
             self._withdraw(vehicle, output)
             return
-        request, last = self._checked_plan(vehicle, output).request, entry.request
+        request, last = self._request(self._checked_plan(vehicle, output)), entry.request
         is_due = always or abs(entry.planned_at - entry.published_at) >= VALID_S / 2
         if not last or is_due or differs(request, last, self._settings.charging.dead_band_pct):
             request.session_kwh = self._saved_models.session_kwh(request)
@@ -267,11 +265,4 @@ class ChargingService:
         weather = Weather(history, inputs, forecaster.state, now)
         estimator = EnergyEstimator(forecaster, vehicle, inputs.zone, rules.efficiency, weather.at, excess)
         is_resting = availability == "workshop" or (entry.is_off_roster and not availability)
-        plan = Planner(itinerary, listed, estimator, rules, flags, is_resting).plan()
-        if weather.lacks_forecast:
-            _add_flag(plan.request, "no_weather")
-        return plan
-
-
-def _add_flag(request: Request, flag: str) -> None:
-    request.flags = " ".join(sorted([*request.flags.split(), flag]))
+        return Plan(itinerary, listed, estimator, weather, rules, flags, is_resting)

@@ -1,10 +1,14 @@
 """A battery's level along a block: what each leg takes, and what chargers on the way put back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Self
 
-from wattline.charging.duties import Block
+import msgspec
+
+from wattline.charging.duties import Block, Leg
 from wattline.charging.forecast import Forecaster
 from wattline.charging.terms import Drive
 from wattline.io.times import clock_at
@@ -20,7 +24,7 @@ class Temperature(NamedTuple):
     uncertainty_k: float = 0
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct, gc=False):
     """One leg's expected energy, and its upper bound."""
 
     kwh: float
@@ -70,40 +74,29 @@ class SocProjection:
         Returns:
             A step for each leg. One that is over takes nothing.
         """
-        forecaster, drives, harsher, offered_kwh = estimator.forecaster, {}, {}, []
-        for index, (leg, following) in enumerate(zip(block.legs, (*block.legs[1:], None), strict=True)):
-            left = (
-                1.0
-                if start is None or start <= leg.start
-                else min(max((leg.end - start) / max(leg.end - leg.start, 1), 0), 1)
-            )
-            began = leg.end - left * (leg.end - leg.start)
-            hours = left * ((leg.end - leg.start) / 3600 if leg.hours is None else leg.hours)
-            temp_c, uncertainty_k = estimator.weather_at((began + leg.end) / 2)
-            clock_s = clock_at(began, estimator.zone)
-            drive = Drive(left * leg.km, hours, temp_c, left * leg.climb_m, clock_s, leg.route, estimator.vehicle)
-            if left:
-                drives[index] = drive
-            if left and temp_c is not None and uncertainty_k:
-                harsher[index] = drive._replace(temp_c=temp_c + (uncertainty_k if temp_c > 19 else -uncertainty_k))
-            wait_s = following.start - max(leg.end + _CONNECTING_S, start or 0) if following else 0
-            offered_kwh.append(leg.charger_kw * estimator.efficiency * max(wait_s, 0) / 3600)
-        forecasts = forecaster.energies_kwh([*drives.values(), *harsher.values()])
-        usual_kwh = dict(zip(drives, forecasts, strict=False))
-        extra_kwh = sum(max(kwh - usual_kwh[at], 0) for at, kwh in zip(harsher, forecasts[len(drives) :], strict=True))
+        forecaster, drives = estimator.forecaster, _drives(block, estimator, start)
+        usual = [drive for drive, _ in drives.values()]
+        harsher = [_harsher(drive, uncertainty_k) for drive, uncertainty_k in drives.values()]
+        past = usual if block.temp_c is None else [drive.at(block.temp_c) for drive in usual]
+        count, forecasts = len(usual), forecaster.energies_kwh(usual + harsher + (past if block.kwh_per_km else []))
+        extra_kwh = sum([max(forecasts[count + place] - forecasts[place], 0) for place in range(count)])
         if block.kwh_per_km and drives:
             # Past days give its size and scatter, and the forecaster only the difference that the weather makes.
-            past = [drive if block.temp_c is None else drive._replace(temp_c=block.temp_c) for drive in drives.values()]
-            scale = block.kwh_per_km * sum(drive.km for drive in past) / max(sum(forecaster.energies_kwh(past)), 1e-9)
+            scale = block.kwh_per_km * sum([drive.km for drive in past]) / max(sum(forecasts[2 * count :]), 1e-9)
             factor, extra_kwh = scale, scale * extra_kwh * (block.temp_c is not None)
+        usual_kwh = dict(zip(drives, forecasts, strict=False))
         legs_kwh = [factor * usual_kwh.get(index, 0.0) for index in range(len(block.legs))]
 
         # The errors of the forecaster, the weather and the length are independent. A fault or new frost comes on top.
         total_kwh = max(sum(map(abs, legs_kwh)), 1e-9)
         shares = (0 if block.kwh_per_km else forecaster.margin(total_kwh), extra_kwh / total_kwh, block.spread)
-        margin = sum(share**2 for share in shares) ** 0.5 + estimator.widening
-        margin += max((forecaster.cold_margin(drive.temp_c) for drive in drives.values()), default=0)
-        steps = zip(legs_kwh, offered_kwh, strict=True)
+        coldest_c = min([drive.temp_c for drive in usual if drive.temp_c is not None], default=None)
+        margin = math.hypot(*shares) + estimator.widening + forecaster.cold_margin(coldest_c)
+        offered_kwh = [
+            leg.charger_kw and leg.charger_kw * estimator.efficiency * _wait_s(leg, following, start) / 3600
+            for leg, following in pairwise(block.legs)
+        ]
+        steps = zip(legs_kwh, [*offered_kwh, 0], strict=True)
         return cls([Step(kwh, kwh + margin * abs(kwh), offered) for kwh, offered in steps])
 
     @property
@@ -139,3 +132,27 @@ class SocProjection:
         for step in reversed(self.steps):
             at_end_kwh = max(at_end_kwh - step.offered_kwh, reserve_kwh) + step.upper_kwh
         return max(at_end_kwh, reserve_kwh)
+
+
+def _drives(block: Block, estimator: EnergyEstimator, start: float | None) -> dict[int, tuple[Drive, float]]:
+    """By its index, what is left of each leg that is not over at `start`, and the uncertainty of its temperature."""
+    drives = {}
+    for index, leg in enumerate(block.legs):
+        seconds = leg.end - leg.start
+        left = 1.0 if start is None or start <= leg.start else min(max((leg.end - start) / max(seconds, 1), 0), 1)
+        began, hours = leg.end - left * seconds, left * (seconds / 3600 if leg.hours is None else leg.hours)
+        temp_c, uncertainty_k = estimator.weather_at((began + leg.end) / 2)
+        if left:
+            clock_s = clock_at(began, estimator.zone)
+            drive = Drive(left * leg.km, hours, temp_c, left * leg.climb_m, clock_s, leg.route, estimator.vehicle)
+            drives[index] = drive, uncertainty_k
+    return drives
+
+
+def _harsher(drive: Drive, by_k: float) -> Drive:
+    return drive if drive.temp_c is None else drive.at(drive.temp_c + (by_k if drive.temp_c > 19 else -by_k))
+
+
+def _wait_s(leg: Leg, following: Leg, start: float | None) -> float:
+    """For how long, from `start` on, a bus can charge between two legs."""
+    return max(following.start - max(leg.end + _CONNECTING_S, start or 0), 0)
