@@ -4,10 +4,14 @@ One River detector serves the whole fleet: a `DetectorState` is a few numbers th
 The constants are chosen, not fitted. docs/accuracy.md gives the false alarms and delays that follow from them.
 """
 
-from typing import Self
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from typing import Any, Self
 
 import msgspec
-from river import drift, stats
+import river
+from river import stats
 
 _TRUSTED_WINDOWS = 100
 """A fitted model counts as this many windows without error, some hours' worth, so that an early fault stands out."""
@@ -137,5 +141,14 @@ class Detector:
         return test.drift_detected
 
 
-def _page_hinkley() -> drift.PageHinkley:
-    return drift.PageHinkley(min_instances=_SETTLING_WINDOWS, alpha=1.0)
+def _page_hinkley() -> Any:
+    return _page_hinkley_type()(min_instances=_SETTLING_WINDOWS, alpha=1.0)
+
+
+@cache
+def _page_hinkley_type() -> Any:
+    """`river.drift.PageHinkley`, from its module alone. Its package would import most of SciPy, for other detectors."""
+    spec = PathFinder.find_spec("river.drift.page_hinkley", [f"{folder}/drift" for folder in river.__path__])
+    assert spec and spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module.PageHinkley
