@@ -96,13 +96,13 @@ def arrow_array(column: Array, kind: Any) -> Any:
 
 
 def _texts(column: Array) -> Any:
-    """Each distinct text is encoded once, and looked up once for each run of it."""
-    starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
-    cells, lengths = column[starts].tolist(), np.diff(starts, append=len(column))
-    codes = {text: code for code, text in enumerate(set(cells))}
-    texts = [(text or "").encode() for text in codes]
-    is_known = np.packbits([text is not None for text in codes], bitorder="little")
+    """A column holds a few strings many times over, so they are told apart by address, and each is encoded once."""
+    column = column.astype(object, copy=False)
+    addresses = arrow_array(np.frombuffer(column.tobytes(), np.intp), pa.int64()).dictionary_encode()
+    rows = np.empty(len(addresses.dictionary), np.intp)
+    rows[np.frombuffer(addresses.indices.buffers()[1], np.int32, len(column))] = np.arange(len(column))
+    cells = column[rows].tolist()
+    texts = [(text or "").encode() for text in cells]
+    is_known = np.packbits(np.array([text is not None for text in cells], bool), bitorder="little")
     buffers = [is_known, np.cumsum([0, *map(len, texts)], dtype=np.int32), b"".join(texts)]
-    distinct = pa.Array.from_buffers(pa.string(), len(texts), list(map(pa.py_buffer, buffers)))
-    runs = np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
-    return distinct.take(arrow_array(np.repeat(runs, lengths), pa.int32()))
+    return pa.Array.from_buffers(pa.string(), len(texts), list(map(pa.py_buffer, buffers))).take(addresses.indices)
