@@ -7,6 +7,7 @@ NAMES = (
     "first_run",
     "throughput",
     "live",
+    "fleet_stage",
     "history",
     "report",
     "sources",
