@@ -1,5 +1,6 @@
 """What a report is made from: outputs that answer SQL."""
 
+import glob
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,7 +12,6 @@ import msgspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.dataset
 
 from wattline.errors import WattlineError
 from wattline.history.files import is_history
@@ -77,9 +77,10 @@ def read_folder(folder: Path, name: str) -> Source:
             database.register(output, _read_segments(folder / OUTPUTS[output].file))
         for output in ("drift", "alerts", "charging", "rejected"):
             database.register(output, _read_lines(folder / OUTPUTS[output].file, output))
-        # As a data set, since DuckDB would take a path with brackets for a pattern.
-        database.register("power", pyarrow.dataset.dataset(folder / OUTPUTS["power"].file))
-    except (OSError, msgspec.MsgspecError, pa.ArrowException) as error:
+        # DuckDB takes a path for a pattern.
+        power = glob.escape(str((folder / OUTPUTS["power"].file).absolute()))
+        database.read_parquet(power, hive_partitioning=False).create_view("power")
+    except (OSError, msgspec.MsgspecError, pa.ArrowException, duckdb.Error) as error:
         cure = "Make one with `wattline replay`."
         raise WattlineError(f"{folder}: not a history, nor a replay's folder ({error}). {cure}") from None
     zone = header.report_timezone or header.timezone
