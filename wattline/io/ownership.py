@@ -4,6 +4,7 @@ import hashlib
 import json
 import zipfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -79,9 +80,13 @@ def read_record(folder: Path) -> Record:
 
 
 class Ownership:
-    """What Wattline wrote in a folder, going by the folder's record and by the results that describe themselves."""
+    """What Wattline wrote in a folder, going by the folder's record and by the results that describe themselves.
+
+    It reads each file at most once, so make another after anything may have changed.
+    """
 
     def __init__(self, folder: Path) -> None:
+        self.digest = cache(digest)
         self._folder, recorded = folder, read_record(folder).files
         self._files = _unrecorded_reports(folder, recorded) | recorded | _models(folder)
 
@@ -96,7 +101,7 @@ class Ownership:
             return None
         if (written := self._files.get(name)) is None:
             return SINGLE_FILE if _first_line(path) in _HEADERS else None
-        is_intact = digest(path) in written.sha256 if written.sha256 else _looks_right(path)
+        is_intact = self.digest(path) in written.sha256 if written.sha256 else _looks_right(path)
         return written.result if is_intact else None
 
     def files_of(self, result: str) -> list[str]:

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from wattline.errors import WattlineError
-from wattline.io.ownership import RECORD, SINGLE_FILE, Ownership, WrittenFile, digest, read_record
+from wattline.io.ownership import RECORD, SINGLE_FILE, Ownership, WrittenFile, read_record
 
 InputFiles = Collection[Path | None]
 """The files that a command reads. None stands for an optional one that was not given."""
@@ -53,8 +53,11 @@ class Destination:
     inputs: InputFiles = ()
     """These are never replaced."""
 
-    def check(self, names: Iterable[str]) -> None:
-        """Raise `WattlineError` unless files with these names may be written. Call it before any long work."""
+    def check(self, names: Iterable[str]) -> Ownership:
+        """Raise `WattlineError` unless files with these `names` may be written, and return what the folder holds.
+
+        Call it before any long work.
+        """
         nearest = next(folder for folder in (self.folder, *self.folder.parents) if os.path.lexists(folder))
         if not nearest.is_dir():
             raise WattlineError(f"{nearest}: is a file, and --out needs a folder there.")
@@ -64,6 +67,7 @@ class Destination:
         for path in filter(os.path.lexists, map(self.folder.joinpath, names)):
             if objection := self._objection(path, ownership):
                 raise WattlineError(f"{path}: {objection}, and would be overwritten. Move it, or choose another --out.")
+        return ownership
 
     @contextmanager
     def staged(self, last: str | None = None) -> Iterator[Path]:
@@ -132,13 +136,13 @@ class _Part(NamedTuple):
         destination, new, old = self.destination, self.scratch / "new", self.scratch / "old"
         folder, result = destination.folder, destination.result
         names = sorted((path.name for path in new.iterdir()), key=lambda name: name == self.last)
-        destination.check(names)
-        earlier = [] if result == SINGLE_FILE else Ownership(folder).files_of(result)
+        ownership = destination.check(names)
+        earlier = [] if result == SINGLE_FILE else ownership.files_of(result)
         record = read_record(folder)
         record.files = {name: one for name, one in record.files.items() if (folder / name).exists()}
         for name in names:
             versions = [path for path in (new / name, folder / name) if path.exists()]
-            record.files[name] = WrittenFile(result, list(map(digest, versions)))
+            record.files[name] = WrittenFile(result, list(map(ownership.digest, versions)))
         (new / RECORD).write_bytes(as_json(record))
         for name in (RECORD, *names):
             with (new / name).open("rb") as file:
