@@ -7,6 +7,7 @@
 0     bus-01    True
 """
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,6 @@ os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 if TYPE_CHECKING:
     from wattline.api import (
-        History,
         Replay,
         backtest,
         compare,
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         train,
     )
     from wattline.config import Settings
+    from wattline.history.reader import History
     from wattline.models.bundle import Bundle
     from wattline.producers.simulator import Fault
 
@@ -62,15 +63,15 @@ __all__ = [
     "simulate",
     "train",
 ]
+_HOMES = {"Bundle": "models.bundle", "Fault": "producers.simulator", "History": "history.reader", "Settings": "config"}
+"""The module of each name that is not in `api`."""
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `wattline --help` does not wait for pandas and Numba.
     if name not in __all__:
         raise AttributeError(f"module 'wattline' has no attribute {name!r}")
-    from wattline import api
-
-    return getattr(api, name)
+    return getattr(importlib.import_module(f"wattline.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

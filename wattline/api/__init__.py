@@ -5,17 +5,9 @@ from wattline.api.recordings import Replay, demo, evaluate, explain, inspect, re
 from wattline.api.reports import report
 from wattline.api.scheduling import schedule
 from wattline.api.tables import compare, federate, predict
-from wattline.config import Settings
-from wattline.history.reader import History
-from wattline.models.bundle import Bundle
-from wattline.producers.simulator import Fault
 
 __all__ = [
-    "Bundle",
-    "Fault",
-    "History",
     "Replay",
-    "Settings",
     "backtest",
     "compare",
     "demo",
