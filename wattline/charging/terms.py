@@ -124,8 +124,9 @@ def _fill_terms(drives: Array, matrix: Array, by_name: Array) -> None:
 @helper
 def _hours_within(clock_s: float, hours: float, start_s: float, end_s: float) -> float:
     """How many of the `hours` from `clock_s` are between two times of day, over all the days that they span."""
+    return (_seconds_before(clock_s + 3600 * hours, start_s, end_s) - _seconds_before(clock_s, start_s, end_s)) / 3600
 
-    def before(moment_s: float) -> float:
-        return moment_s // DAY_S * (end_s - start_s) + min(max(moment_s % DAY_S - start_s, 0.0), end_s - start_s)
 
-    return (before(clock_s + 3600 * hours) - before(clock_s)) / 3600
+@helper
+def _seconds_before(clock_s: float, start_s: float, end_s: float) -> float:
+    return clock_s // DAY_S * (end_s - start_s) + min(max(clock_s % DAY_S - start_s, 0.0), end_s - start_s)
