@@ -53,6 +53,17 @@ def test_a_dead_chargers_power_goes_to_the_others_until_it_is_tried_again():
     assert scheduler.buses["dead"].charge_plan(plans[-1]["dead"]).valid_until == from_stamp(plans[-1]["dead"].issued)
 
 
+@pytest.mark.parametrize(("came_s", "flags"), [(0, "not_drawing"), (1900, "")], ids=["it stayed", "it came back"])
+def test_what_the_meter_found_outlasts_a_restart(came_s, flags):
+    *_, before = run(new_scheduler(), {"dead": lambda kw: 0}, 30)
+    assert before["dead"].flags == "not_drawing"
+    scheduler = new_scheduler()
+    scheduler.restore(before["dead"])
+    scheduler.take(request("dead", NOW + 2000, 30, NOW + 4 * HOUR, arrival=NOW + came_s))
+    [after] = scheduler.plan(NOW + 2000)
+    assert (after.flags, after.start) == (flags, before["dead"].start if flags else after.issued)
+
+
 @pytest.mark.parametrize("upset", ["none", "restarts", "sleeps"])
 def test_a_bus_with_a_standing_alert_gets_nothing_from_the_first_plan_until_its_next_try(upset):
     scheduler, rows, offered_kw = new_scheduler(), [], []

@@ -79,10 +79,13 @@ class TrackedBus:
         return drawn
 
     def resume(self, row: BusSchedule) -> None:
-        """Keep to the next try in a `row` from before a restart, so that restarts do not put it off."""
-        is_same_stay = from_stamp(row.departure) > from_stamp(self.request.issued)
-        if self.finding == "not_drawing" and "not_drawing" in row.flags.split() and is_same_stay:
-            self._held_until = from_stamp(row.arrival)
+        """Take up `not_drawing` and the next try from a `row` that was published before a restart, in the same stay."""
+        request = self.request
+        has_stayed = request.state != "in_service" and from_stamp(request.expected_arrival) <= from_stamp(row.issued)
+        # With no alert, the finding was the meter's, or else its alert has cleared.
+        holds = request.is_not_charging or (has_stayed and row.metered_kw == 0 and not self.is_unplugged)
+        if holds and "not_drawing" in row.flags.split() and from_stamp(row.departure) > from_stamp(request.issued):
+            self.finding, self.metered_kw, self._held_until = "not_drawing", row.metered_kw, from_stamp(row.arrival)
 
     def follow(self, now: float) -> None:
         """Count what its schedule has offered it up to `now`."""
