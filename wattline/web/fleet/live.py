@@ -21,7 +21,7 @@ _RECENT_SEGMENTS_S = 2 * DAY_S
 _MISSED_TICKS, _LEAST_SILENCE_S = 3, 6
 """A worker has stopped after this many ticks, or three of the broker's answers. A screen can say so far sooner than
 `notify` would wake someone."""
-_CHECK_EVERY_S = 0.5
+_CHECK_EVERY_S, _TIDY_EVERY_S = 0.5, 3600
 
 
 class LiveFleet:
@@ -57,12 +57,17 @@ class LiveFleet:
 
     async def run(self) -> None:
         """Follow the topics until cancelled."""
-        await asyncio.gather(self._consumer.run(), self._watch())
+        await asyncio.gather(self._consumer.run(), self._watch(), self._tidy())
 
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_EVERY_S)
             self._watchdog.check(time.time(), is_in_service=True, is_feed_reported=False)
+
+    async def _tidy(self) -> None:
+        while True:
+            await asyncio.sleep(_TIDY_EVERY_S)
+            self.view.forget_strays()
 
     def _hear(self, kind: str | None) -> None:
         if kind:

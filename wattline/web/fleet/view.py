@@ -190,6 +190,12 @@ class FleetView:
         since = time.time() - self.settings.trips.silence_s
         return any(self.silent_s(bus) <= self.silent_after_s or bus.published_at > since for bus in self.buses.values())
 
+    def forget_strays(self) -> None:
+        """Drop the ids that the workers have forgotten without ever giving them a request, and so cannot withdraw."""
+        since = time.time() - self.settings.worker.evict_after_s
+        for vehicle in [name for name, bus in self.buses.items() if not bus.request and 0 < bus.published_at < since]:
+            del self.buses[vehicle]
+
     def add_request(self, request: Request, published_at: float = math.inf) -> None:
         """Make `request` its bus's current one, or forget a bus that is withdrawn."""
         if request.is_withdrawn:
