@@ -18,6 +18,19 @@ def test_ztbus_missions_give_their_published_totals(missions, ztbus_model, missi
     assert total(result, "distance_km") == approx(km, abs=0.05)
 
 
+def test_with_no_fleet_zone_a_replay_keeps_to_that_of_its_recordings(tmp_path):
+    (tmp_path / "roster.csv").write_text("bus,block,departure,arrival,distance\nbus,A,09:00,12:00,50\n")
+    records = pd.DataFrame({"vehicle_id": "bus", "time": pd.date_range("2024-01-15 06:00", periods=600, freq="s")})
+    records, config = records.assign(speed_kmh=0, soc_pct=50), wattline.Settings(layout={"timezone": "Asia/Shanghai"})
+    options = {"model": wattline.Bundle.untrained(), "config": config, "roster": tmp_path / "roster.csv"}
+    result = wattline.replay(records, until="2024-01-15 06:04:59", **options)
+    assert (result.summary["timezone"], len(result.power)) == ("Asia/Shanghai", 300)
+    kept = wattline.replay(records, into=tmp_path / "history", **options)
+    assert wattline.History(tmp_path / "history").zone == "Asia/Shanghai"
+    for requests in (result.charging, kept.charging):
+        assert requests.next_departure.iloc[-1] == pd.Timestamp("2024-01-15 01:00Z")
+
+
 def test_july_predicts_october_better_than_the_papers_recipe(missions, ztbus_model):
     ours = wattline.evaluate(ztbus_model, missions[1]).rmse_kw["predicted"]
     papers = wattline.evaluate(wattline.train(missions[0], recipe="paper"), missions[1]).rmse_kw["predicted"]

@@ -7,11 +7,13 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from drives import sample_requests
+from drives import Run, leg, sample_requests
+from msgspec import convert
 from msgspec.structs import replace
 
 from wattline import Settings
 from wattline.io.times import DAY_S, as_stamp
+from wattline.schemas.power import Power
 from wattline.schemas.requests import FailingBlock
 from wattline.schemas.schedule import BusSchedule, Period
 from wattline.web.fleet.charts import power_chart
@@ -96,6 +98,16 @@ def test_a_recording_that_is_sent_today_keeps_its_own_clock(request_at, now):
     assert (rows["sent"].age_s, rows["unheard"].age_s) == (20, None)
 
 
+def test_an_id_that_never_had_a_request_is_forgotten_with_the_workers(request_at, now):
+    view = FleetView("test", "UTC", Settings(), is_live=True)
+    [row] = Run().feed(leg(0, 1)).finish().rows("power")
+    for vehicle, days in (("stray", 8), ("new", 6), ("known", 8)):
+        view.add_power(convert(row | {"vehicle_id": vehicle}, Power), now - days * DAY_S)
+    view.add_request(request_at("known", NOON), now - 8 * DAY_S)
+    view.forget_strays()
+    assert list(view.buses) == ["new", "known"]
+
+
 def test_a_search_puts_the_exact_name_first(request_at):
     rows = rows_of(request_at("bus-10", NOON, lowest_soc_pct=12), request_at("bus-1", NOON), request_at("tram", NOON))
     assert [row.vehicle_id for row in matching(list(rows.values()), " BUS-1")] == ["bus-1", "bus-10"]
@@ -119,7 +131,8 @@ def test_the_depots_load_keeps_what_was_planned_before_the_plan_changed(request_
     page = asyncio.run(Pages(view, lambda: "saved", None).depot({}))
     load, timeline = (json.loads(html.unescape(text)) for text in re.findall('data-figure="(.*?)"', page))
     assert [trace["y"] for trace in load["data"]] == [[70, 70, 30, 30], [80, 80]]
-    assert timeline["layout"]["yaxis"]["ticktext"] == ["a"] and "Site limit, 240 kW" in page and "7 kWh short" in page
+    assert timeline["layout"]["yaxis"]["ticktext"] == ["a"]
+    assert "Site limit, 240 kW" in page and "7 kWh undelivered" in page
 
 
 def test_no_line_of_power_is_drawn_across_a_gap():

@@ -26,7 +26,7 @@ from wattline.errors import WattlineError
 from wattline.history.reader import Day, History
 from wattline.io.times import read_moment
 from wattline.jobs import adding, refreshing, replaying, training
-from wattline.jobs.sources import open_records
+from wattline.jobs.sources import local_zone, open_records
 from wattline.models.bundle import Bundle
 from wattline.models.training import Options
 from wattline.producers.simulator import Fault, Simulation
@@ -190,7 +190,7 @@ def replay(
         return Replay(**frames, summary=added)
     inputs = [*batches.paths, *settings.files(), config_file(config), optional_path(dem)]
     folder = None if out is None else replaying.destination(Path(out), inputs)
-    sink, end = FrameSink(), None if until is None else read_moment(str(until), settings.fleet.zone, "until")
+    sink, end = FrameSink(), None if until is None else read_moment(str(until), local_zone(batches, settings), "until")
     _, summary = replaying.replay(batches, bundle, settings, folder, batches.title, sinks=[sink], until=end)
     return Replay(**sink.frames(), summary=summary)
 

@@ -53,12 +53,12 @@ class PlanningInputs(msgspec.Struct):
         return cls(schedule, read_weather(settings.fleet.weather).temps_c(), zone, unknown, statuses)
 
 
-def check_zone(settings: Settings, bundle_zone: str, *, is_live: bool) -> None:
-    """Warn if `settings` leave times in UTC, though the bundle was trained in `bundle_zone`.
+def check_zone(settings: Settings, zone: str, bundle_zone: str, *, is_live: bool) -> None:
+    """Warn if the `zone` in use is UTC only because `settings` give none, though the bundle's is `bundle_zone`.
 
     If it `is_live` and has a roster, raise a `WattlineError`, since buses would be charged for the wrong hour.
     """
-    if settings.fleet.timezone or bundle_zone == "UTC":
+    if settings.fleet.timezone or zone != "UTC" or bundle_zone == "UTC":
         return
     problem = (
         f"fleet.timezone is not set, so duties and days are in UTC, but the bundle was trained in {bundle_zone}. "

@@ -28,15 +28,14 @@ def backtest(
     json: Json = False,
 ) -> None:
     """Score past trips' forecasts, or past nights' charging requests."""
-    from wattline.cli import terminal
+    from wattline.cli import results, terminal
     from wattline.config import load_settings
     from wattline.jobs import planning
 
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     with terminal.ProgressBars() as progress:
         _, summary = planning.backtest(files, first, settings, out, [config], progress, last=last, by_trip=by_trip)
-    summary["timezone"] = settings.fleet.zone
-    shown = terminal.scored_nights if "nights" in summary else terminal.backtested
+    shown = results.scored_nights if "nights" in summary else results.backtested
     terminal.show(summary, json, lambda: shown(summary, out))
 
 
@@ -67,7 +66,7 @@ def plan(
 ) -> None:
     """Say what batteries, buses and power a timetable needs."""
     from wattline.charging.what_if import Scenario
-    from wattline.cli import terminal
+    from wattline.cli import results, terminal
     from wattline.config import load_settings
     from wattline.jobs import planning
 
@@ -80,7 +79,7 @@ def plan(
     terminal.show(
         {"timezone": zone, "blocks": blocks, "depots": depots},
         json,
-        lambda: terminal.planned(blocks, depots, temp, health, zone, consumption),
+        lambda: results.planned(blocks, depots, temp, health, zone, consumption),
     )
 
 

@@ -72,7 +72,7 @@ def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
 
 
 def _overview(found: dict[str, Any]) -> Iterator[str]:
-    from wattline.cli.terminal import record_counts
+    from wattline.cli.results import record_counts
 
     layouts = ", ".join(sorted({file["layout"] for file in found["files"]}))
     rate = f"every {found['step_s']:g} s" if found["step_s"] >= 1 else f"{1 / found['step_s']:.3g} times a second"
@@ -84,7 +84,7 @@ def _overview(found: dict[str, Any]) -> Iterator[str]:
 def _on_draft(found: dict[str, Any]) -> Iterator[str]:
     """Why a mapping is needed, and what came of trying the draft."""
     why, *problems = found["problems"]
-    yield why
+    yield f"A mapping is needed. {why}"
     if trial := found.get("trial"):
         yield "The mapping below was tried. Check it, and give it as --config."
         yield from (f"  {line}" for line in _overview(trial))

@@ -41,7 +41,7 @@ def demo(
 
         live_demo(port, part, out, broker)
         return
-    from wattline.cli import terminal
+    from wattline.cli import results, terminal
     from wattline.cli.scheduling import tonight
     from wattline.config import load_settings
     from wattline.jobs.demo import demo as run
@@ -49,7 +49,7 @@ def demo(
     settings = load_settings(config)
     with terminal.ProgressBars() as progress:
         overview, summary = run(out, settings, progress)
-    terminal.show(summary, json, lambda: [*terminal.replayed(overview, summary, out, "Simulated data"), *tonight(out)])
+    terminal.show(summary, json, lambda: [*results.replayed(overview, summary, out, "Simulated data"), *tonight(out)])
 
 
 def train(
@@ -75,7 +75,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Fit a model bundle to recordings."""
-    from wattline.cli import terminal
+    from wattline.cli import results, terminal
     from wattline.config import load_settings
     from wattline.jobs import refreshing
     from wattline.jobs.sources import open_records
@@ -91,7 +91,7 @@ def train(
         typer.echo(outcome.comparison, err=True)
     if outcome.is_kept:
         typer.echo(f"Kept bundle {bundle.id} in {out}. Give --force to replace it.", err=True)
-    terminal.show(bundle.manifest, json, lambda: () if outcome.is_kept else terminal.trained(bundle, out))
+    terminal.show(bundle.manifest, json, lambda: () if outcome.is_kept else results.trained(bundle, out))
 
 
 def restore(model: Model) -> None:
@@ -125,11 +125,11 @@ def replay(
     json: Json = False,
 ) -> None:
     """Run recordings through the engine, with no broker."""
-    from wattline.cli import terminal
+    from wattline.cli import results, terminal
     from wattline.config import load_settings
     from wattline.io.times import read_moment
     from wattline.jobs import replaying
-    from wattline.jobs.sources import open_records
+    from wattline.jobs.sources import local_zone, open_records
     from wattline.models.bundle import Bundle
     from wattline.models.training import Options
 
@@ -142,20 +142,20 @@ def replay(
     if model and dem:
         raise WattlineError("A bundle holds its own slope grid: give --dem to `wattline train`, or leave out --model.")
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
-    end = None if until is None else read_moment(until, settings.fleet.zone, "--until")
     recordings = open_records(files, settings)
+    end = None if until is None else read_moment(until, local_zone(recordings, settings), "--until")
     bundle = Bundle.load(model) if model else Options(dem=dem)
     if into:
         with terminal.ProgressBars() as progress:
             added = adding.add(recordings, bundle, settings, into, recordings.title, progress)
-        terminal.show(added, json, lambda: [terminal.record_counts(added["records"]), adding.describe(added, into)])
+        terminal.show(added, json, lambda: [results.record_counts(added["records"]), adding.describe(added, into)])
     elif out:
         folder = replaying.destination(out, [*recordings.paths, *settings.files(), config, dem])
         with terminal.ProgressBars(recordings.share_read) as progress:
             overview, summary = replaying.replay(
                 recordings, bundle, settings, folder, recordings.title, progress, until=end
             )
-        terminal.show(summary, json, lambda: terminal.replayed(overview, summary, out, recordings.title))
+        terminal.show(summary, json, lambda: results.replayed(overview, summary, out, recordings.title))
 
 
 def simulate(

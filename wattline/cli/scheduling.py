@@ -70,11 +70,11 @@ def described(summary: dict[str, Any], out: Path) -> Iterator[Any]:
             for name, title in plan_titles(summary["method"]).items()
         )
         title = f"Charging plan for {printable(depot['depot'] or 'the depot')}: {depot['stays']} stays"
-        yield table(title, ["Charging", "Peak, kW", "Cost", "Energy, kWh", "Stays short"], rows)
+        yield table(title, ["Charging", "Peak, kW", "Cost", "Energy, kWh", "Targets missed"], rows)
     if shortfalls := summary["shortfalls"]:
         rows = (
             [one["vehicle_id"], local_time(one["departure"], summary["timezone"]), number(one["shortfall_kwh"], 1)]
             for one in shortfalls[:_SHORTFALLS_SHOWN]
         )
-        yield table(f"will_miss_target: {len(shortfalls)} stays", ["Bus", "Leaves", "Short, kWh"], rows, 2)
+        yield table(f"Targets missed: {len(shortfalls)}", ["Bus", "Leaves", "Undelivered, kWh"], rows, 2)
     yield f"Plan: {out / 'schedule.html'}, with schedule.csv and the OCPP profiles beside it"

@@ -46,7 +46,7 @@ def produce(
     json: Json = False,
 ) -> None:
     """Replay recordings into Kafka, resampled to 1 Hz."""
-    from wattline.cli import terminal
+    from wattline.cli import results, terminal
     from wattline.config import load_settings
     from wattline.producers.files import Recordings
     from wattline.producers.sender import Sender
@@ -66,7 +66,7 @@ def produce(
     terminal.show(
         result,
         json,
-        lambda: [f"Sent {sender.sent:,} seconds to {topic}.", terminal.record_counts(quality.as_dict())],
+        lambda: [f"Sent {sender.sent:,} seconds to {topic}.", results.record_counts(quality.as_dict())],
     )
 
 

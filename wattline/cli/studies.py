@@ -23,7 +23,7 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Measure a bundle's accuracy on recordings."""
-    from wattline.cli import terminal
+    from wattline.cli import results, terminal
     from wattline.config import load_settings
     from wattline.jobs import studies
     from wattline.jobs.sources import open_records
@@ -33,7 +33,7 @@ def evaluate(
     recordings = open_records(files, settings, first, last)
     with terminal.ProgressBars(recordings.share_read) as progress:
         result = studies.evaluate(recordings, Bundle.load(model), settings, entries, out, progress)
-    terminal.show(result, json, lambda: terminal.evaluated(result, out))
+    terminal.show(result, json, lambda: results.evaluated(result, out))
 
 
 def explain(
@@ -53,7 +53,7 @@ def explain(
     json: Json = False,
 ) -> None:
     """Say what a bundle goes by, and why trips used more than usual."""
-    from wattline.cli import terminal
+    from wattline.cli import results, terminal
     from wattline.config import load_settings
     from wattline.jobs import studies
     from wattline.jobs.sources import open_records
@@ -72,4 +72,4 @@ def explain(
             out=out,
             progress=progress,
         )
-    terminal.show(result, json, lambda: terminal.explained(result, out))
+    terminal.show(result, json, lambda: results.explained(result, out))

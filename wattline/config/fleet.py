@@ -29,7 +29,7 @@ class Fleet(Section):
     """The `[fleet]` settings: the buses, their models, and their calendar and weather."""
 
     timezone: Zone | None = None
-    """For times that are read or shown with no offset. Unset, it is UTC, though a bundle keeps its own calendar."""
+    """For times that are read or shown with no offset. Unset, it is the recordings' own, or else UTC."""
     holidays: tuple[date, ...] = ()
     """Rest days besides Saturday and Sunday."""
     weather: Path | None = None

@@ -209,7 +209,7 @@ def writing(root: Path, zone: str | None, command: str) -> Iterator[Writer]:
 def _check(manifest: Manifest, root: Path, zone: str | None, command: str) -> None:
     if manifest.timezone != (zone or "UTC"):
         raise WattlineError(
-            f"{root}: its days are those of {manifest.timezone}, and the settings have {zone or 'no time zone'}. "
+            f"{root}: its days are those of {manifest.timezone}, and these would be those of {zone or 'UTC'}. "
             f'Set fleet.timezone = "{manifest.timezone}", or begin another history.'
         )
     if manifest.written_by != command:

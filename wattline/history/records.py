@@ -69,6 +69,7 @@ class StoredRecords:
         if not self._days:
             raise no_rows(history, RECORDS)
         self.title = f"{history.path.resolve().name}, {self._days[0]} to {self._days[-1]}"
+        self.zone = history.zone
         self.paths: list[Path] = []
         """The files that a result must not replace. A history's are safe, since no result has their names."""
 

@@ -28,6 +28,7 @@ from wattline.history.tables import expire
 from wattline.io.read_ahead import read_ahead
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.record_checks import check_records
+from wattline.jobs.sources import local_zone
 from wattline.jobs.training import train_on_earliest, warn_of_suspects
 from wattline.models.bundle import Bundle
 from wattline.models.router import ModelRouter
@@ -78,22 +79,23 @@ def add(
         The `model`'s id, the `days` that the recordings cover, the `days_run` again or for the first time, and the
         counts of `records`.
     """
-    planning = PlanningInputs.read(settings, settings.fleet.zone)
-    with writing(history, settings.fleet.timezone, "replay") as writer:
+    zone = local_zone(batches, settings)
+    planning = PlanningInputs.read(settings, zone)
+    with writing(history, zone, "replay") as writer:
         intake = add_records(writer, progress.follow("Reading", read_ahead(batches)), settings)
         intake.quality.check_some_used(subject, intake.rejected)
         check_records(intake.quality, intake.rejected, subject)
         if intake.expired:
             log.warning("Left out up to %s, since the history no longer keeps those days' seconds.", intake.expired[-1])
         bundle = _bundle(writer, model, batches, settings, progress)
-        check_zone(settings, bundle.manifest.timezone, is_live=False)
+        check_zone(settings, zone, bundle.manifest.timezone, is_live=False)
         days = writer.days(RECORDS, intake.changed[0]) if intake.changed else []
         runs, router = Runs(writer, "engine"), ModelRouter.configured(bundle, settings.fleet)
         if days:
             _run_engine(writer, runs, days, Engine(router, settings), intake, subject, progress)
             progress.begin("Planning")
             _run_fleet_stage(writer, runs.first_changed_summaries(), router, planning, settings)
-        expire(writer, settings.history.per_second_days, day_of(time.time(), settings.fleet.zone))
+        expire(writer, settings.history.per_second_days, day_of(time.time(), zone))
         runs.forget_before(writer.manifest().expired_before or date.min)
         writer.commit()
     return {"model": bundle.id, "days": intake.days, "days_run": days, "records": intake.quality.as_dict()}

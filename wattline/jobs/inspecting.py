@@ -83,9 +83,9 @@ def _drafted(sources: Any, settings: Settings, error: UnknownLayoutError, progre
     try:
         trial = _audited(Recordings(sources, drafted), drafted, progress)
     except WattlineError as failure:
-        return {"problems": [str(error), f"With this mapping: {failure}"], "mapping": mapping}
+        return {"problems": [error.fault, f"With this mapping: {failure}"], "mapping": mapping}
     problems = [f"With this mapping: {problem}" for problem in trial["problems"]]
-    return {"problems": [str(error), *problems], "mapping": mapping, "trial": trial}
+    return {"problems": [error.fault, *problems], "mapping": mapping, "trial": trial}
 
 
 def _decoded(sources: Any, settings: Settings) -> tuple[list[Table], Layout]:

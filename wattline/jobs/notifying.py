@@ -11,13 +11,13 @@ from pydantic import SecretStr
 
 from wattline.config import Route, Settings
 from wattline.errors import WattlineError
-from wattline.jobs.replay_folder import rows_in, zone_of
 from wattline.sinks.notifications.delivery import DeliveryError, Service
 from wattline.sinks.notifications.live import LiveSource
 from wattline.sinks.notifications.notices import Notice, as_notice
 from wattline.sinks.notifications.notifier import Notifier
 from wattline.sinks.notifications.state_file import claimed
 from wattline.sinks.notifications.wording import Message
+from wattline.sinks.replay_folder import rows_in, zone_of
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from wattline.io.csv_files import write_csv
 from wattline.io.times import DAY_S, read_moment
 from wattline.io.writing import InputFiles, staged_file
 from wattline.jobs.progress import QUIET, Progress
-from wattline.jobs.sources import RecordSource, open_records, past_trips
+from wattline.jobs.sources import RecordSource, history_among, local_zone, open_records, past_trips
 from wattline.jobs.summarising import Summariser
 from wattline.scheduling.planner import plan_depot
 from wattline.scheduling.site import Site
@@ -62,11 +62,14 @@ def backtest(
     Returns:
         A row for each trip, or for each bus, night and check; and their summary.
     """
-    zone = settings.fleet.zone
+    is_nightly = not by_trip and (len(files) != 1 or files[0].is_dir() or not is_trip_table(files[0]))
+    source = open_records(files, settings, last=last) if is_nightly else None
+    zone = local_zone(source or history_among(files), settings)
+    settings = settings.overriding("fleet", timezone=zone)
     start = None if first is None else read_moment(first, zone, "--from")
     with staged_file(out, [*files, *settings.files(), *inputs]) if out else nullcontext() as path:
-        if not by_trip and (len(files) != 1 or files[0].is_dir() or not is_trip_table(files[0])):
-            rows = _score_nights(open_records(files, settings, last=last), start or 0, settings, progress)
+        if source:
+            rows = _score_nights(source, start or 0, settings, progress)
             summary = nights.summarise(rows)
         elif start is None:
             raise WattlineError("A table of trips needs --from, the day to forecast from.")
@@ -77,7 +80,7 @@ def backtest(
             summary = backtesting.summarise(rows)
         if path:
             write_csv(path, list(rows.columns), rows.itertuples(index=False))
-    return rows, summary
+    return rows, summary | {"timezone": zone}
 
 
 def _score_nights(source: RecordSource, first: float, settings: Settings, progress: Progress) -> pd.DataFrame:

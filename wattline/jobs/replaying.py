@@ -22,6 +22,7 @@ from wattline.jobs.backlog import Backlog
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.record_checks import check_records
 from wattline.jobs.reporting import report_on
+from wattline.jobs.sources import local_zone
 from wattline.jobs.training import train_on_earliest, warn_of_suspects
 from wattline.models.bundle import Bundle
 from wattline.models.router import ModelRouter
@@ -77,10 +78,9 @@ def replay(
     Returns:
         What the terminal shows, and the contents of `summary.json`.
     """
-    local_zone = settings.fleet.timezone or getattr(batches, "zone", None)
-    zone, batches = settings.fleet.zone, batches if until is None else _Until(batches, until)
+    zone, batches = local_zone(batches, settings), batches if until is None else _Until(batches, until)
     if isinstance(model, Bundle):
-        check_zone(settings, model.manifest.timezone, is_live=False)
+        check_zone(settings, zone, model.manifest.timezone, is_live=False)
     planning, stage = (
         PlanningInputs.read(settings, zone),
         FleetStage(settings, saved_models=SavedModels.load(settings.charging)),
@@ -103,7 +103,7 @@ def replay(
         check_records(engine.quality, overview.first_rejections, subject)
         _warn_if_mostly_gaps(overview, settings)
         _warn_of_absent_buses(overview, planning)
-        summary = overview.summary(bundle.id, engine.quality) | {"report_timezone": local_zone or zone}
+        summary = overview.summary(bundle.id, engine.quality)
         if folder:
             progress.begin("Writing the report")
             message = vdv463.whole_message(list(overview.requests.values()), settings.vdv463)

@@ -13,7 +13,6 @@ from wattline.errors import WattlineError
 from wattline.io.csv_files import write_csv
 from wattline.io.times import as_stamp, from_stamp, read_moment
 from wattline.io.writing import Destination, InputFiles, as_json
-from wattline.jobs.replay_folder import rows_in, zone_of
 from wattline.scheduling.ocpp import profile_16, profile_201
 from wattline.scheduling.plan import DepotPlan
 from wattline.scheduling.planner import plan_depot
@@ -24,6 +23,7 @@ from wattline.scheduling.scheduler import Scheduler
 from wattline.scheduling.site import STEP_S
 from wattline.schemas.registry import OUTPUTS
 from wattline.schemas.schedule import BusSchedule
+from wattline.sinks.replay_folder import rows_in, zone_of
 from wattline.state import migrations
 from wattline.web.schedule import schedule_page
 

@@ -34,6 +34,11 @@ def open_records(sources: Any, settings: Settings, first: Day = None, last: Day 
     return StoredRecords(history, first, last) if history else Recordings(sources, settings)
 
 
+def local_zone(source: object, settings: Settings) -> str:
+    """The zone of duties, days and messages: that of the `settings`, or else that of the `source`'s times, or UTC."""
+    return settings.fleet.timezone or getattr(source, "zone", None) or "UTC"
+
+
 def past_trips(sources: list[Path], zone: str, first: Day = None, last: Day = None) -> list[PastTrip]:
     """The trips to learn from in `sources`: tables whose times are in `zone`, or a history from `first` to `last`."""
     if not (history := history_among(sources, first, last)):

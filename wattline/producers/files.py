@@ -179,7 +179,8 @@ def _first_of(problems: list[WattlineError]) -> WattlineError:
     unknown = [problem for problem in problems if isinstance(problem, UnknownLayoutError)]
     if not unknown:
         return problems[0]
-    return UnknownLayoutError(str(unknown[0]), [table for problem in unknown for table in problem.tables])
+    tables = [table for problem in unknown for table in problem.tables]
+    return UnknownLayoutError(unknown[0].fault, unknown[0].cure, tables)
 
 
 def _unknown_columns(recordings: list[Recording]) -> list[str]:

@@ -25,11 +25,14 @@ _NOT_SIGNALS = ("time", "date", "vehicle_id", "position")
 
 
 class UnknownLayoutError(WattlineError):
-    """Files whose columns cannot be mapped to signals. It keeps their `tables`, to draft a mapping from."""
+    """Files whose columns cannot be mapped to signals. It keeps their `tables`, to draft a mapping from.
 
-    def __init__(self, message: str, tables: list[Table]) -> None:
-        super().__init__(message)
-        self.tables = tables
+    Its message is the `fault` and then the `cure`, which a draft takes the place of.
+    """
+
+    def __init__(self, fault: str, cure: str, tables: list[Table]) -> None:
+        super().__init__(f"{fault} {cure}")
+        self.fault, self.cure, self.tables = fault, cure, tables
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ def map_columns(table: Table, configured: Layout) -> ColumnMapping:
     found = ", ".join(repr(name[:40]) for name in table.header[:12]) + (", ..." if len(table.header) > 12 else "")
 
     def unknown(fault: str, cure: str) -> WattlineError:
-        return UnknownLayoutError(f"{table.name}: {fault} {encoding_advice(table.header) or cure}", [table])
+        return UnknownLayoutError(f"{table.name}: {fault}", encoding_advice(table.header) or cure, [table])
 
     def missing(column: str, cure: str) -> WattlineError:
         hint = did_you_mean(column, table.header)

@@ -65,7 +65,7 @@ def recording_of(table: Table, layout: Layout, zone: str | None) -> Recording:
             return Recording(shaped, map_columns(shaped, own), zone)
         except UnknownLayoutError as error:
             if not (column := _frame_column(table, table.header[:_SEARCHED_COLUMNS])):
-                raise UnknownLayoutError(str(error), [table]) from None
+                raise UnknownLayoutError(error.fault, error.cure, [table]) from None
     frames = hexframes.from_column(renamed(table, column, "frame"), is_gcj02=layout.datum == "gcj02")
     return Recording(frames, map_columns(frames, Layout()), zone)
 

@@ -53,7 +53,7 @@ def run(model: Path | None, settings: Settings) -> None:
     fleet, charging = settings.fleet, settings.charging
     manifests = [folder / MANIFEST for folder in (model, *fleet.models.values()) if folder]
     router = ReloadingFile("models", [*manifests, fleet.weather], lambda: _load_router(model, settings))
-    check_zone(settings, router.value.bundles[0].manifest.timezone, is_live=True)
+    check_zone(settings, fleet.zone, router.value.bundles[0].manifest.timezone, is_live=True)
     duties = [charging.roster, charging.gtfs, charging.assignments, charging.availability, fleet.weather]
     planning = ReloadingFile("duties", duties, lambda: PlanningInputs.read(settings, fleet.zone))
     saved_models = SavedModels.load(charging)

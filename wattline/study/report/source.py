@@ -20,7 +20,7 @@ from wattline.io.csv_files import from_cell
 from wattline.schemas.batch import Batch
 from wattline.schemas.registry import OUTPUTS
 from wattline.sinks.arrow import arrow_schema, arrow_table
-from wattline.state import migrations
+from wattline.sinks.replay_folder import zone_of
 
 SUMMARY = "summary.json"
 REJECTIONS_SHOWN = 20
@@ -47,12 +47,6 @@ class Source:
         return f"time >= TIMESTAMPTZ '{start.isoformat()}' AND time < TIMESTAMPTZ '{end.isoformat()}'{days}"
 
 
-class _Header(msgspec.Struct):
-    format: int
-    timezone: str
-    report_timezone: str | None = None
-
-
 def read_source(path: Path) -> Source:
     """The outputs at `path`, which is a history or a replay's folder."""
     name = path.resolve().name
@@ -72,7 +66,7 @@ def read_folder(folder: Path, name: str) -> Source:
     database = duckdb.connect()
     try:
         content = (folder / SUMMARY).read_bytes()
-        header = migrations.OUTPUTS.decode(content, _Header, folder)
+        zone = zone_of(folder)
         for output in ("trips", "stops"):
             database.register(output, _read_segments(folder / OUTPUTS[output].file))
         for output in ("drift", "alerts", "charging", "rejected"):
@@ -83,7 +77,6 @@ def read_folder(folder: Path, name: str) -> Source:
     except (OSError, msgspec.MsgspecError, pa.ArrowException, duckdb.Error) as error:
         cure = "Make one with `wattline replay`."
         raise WattlineError(f"{folder}: not a history, nor a replay's folder ({error}). {cure}") from None
-    zone = header.report_timezone or header.timezone
     return Source(name, zone, lambda query, values: database.execute(query, values).df(), msgspec.json.decode(content))
 
 

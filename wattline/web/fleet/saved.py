@@ -20,9 +20,8 @@ from wattline.history.tables import as_objects
 from wattline.io.csv_files import from_cell
 from wattline.schemas.batch import as_rows
 from wattline.schemas.power import Power
-from wattline.schemas.registry import OUTPUTS
 from wattline.schemas.segments import Segment
-from wattline.state import migrations
+from wattline.sinks.replay_folder import rows_in, zone_of
 from wattline.web.fleet.depot_load import SHOWN_PAST_S
 from wattline.web.fleet.view import MOST_ROAD_POINTS, ROAD_STEPS_PER_DEGREE, TRACE_ROWS, FleetView
 
@@ -32,24 +31,12 @@ _SHOWN_DAYS = 7
 """Chosen to include a bus that has stood for a long weekend."""
 
 
-class _Summary(msgspec.Struct):
-    format: int
-    timezone: str
-
-
 def load(folder: Path, settings: Settings) -> FleetView:
     """The fleet as the replay in `folder` left it, with risk judged by `settings`."""
-
-    def rows(name: str, *, is_optional: bool = False) -> list[Any]:
-        path = folder / OUTPUTS[name].file
-        text = b"" if is_optional and not path.exists() else path.read_bytes()
-        return msgspec.json.Decoder(OUTPUTS[name].row_type).decode_lines(text)
-
+    view = FleetView(folder.resolve().name, zone_of(folder), settings)
     try:
-        summary = migrations.OUTPUTS.decode((folder / "summary.json").read_bytes(), _Summary, folder)
-        view = FleetView(folder.resolve().name, summary.timezone, settings)
-        notices = [*rows("drift"), *rows("alerts", is_optional=True)]
-        _add_rows(view, rows("charging"), notices, rows("schedule", is_optional=True))
+        requests, drift, alerts, plans = (rows_in(folder, name) for name in ("charging", "drift", "alerts", "schedule"))
+        _add_rows(view, requests, [*drift, *alerts], plans)
         for name in ("trips.csv", "stops.csv"):
             with (folder / name).open(newline="", encoding="utf-8") as file:
                 for row in csv.DictReader(file):
@@ -84,7 +71,7 @@ def load_history(history: History, settings: Settings, first: Day = None, last: 
     return view
 
 
-def _add_rows(view: FleetView, requests: list[Any], notices: list[Any], schedules: list[Any]) -> None:
+def _add_rows(view: FleetView, requests: Iterable[Any], notices: Iterable[Any], schedules: Iterable[Any]) -> None:
     for add, rows in ((view.add_request, requests), (view.add_notice, notices), (view.add_schedule, schedules)):
         for row in rows:
             add(row)

@@ -1,4 +1,4 @@
-"""Reading a replay's folder, for the jobs that can run on one in place of the topics."""
+"""Reading a replay's folder, for what can run on one in place of the topics."""
 
 import logging
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def zone_of(folder: Path) -> str:
 def rows_in(folder: Path, name: str) -> Iterator[Any]:
     """Yield the rows of the JSON Lines output `name` in `folder`. A line that is not one is logged."""
     path, decode = folder / OUTPUTS[name].file, msgspec.json.Decoder(OUTPUTS[name].row_type).decode
-    if name == "alerts" and not path.exists():  # A folder from 0.1.0 has none.
+    if name in ("alerts", "schedule") and not path.exists():  # 0.1.0 wrote no alerts, and a schedule comes later.
         return
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
