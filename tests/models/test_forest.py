@@ -10,7 +10,7 @@ import pytest
 import xgboost
 from sklearn.ensemble import AdaBoostRegressor, GradientBoostingRegressor
 
-from wattline.models.forest import Forest
+from wattline.models.forest import NODE, Forest
 from wattline.models.learners import BOOSTERS, PUBLISHED, scikit
 from wattline.models.learners.contract import Boosting, Samples
 from wattline.models.learners.tuning import tune
@@ -97,3 +97,31 @@ def test_a_bundles_native_files_are_the_forests_that_it_scores_with(bundle):
     for name in PUBLISHED:
         expected = native_predictions(name, bundle.native_models[f"{stage.name}.{name}{BOOSTERS[name].suffix}"], inputs)
         np.testing.assert_allclose(bundle.forests[stage.name][name].predict(inputs.T), expected, atol=TOLERANCE[name])
+
+
+def random_tree(random, nodes, depth, bushiness):
+    """Append a tree to `nodes`, with one branch of this depth, and return its root."""
+    root = len(nodes)
+    nodes.append((-1, 0, 0, False, float(random.integers(-99, 99))))
+    if depth:
+        depths = random.permutation([depth - 1, min(depth - 1, 6) * (random.random() < bushiness)])
+        left, right = (random_tree(random, nodes, own, bushiness) for own in depths)
+        nodes[root] = (random.integers(3), left, right, random.random() < 0.5, 2.0 if depths[0] > depths[1] else -2.0)
+    return root
+
+
+@pytest.mark.parametrize("depths", [[0], [0, 3, 0], [4, 5, 8, 9, 0], [12, 13, 16, 17, 30]])
+@pytest.mark.parametrize("bushiness", [0, 0.8])
+def test_trees_of_any_shape_score_as_if_each_row_were_walked_down_them(depths, bushiness):
+    random, nodes = np.random.default_rng(0), []
+    roots = np.array([random_tree(random, nodes, depth, bushiness) for depth in depths])
+    columns = random.choice([-3, -2, 0, 0, 0, 2, 3, np.nan], (3, 1100))
+    forest = Forest(np.array(nodes, NODE), roots, 3)
+    assert list(forest.predict(columns) / len(roots)) == list(replace(forest, averaged=True).predict(columns))
+
+
+def test_a_forest_is_saved_without_what_lay_between_its_nodes_fields():
+    dirty, clean = np.full(NODE.itemsize, 255, np.uint8).view(NODE), np.zeros(1, NODE)
+    for name in NODE.names:
+        dirty[name] = 0
+    assert Forest(dirty, np.array([0]), 1).arrays()["nodes"].tobytes() == clean.tobytes()

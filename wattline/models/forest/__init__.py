@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.recfunctions import require_fields
+from numpy.lib.recfunctions import assign_fields_by_name, require_fields
 
 from wattline.arrays import Array
 from wattline.models.forest.scorer import Scorer
@@ -64,7 +64,10 @@ class Forest:
 
     def arrays(self) -> dict[str, Array]:
         """Each field as an array, by name."""
-        return {one.name: np.asarray(getattr(self, one.name)) for one in fields(self)}
+        # The copy has zeros between a node's fields, and not whatever was in memory, so that equal forests save alike.
+        nodes = np.zeros(len(self.nodes), NODE)
+        assign_fields_by_name(nodes, self.nodes)
+        return {one.name: np.asarray(getattr(self, one.name)) for one in fields(self)} | {"nodes": nodes}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:

@@ -1,7 +1,7 @@
 """Sets of rows, one bit a row, that a kernel can hold in vector registers.
 
 Numba has no vector type of its own. These are LLVM's portable vectors, so they compile for any processor.
-They use Numba's public extension API, and two methods of its undocumented context: `make_array` and `cast`.
+They use Numba's public extension API, and its undocumented context's `make_array`, `make_tuple` and `cast`.
 """
 
 import operator
@@ -21,11 +21,13 @@ WORDS = ROWS // 64
 """Of 64 bits, in a set."""
 PLANES = 8
 """Sets that `spread` turns into one byte for each row."""
+LEVELS = 4
+"""That `descend` takes at once. With more, a sparse tree's missing splits would cost more than loops do."""
 
 _VECTOR = ir.VectorType(ir.IntType(64), WORDS)
 _INDEX = ir.IntType(64)
-_ROWS_AT_ONCE = 32
-"""In `spread`: a byte for each fills a 256-bit register."""
+_ROWS_AT_ONCE = 64
+"""In `spread`: a byte for each fills a 512-bit register."""
 
 
 class _RowSet(types.Type):
@@ -76,6 +78,45 @@ def _store(_: Any, sets: Any, index: Any, rows: Any) -> Any:
     return types.void(sets, index, rows), generate
 
 
+def _prefetch(_: Any, values: Any, index: Any) -> Any:
+    """Start to bring the cache line of `values[index]` in from memory. An index past the end does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start = _address(context, builder, signature, arguments, 0, ir.DoubleType())
+        address = builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(8).as_pointer())
+        options = [ir.IntType(32)(option) for option in (0, 3, 1)]  # To read, to keep, and data.
+        kind = ir.FunctionType(ir.VoidType(), [one.type for one in (address, *options)])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [address, *options])
+
+    return types.void(values, types.intp), generate
+
+
+def _descend(_: Any, tests: Any, splits: Any) -> Any:
+    """For each of the `LEVELS` of a complete tree, the rows that turn right there.
+
+    A row's turns so far, from the lowest bit, make its `path`. It turns right if it is in the set that starts at word
+    `splits[2**level + path]` of `tests`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = _address(context, builder, signature, arguments, 0, _INDEX)
+        starts = _address(context, builder, signature, arguments, 1, ir.IntType(32))
+
+        def choose(place: int, turns: list[Any]) -> Any:
+            if not turns:
+                start = builder.zext(builder.load(builder.gep(starts, [_INDEX(place)])), _INDEX)
+                return builder.load(builder.bitcast(builder.gep(words, [start]), _VECTOR.as_pointer()), align=8)
+            left, right = choose(place, turns[:-1]), choose(place + 2 ** (len(turns) - 1), turns[:-1])
+            return builder.xor(left, builder.and_(builder.xor(left, right), turns[-1]))
+
+        turns: list[Any] = []
+        for level in range(LEVELS):
+            turns.append(choose(2**level, turns))
+        return context.make_tuple(builder, signature.return_type, turns)
+
+    return types.UniTuple(_ROW_SET, LEVELS)(tests, splits), generate
+
+
 def _spread(_: Any, planes: Any, codes: Any) -> Any:
     """Set bit `p` of `codes[row]` where the row is in `planes[p]`."""
 
@@ -90,8 +131,8 @@ def _spread(_: Any, planes: Any, codes: Any) -> Any:
         part, code = builder.phi(_INDEX), ir.Constant(octets, [0] * _ROWS_AT_ONCE)
         for plane in range(PLANES):
             word = builder.load(builder.gep(source, [builder.add(part, _INDEX(plane * parts))]))
-            mask = builder.sext(builder.bitcast(word, bits), octets)
-            code = builder.or_(code, builder.and_(mask, ir.Constant(octets, [1 << plane] * _ROWS_AT_ONCE)))
+            with_bit = builder.or_(code, ir.Constant(octets, [1 << plane] * _ROWS_AT_ONCE))
+            code = builder.select(builder.bitcast(word, bits), with_bit, code)
         builder.store(code, builder.gep(target, [part]), align=1)
         following = builder.add(part, _INDEX(1))
         part.add_incoming(_INDEX(0), before)
@@ -110,7 +151,8 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
     overload(operation)(lambda one, other: (lambda one, other: apply(one, other)) if one == _ROW_SET else None)
 
 
-no_rows, load, store, spread = map(intrinsic, (_no_rows, _load, _store, _spread))
+no_rows, load, store, prefetch = map(intrinsic, (_no_rows, _load, _store, _prefetch))
+descend, spread = map(intrinsic, (_descend, _spread))
 _define(operator.and_, "and_")
 _define(operator.or_, "or_")
 _define(operator.xor, "xor")
