@@ -126,6 +126,17 @@ def test_rest_days_are_local_weekends_and_holidays(utc, rest):
     assert Calendar("Asia/Shanghai", [date(2024, 1, 1)]).features(moment(utc))["rest_day"][0] == rest
 
 
+def test_seconds_that_share_minutes_get_what_each_would_alone():
+    calendar = Calendar("Asia/Kathmandu")
+    # Around a Friday's local midnight, and the start of the morning peak.
+    for start in ("2024-01-05 18:14", "2024-01-06 00:34"):
+        time = moment(start) + np.random.default_rng(0).permutation(150)
+        together = pd.DataFrame(calendar.features(time))
+        alone = pd.concat([pd.DataFrame(calendar.features(second)) for second in time[:, None]], ignore_index=True)
+        pd.testing.assert_frame_equal(together, alone)
+        assert len(together.drop_duplicates()) == 2
+
+
 def test_weather_is_matched_by_local_day(tmp_path):
     (tmp_path / "weather.csv").write_text("Station 7\nDate;Temp_C;Wind_ms\n05.01.2024;-3,5;2\n\n06.01.2024;1;\n")
     calendar = Calendar("Asia/Shanghai", weather=read_weather(tmp_path / "weather.csv"))

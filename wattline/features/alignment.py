@@ -40,6 +40,8 @@ _CHANGE_OF = {
 }
 _DIFFERENCED, _CHANGES = (tuple(INDEX[name] for name in names) for names in (_CHANGE_OF, _CHANGE_OF.values()))
 _RUNNING, _SOURCE, _SOC = (INDEX[name] for name in ("running_s", "energy_source", "soc_pct"))
+_TILE_ROWS = 64
+"""A frame is worked out by rows and read by columns. It is turned this many rows at a time, which fit in the cache."""
 
 _GRADE_MEMORY_M = 40.0
 """About a cell of the slope grid."""
@@ -78,10 +80,10 @@ class Aligner:
         slot, time, dt, late = (np.ascontiguousarray(seconds[name]) for name in ("slot", "time", "dt", "late"))
         for table, slots in ((self._live, slot), (self._checks, slot), (self._late, slot[late])):
             table.reserve(slots.max(initial=-1) + 1)
-        matrix = np.empty((len(seconds), len(INDEX)))
-        _align(self._live.rows, self._late.rows, _TRACK.blank, seconds, matrix)
-        checks.check(self._checks.rows, slot, time, dt, late, matrix)
-        return Frame(slot, time, dt, late, matrix)
+        tile, columns = np.empty((_TILE_ROWS, len(INDEX))), np.empty((len(INDEX), len(seconds)))
+        _align(self._live.rows, self._late.rows, _TRACK.blank, seconds, tile, columns)
+        checks.check(self._checks.rows, slot, time, dt, late, columns)
+        return Frame(slot, time, dt, late, columns.T)
 
     def audit(self) -> Audit:
         """What the checks of sign and unit have found so far."""
@@ -89,9 +91,9 @@ class Aligner:
 
 
 @kernel
-def _align(live: Array, late: Array, blank: Array, seconds: Array, matrix: Array) -> None:
+def _align(live: Array, late: Array, blank: Array, seconds: Array, tile: Array, columns: Array) -> None:
     for row in range(len(seconds)):
-        second, out = seconds[row], matrix[row]
+        second, out = seconds[row], tile[row % _TILE_ROWS]
         tracks = late if second.late else live
         if second.time < tracks[second.slot].time:  # An older backlog, or a clock that has been set back.
             tracks[second.slot] = blank[0]
@@ -118,6 +120,16 @@ def _align(live: Array, late: Array, blank: Array, seconds: Array, matrix: Array
         sense_motion(track, second, unbroken, power_age_s, 0.0 if np.isnan(out[_SPEED_KMH]) else speed_age_s, out)
         _follow_road(track, unbroken, out)
         _trail_altitude(track, second.dt, unbroken, out)
+        if (row + 1) % _TILE_ROWS == 0 or row + 1 == len(seconds):
+            _transpose(tile, columns, row - row % _TILE_ROWS, row + 1)
+
+
+@helper
+def _transpose(tile: Array, columns: Array, start: int, stop: int) -> None:
+    for column in range(len(columns)):
+        values = columns[column, start:stop]
+        for row in range(len(values)):
+            values[row] = tile[row, column]
 
 
 @helper
@@ -206,9 +218,10 @@ def _follow_road(track: Row, unbroken: bool, out: Array) -> None:
         track.parked[0], track.parked[1] = out[LATITUDE], out[LONGITUDE]
     if out[_MOVING]:
         moved = _displacement(out[LATITUDE], out[LONGITUDE], track.anchor[0], track.anchor[1])
-        if abs(moved) >= _HEADING_BASE_M:
+        has_moved = abs(moved) >= _HEADING_BASE_M
+        if has_moved:
             track.heading = math.degrees(math.atan2(moved.imag, moved.real))
-        if abs(moved) >= _HEADING_BASE_M or np.isnan(track.anchor[0]):
+        if has_moved or np.isnan(track.anchor[0]):
             track.anchor[0], track.anchor[1] = out[LATITUDE], out[LONGITUDE]
         if not np.isnan(out[_HEADING]):
             track.heading = out[_HEADING]

@@ -73,6 +73,16 @@ class Calendar:
 
     def features(self, time: Array) -> dict[str, Array]:
         """A column for each of `CALENDAR_FEATURES`, with a row for each Unix `time`."""
+        minutes = (time / 60).astype(np.int64)
+        if len(minutes) and np.ptp(minutes) < len(minutes) // 2:
+            # Nothing changes within a minute, so each is worked out once.
+            first = minutes.min()
+            minutes -= first
+            by_minute = self._features(60.0 * (first + np.arange(minutes.max() + 1)))
+            return {name: values.take(minutes) for name, values in by_minute.items()}
+        return self._features(time)
+
+    def _features(self, time: Array) -> dict[str, Array]:
         day, time_of_day = np.divmod(to_local(time, self.zone).astype(np.int64), DAY_S)
         is_weekend = (day + 3) % 7 >= 5  # 1970 began on a Thursday.
         return {

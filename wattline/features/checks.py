@@ -129,10 +129,10 @@ def _compare_position(state: Row, latitude: float, longitude: float) -> None:
 
 
 @kernel
-def check(states: Array, slots: Array, time: Array, dt: Array, late: Array, matrix: Array) -> None:
+def check(states: Array, slots: Array, time: Array, dt: Array, late: Array, columns: Array) -> None:
     """Add aligned seconds to their vehicles' sums, and put the flags of the checks that fail in their `suspect`."""
     for row in range(len(slots)):
-        state, now, step_s = states[slots[row]], matrix[row], dt[row]
+        state, now, step_s = states[slots[row]], columns[:, row], dt[row]
         sums = state.pending
         now[_SUSPECT] = int(now[_SUSPECT]) | state.flags
         if late[row]:

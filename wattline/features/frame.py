@@ -1,6 +1,8 @@
 """Aligned seconds: every signal, and the columns that alignment derives from them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -49,6 +51,14 @@ class Frame:
 
     def __getitem__(self, name: str) -> Array:
         return self.matrix[:, INDEX[name]]
+
+    def by_vehicle(self, vehicles: Array, numbers: Mapping[str, float]) -> Array:
+        """For each row, whose id is in `vehicles`, that vehicle's entry in `numbers`, or 0. Each is looked up once."""
+        row_of, found = np.full(self.slot.max(initial=-1) + 1, -1), np.empty(len(self))
+        row_of[self.slot] = np.arange(len(self))
+        rows = row_of[row_of >= 0]
+        found[rows] = np.fromiter(map(numbers.get, vehicles[rows], repeat(0)), float, len(rows))
+        return found[row_of[self.slot]]
 
     def take(self, rows: Array | slice) -> Self:
         """Some of the rows."""

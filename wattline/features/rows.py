@@ -43,8 +43,9 @@ _MAX_ACCEL_MS2 = 12.0
 
 
 def otherwise(values: Array, fallback: Array | float) -> Array:
-    """`values`, with `fallback` in place of each NaN."""
-    return np.where(np.isnan(values), fallback, values)
+    """`values`, with `fallback` in place of each NaN. With none, it is the same array."""
+    is_blank = np.isnan(values)
+    return np.where(is_blank, fallback, values) if is_blank.any() else values
 
 
 def take(rows: Features, chosen: Array | slice) -> Features:
@@ -72,7 +73,7 @@ def feature_rows(frame: Frame, grid: SlopeGrid | None, calendar: Calendar, witho
         A column for each of `FEATURES`, with a row for each second.
     """
     blank, unknown = {name for signal in without for name in INPUT_SIGNALS.get(signal, ())}, np.full(len(frame), np.nan)
-    rows = {name: frame[name].copy() for name in _COLUMNS if name not in (*blank, *AHEAD_FEATURES)}
+    rows = {name: np.ascontiguousarray(frame[name]) for name in _COLUMNS if name not in (*blank, *AHEAD_FEATURES)}
     rows |= dict.fromkeys(blank, unknown) | calendar.features(frame.time)
 
     if "speed_ms" not in blank:
@@ -83,7 +84,8 @@ def feature_rows(frame: Frame, grid: SlopeGrid | None, calendar: Calendar, witho
             before = speed
         if np.isnan(rows["speed_ms"]).any():
             # With no sign of motion, alignment tells a standstill by the meter.
-            rows["standing_s"][np.isnan([rows[name] for name in _MOTION_SIGNS]).all(axis=0)] = np.nan
+            has_no_sign = np.isnan([rows[name] for name in _MOTION_SIGNS]).all(axis=0)
+            rows["standing_s"] = np.where(has_no_sign, np.nan, rows["standing_s"])
     rows["grade"] = grade_of(rows, grid)
     rows["accel_ms2"] = otherwise(rows["accel_ms2"], np.clip(rows["speed_change_ms2"], -_MAX_ACCEL_MS2, _MAX_ACCEL_MS2))
     rows["ambient_temp_c"] = otherwise(rows["ambient_temp_c"], rows["day_temp_c"])

@@ -82,13 +82,15 @@ class ModelRouter:
 
     def model_ids(self, vehicles: Array) -> Array:
         """For each vehicle id in `vehicles`, the id of its bundle."""
-        return self._ids[self._indices(vehicles)]
+        if not self._index_of:
+            return self._ids[:1].repeat(len(vehicles))
+        return self._ids[np.fromiter(map(self._index_of.get, vehicles, repeat(0)), np.int64, len(vehicles))]
 
     def predict(self, frame: Frame, vehicles: Array) -> Prediction:
         """The prediction for `frame`, with its features and its interval's margins. `vehicles` holds each row's id."""
         if not self._index_of:
             return self._predict(0, frame, vehicles)
-        indices = self._indices(vehicles)
+        indices = frame.by_vehicle(vehicles, self._index_of).astype(np.int64)
         shares = [(index, np.flatnonzero(indices == index)) for index in np.unique(indices).tolist()]
         return Prediction.merged(
             [(rows, self._predict(index, frame.take(rows), vehicles[rows])) for index, rows in shares]
@@ -112,22 +114,18 @@ class ModelRouter:
             "load_alike_windows": known["load_alike_windows"].round(2),
         }
 
-    def _indices(self, vehicles: Array) -> Array:
-        if not self._index_of:
-            return np.zeros(len(vehicles), np.int64)
-        return np.fromiter(map(self._index_of.get, vehicles, repeat(0)), np.int64, len(vehicles))
-
     def _predict(self, index: int, frame: Frame, vehicles: Array) -> Prediction:
         bundle = self.bundles[index]
         rows = feature_rows(frame, bundle.grid, self._calendars[index], bundle.manifest.without)
         columns = rows | bundle.predictor.predict(rows).columns
         if not bundle.manifest.rows:
             columns["flags"] |= Flag.untrained.value
-        columns["flags"] |= self._training_sets[index].holds(vehicles, frame.time) * Flag.seen_in_training.value
+        columns["flags"] |= self._training_sets[index].holds(frame, vehicles) * Flag.seen_in_training.value
         columns["stage"] += self._first_stage[index]
-        margins_kw = self.calibrations["margins_kw"][columns["stage"], columns["mode"]]
-        columns["below_kw"], columns["above_kw"] = margins_kw.T.copy()
-        columns["error_ratio"] = self.calibrations["error_ratios"][columns["stage"], columns["mode"]]
+        stage_and_mode = columns["stage"] * CHARGING + columns["mode"]
+        columns["below_kw"] = self.calibrations["margins_kw"][..., 0].take(stage_and_mode)
+        columns["above_kw"] = self.calibrations["margins_kw"][..., 1].take(stage_and_mode)
+        columns["error_ratio"] = self.calibrations["error_ratios"].take(stage_and_mode)
         columns["bias_lasts"] = self.calibrations["bias_lasts"][columns["stage"]]
         return Prediction(columns | {"noise_kw": self.calibrations["minute_noise_kw"][columns["stage"]]})
 
@@ -162,9 +160,8 @@ class _TrainingSet:
         self._bounds = np.concatenate([np.empty((0, 2)), *shifted]).ravel()
         self._end = max((spans[-1][1] for spans in intervals.values()), default=-np.inf)
 
-    def holds(self, vehicles: Array, time: Array) -> Array:
-        """A mask of the rows, given by their `vehicles` and `time`, that were trained on."""
-        if time.min() > self._end:
-            return np.zeros(len(time), bool)
-        shift_s = np.fromiter(map(self._shift_s.get, vehicles, repeat(0.0)), float, len(vehicles))
-        return np.searchsorted(self._bounds, time + shift_s) % 2 == 1
+    def holds(self, frame: Frame, vehicles: Array) -> Array:
+        """A mask of the rows of `frame` that were trained on. `vehicles` holds each row's id."""
+        if frame.time.min() > self._end:
+            return np.zeros(len(frame), bool)
+        return np.searchsorted(self._bounds, frame.time + frame.by_vehicle(vehicles, self._shift_s)) & 1 == 1

@@ -60,6 +60,17 @@ def _is_stray(clock: Row, samples: Array, hole: Row, run: Row) -> bool:
 
 
 @helper
+def _mean_or_last(samples: Array, node: int, count: int, column: int) -> float:
+    total, readings = 0.0, 0
+    for _ in range(count):
+        value = samples[node].values[column]
+        if not np.isnan(value):
+            total, readings = (total + value, readings + 1) if AVERAGED[column] else (value, 1)
+        node = samples[node].next
+    return total / readings if readings else np.nan
+
+
+@helper
 def _reduce_first_second(clock: Row, samples: Array, chain: Array, second: Row, run: Row) -> int:
     """Take the samples of a list's first second into one row, and return how many there were."""
     first = last = chain[FIRST]
@@ -71,14 +82,13 @@ def _reduce_first_second(clock: Row, samples: Array, chain: Array, second: Row, 
         last = samples[last].next
         count += 1
 
-    for column in range(WIDTH):
-        total, readings, node = 0.0, 0, first
-        for _ in range(count):
-            value = samples[node].values[column]
-            if not np.isnan(value):
-                total, readings = (total + value, readings + 1) if AVERAGED[column] else (value, 1)
-            node = samples[node].next
-        second.values[column] = total / readings if readings else np.nan
+    if count == 1:  # The usual case. A sum starts from 0, which turns -0 into 0.
+        for column in range(WIDTH):
+            value = samples[first].values[column]
+            second.values[column] = 0.0 + value if AVERAGED[column] else value
+    else:
+        for column in range(WIDTH):
+            second.values[column] = _mean_or_last(samples, first, count, column)
 
     # Voltage sags when current peaks, so their product must be taken before their means.
     volts, watts, readings = second.values[VOLTAGE], 0.0, 0

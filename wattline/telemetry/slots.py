@@ -39,12 +39,11 @@ class VehicleSlots:
 
     def room_for(self, vehicles: Array) -> int:
         """How many of these records' vehicles, from the first on, have a slot or can be given one."""
-        free = self.limit - len(self.slot_of)
-        if free < len(vehicles):
-            newcomers = [vehicle for vehicle in dict.fromkeys(vehicles) if vehicle not in self.slot_of]
-            if len(newcomers) > max(free, 0):
-                return int(np.argmax(vehicles == newcomers[max(free, 0)]))
-        return len(vehicles)
+        free = max(self.limit - len(self.slot_of), 0)
+        if free >= len(vehicles) or free >= len(set(vehicles.tolist()).difference(self.slot_of)):
+            return len(vehicles)
+        newcomers = [vehicle for vehicle in dict.fromkeys(vehicles) if vehicle not in self.slot_of]
+        return int(np.argmax(vehicles == newcomers[free]))
 
     def occupied(self) -> Array:
         """The slots that are in use, in order."""

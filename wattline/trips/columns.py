@@ -59,8 +59,8 @@ class IdCache:
 
 def flag_texts(flags: Array) -> Array:
     """The names of the flags in each of these sets of bits."""
-    starts = np.flatnonzero(np.append(True, flags[1:] != flags[:-1])[: len(flags)])
-    return np.array(list(map(flag_names, flags[starts].tolist())), object).repeat(np.diff(starts, append=len(flags)))
+    distinct = np.sort(np.unique_values(flags))
+    return np.array(list(map(flag_names, distinct.tolist())), object).take(np.searchsorted(distinct, flags))
 
 
 def segment_columns(segments: Array, vehicles: Array, labels: Labels) -> Columns:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,7 @@ class TripTracker:
             },
             **{name: kw[name] for name in ("measured", "predicted", "physics", "auxiliary")},
             "unmeasured": np.where(frame["on_charge"] > 0, 0, kw["adapted"]),
-            "capacity_kwh": self._configured_kwh(vehicles),
+            "capacity_kwh": frame.by_vehicle(vehicles, self._capacity_of) if self._capacity_of else 0,
         }
         for name, column in columns.items():
             readings[name] = column
@@ -89,11 +88,6 @@ class TripTracker:
     def close(self, slots: Array, *, final: bool) -> list[SegmentUpdates]:
         """Close these vehicles' segments. Unless `final`, more data can open them again."""
         return self._run(segmenting.close, slots, slots, final)
-
-    def _configured_kwh(self, vehicles: Array) -> Array | float:
-        if not self._capacity_of:
-            return 0
-        return np.fromiter(map(self._capacity_of.get, vehicles, repeat(0)), float, len(vehicles))
 
     def _run(self, step: Callable[..., int], slots: Array, rows: Array, *options: Any) -> list[SegmentUpdates]:
         self._compiler.wait()

@@ -54,7 +54,7 @@ _MODES = 3
 
 _SUMS = ("seconds", "noise", "deviation", "residual", "x", "y", "xx", "xy")
 _SECONDS, _NOISE, _DEVIATION, _RESIDUAL, _X, _Y, _XX, _XY = range(len(_SUMS))
-_SUM_COUNT = len(_SUMS)
+_SUM_COUNT, _WEIGHT_COUNT = len(_SUMS), len(Weights._fields)
 _STATE = RowType(
     Field("block learnt_s learnt_block bias_kw latest_error_kw mean_predicted_kw minute"),
     Field("blocks", "f4", axes=[list(map(str, range(_DELAY_BLOCKS))), ["seconds", "error", "predicted", "bias"]]),
@@ -106,16 +106,14 @@ class OnlineCorrector:
         summaries = summaries[: _track_errors(states, *rows, predicted_kw, error_kw, *noise, summaries, terms)]
 
         slots = frame.slot[summaries["row"]]
-        weights = dict(zip(slots.tolist(), map(Weights._make, states["weights"][slots].tolist()), strict=True))
-        learnt = []
+        weights = dict(zip(slots.tolist(), states["weights"][slots].tolist(), strict=True))
+        learnt: list[float] = []
         for slot, minute in zip(slots.tolist(), summaries["minute"].tolist(), strict=True):
-            weights[slot] = self._learner.learn(weights[slot], Minute._make(minute))
-            learnt.append(weights[slot])
-        if weights:
-            states["weights"][list(weights)] = list(weights.values())
+            weights[slot] = self._learner.learn(weights[slot], minute)
+            learnt += weights[slot]
 
         adapted_kw = predicted_kw.copy()
-        _correct(states, frame.slot, terms, np.array(learnt, float).reshape(-1, len(Weights._fields)), adapted_kw)
+        _correct(states, frame.slot, terms, np.array(learnt, float).reshape(-1, _WEIGHT_COUNT), adapted_kw)
         return {"adapted": adapted_kw, "lower": predicted_kw + terms["lower"], "upper": predicted_kw + terms["upper"]}
 
 
@@ -260,7 +258,9 @@ def _correct(states: Array, slots: Array, terms: Array, learnt: Array, adapted_k
         if now.summary != _SAME_MINUTE:
             for index in range(2):
                 state.applied[index] = state.delayed[index]
-                if now.summary != _NOTHING_LEARNT:
-                    state.delayed[index] = learnt[now.summary, index]
+        if now.summary >= 0:
+            state.delayed[0], state.delayed[1] = learnt[now.summary, 0], learnt[now.summary, 1]
+            for index in range(_WEIGHT_COUNT):
+                state.weights[index] = learnt[now.summary, index]
         gain = _soft_threshold(state.applied[1], _THRESHOLD_GAIN)
         adapted_kw[row] += now.bias_kw + state.applied[0] * now.deviation + gain * now.centred_kw

@@ -4,6 +4,7 @@ Each is a regression on one input, with River's Huber loss and its stochastic gr
 weights, so a fleet's cost little memory and can be saved without pickling.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from river import optim
@@ -54,18 +55,14 @@ class OnlineLearner:
     def __init__(self) -> None:
         self._loss, self._optimiser = optim.losses.Huber(_OUTLIER_NOISES), optim.SGD(1.0)
 
-    def learn(self, weights: Weights, minute: Minute) -> Weights:
-        """The `weights` after one step on this `minute`."""
+    def learn(self, weights: Sequence[float], minute: Sequence[float]) -> Weights:
+        """The `Weights` after one step on a `Minute`. Either may be given as a plain list."""
+        (persistence, gain, minutes), (deviation, residual, spread, proportional_error) = weights, minute
         # Each rate is normalised by its input, so that it is the share of the error that is learnt.
-        rate = _PERSISTENCE_RATE / (1 + minute.deviation**2)
-        persistence = self._step(weights.persistence, minute.deviation, minute.residual, rate)
-        persistence = min(max(persistence, 0), _MAX_PERSISTENCE)
-        if minute.power_spread < _MIN_POWER_SPREAD:
-            return Weights(persistence, weights.gain, weights.minutes)
-        rate = max(1 / (weights.minutes + 6), _MIN_GAIN_RATE) / minute.power_spread**2
-        gain = self._step(weights.gain, minute.power_spread, minute.proportional_error, rate)
-        return Weights(persistence, min(max(gain, -1), 2), weights.minutes + 1)
-
-    def _step(self, weight: float, x: float, y: float, rate: float) -> float:
-        gradient = x * (self._loss.gradient(y_true=y, y_pred=weight * x) * rate)
-        return self._optimiser.step(w={"x": weight}, g={"x": gradient})["x"]
+        rate = _PERSISTENCE_RATE / (1 + deviation**2)
+        gradients = {"persistence": deviation * (self._loss.gradient(residual, persistence * deviation) * rate)}
+        if spread >= _MIN_POWER_SPREAD:
+            rate, minutes = max(1 / (minutes + 6), _MIN_GAIN_RATE) / spread**2, minutes + 1
+            gradients["gain"] = spread * (self._loss.gradient(proportional_error, gain * spread) * rate)
+        new = self._optimiser.step({"persistence": persistence, "gain": gain}, gradients)
+        return Weights(min(max(new["persistence"], 0), _MAX_PERSISTENCE), min(max(new["gain"], -1), 2), minutes)
