@@ -39,6 +39,12 @@ def test_a_bad_stay_is_named(tmp_path, row, words):
         wattline.schedule(table(tmp_path, HEADER + GOOD + row))
 
 
+def test_one_columns_decimal_comma_shows_that_anothers_point_marks_thousands(tmp_path):
+    rows = HEADER.replace(",", ";") + "a;2024-10-26 22:00;2024-10-27 05:00;1.200;187,5\n"
+    plan = wattline.schedule(table(tmp_path, rows))
+    assert plan.attrs["depots"][0]["plans"]["planned"]["grid_kwh"] == 1200
+
+
 def test_a_markets_prices_are_read_across_a_change_of_clock(tmp_path):
     hours = pd.date_range("2024-10-26 20:00", periods=9, freq="h", tz="UTC")
     lines = [f"{hour.tz_convert('Europe/Amsterdam'):%d/%m/%Y %H:%M},{-20 if hour.hour < 2 else 90}\n" for hour in hours]

@@ -1,6 +1,7 @@
 """days.csv and the workbook, against recordings whose totals are known."""
 
 import json
+import re
 
 import jsonschema
 import openpyxl
@@ -107,6 +108,16 @@ def test_names_stay_text_in_the_workbook_and_the_csv(tmp_path):
     assert {(cell.value, cell.data_type) for cell in book["By bus"]["A"][1:]} == {("=1+1", "s"), ("0012", "s")}
     assert book["By route"]["A2"].value == "007"
     assert "\n'=1+1," in (tmp_path / "days.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda text: text.replace(",", ";"), lambda text: text + re.sub("[^,]", "", text.split()[0])]
+)
+def test_trips_that_a_spreadsheet_has_changed_are_refused(tmp_path, edit):
+    replay(leg(0, 100), out=tmp_path)
+    (tmp_path / "trips.csv").write_text(edit((tmp_path / "trips.csv").read_text()))
+    with pytest.raises(wattline.WattlineError, match=r"trips\.csv: has been edited"):
+        wattline.report(tmp_path, tmp_path / "out")
 
 
 def test_a_released_replay_can_be_reported_on(tmp_path):

@@ -76,7 +76,7 @@ class AlertLog(msgspec.Struct):
             event="cleared" if message is None else "raised",
             severity=severity,
             depot=depot,
-            message=message or f"{kind.replace('_', ' ').capitalize()} no longer holds for {vehicle or 'the fleet'}.",
+            message=message or f"The alert '{kind.replace('_', ' ')}' has cleared for {vehicle or 'the fleet'}.",
         )
         return [alert]
 

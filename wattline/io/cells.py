@@ -100,6 +100,13 @@ def numbers(
     return values
 
 
+def has_decimal_commas(column: Any) -> bool:
+    """Return whether the Arrow `column` has a number whose comma can only mark decimals, such as 12,5."""
+    if not pa.types.is_string((text := _plain(column)).type):
+        return False
+    return bool((_matches(text, _COMMA_DECIMAL) & ~_matches(text, _AMBIGUOUS_COMMA)).any())
+
+
 def _decimal_mark(text: Any, place: str, comma_likely: bool) -> str:
     comma, ambiguous = _matches(text, _COMMA_DECIMAL), _matches(text, _AMBIGUOUS_COMMA)
     point = _matches(text, r"\.\d*$")
@@ -111,7 +118,7 @@ def _decimal_mark(text: Any, place: str, comma_likely: bool) -> str:
         return ","
     raise WattlineError(
         f"{place}: the comma in {text[int(ambiguous.argmax())].as_py()!r} could mark decimals or thousands. "
-        "Set layout.decimal to ',' or '.'."
+        "Write it with no thousands mark or, in a recording, set layout.decimal to ',' or '.'."
     )
 
 

@@ -56,6 +56,9 @@ class Sheet(LoadedTable):
 
         super().__init__(table, self.spelling, name, MAX_ROWS, skip_broken=False)
         self.keep(np.any([self.words(column) != "" for column in self.spelling], axis=0))
+        # A column of whole numbers cannot show by itself that its 1.200 is over a thousand.
+        has_commas = self._comma_likely and any(map(cells.has_decimal_commas, self._columns.values()))
+        self._decimal = "," if has_commas else None
 
     def place(self, row: int) -> str:
         """Return the file and line of the row with the index `row`, for an error message."""
@@ -85,7 +88,9 @@ class Sheet(LoadedTable):
         if column not in self._columns or not len(self):
             return np.full(len(self), np.nan)
         place = f"{self.name}, column {column}"
-        return cells.numbers(self._columns[column], place, unreadable=np.inf, comma_likely=self._comma_likely)
+        return cells.numbers(
+            self._columns[column], place, unreadable=np.inf, decimal=self._decimal, comma_likely=self._comma_likely
+        )
 
     def numbers(self, column: str, low: float, high: float, *, blank: float | None = np.nan) -> Array:
         """Return `column` as floats from `low` to `high`. A blank becomes `blank`, or is an error if that is None."""

@@ -84,6 +84,8 @@ def _read_segments(path: Path) -> Any:
     schema = arrow_schema("trips")
     types = pyarrow.csv.ConvertOptions(column_types=schema, include_columns=schema.names, include_missing_columns=True)
     table = pyarrow.csv.read_csv(path, None, pyarrow.csv.ParseOptions(newlines_in_values=True), types)
+    if any(table[name].null_count for name in ("start", "distance_km", "energy_kwh")):
+        raise WattlineError(f"{path}: has been edited, or saved again by a spreadsheet. Run `wattline replay` again.")
     for name in ("vehicle_id", "trip_id", "route_id", "superseded_by"):
         cells = pa.array(map(from_cell, table[name].to_pylist()), pa.string())
         table = table.set_column(schema.get_field_index(name), name, cells)
