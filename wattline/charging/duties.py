@@ -148,12 +148,14 @@ class Schedule(msgspec.Struct):
 
     def blocks(self, vehicle: str, start: float, end: float) -> list[Block]:
         """The blocks of `vehicle` that arrive after `start` and leave before `end`, in order, with Unix times."""
+        if vehicle not in self.duties:
+            return []
         days = range(day_of(start - LONGEST_BLOCK_S, self.zone), day_of(end, self.zone) + 2)
         found = [
             block
             for day in days
             for origin in [day_start(day, self.zone)]
-            for duty in self.duties.get(vehicle, ())
+            for duty in self.duties[vehicle]
             if start - _CLOCK_CHANGE_S - duty.block.arrival < origin < end + _CLOCK_CHANGE_S - duty.block.departure
             if day in duty.days and (block := self._placed(duty.block, day)).arrival > start and block.departure < end
         ]

@@ -76,11 +76,8 @@ class Itinerary:
         if not self.begun and self._is_on_the_road():
             end = min([self.now + _WAY_HOME_S, *(block.departure for block in self.coming)])
             self.begun = [Block(UNPLANNED, (Leg(heard, end, _WAY_HOME_KM * (end - heard) / _WAY_HOME_S),))]
-
-    @property
-    def current(self) -> Block | None:
+        self.current = self.begun[-1] if self.begun and self.begun[-1].arrival > self.now else None
         """The block that it is on now, if any."""
-        return self.begun[-1] if self.begun and self.begun[-1].arrival > self.now else None
 
     def is_guess(self, block: Block) -> bool:
         """Whether `block` is inferred from too few days to be relied on."""

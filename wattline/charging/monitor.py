@@ -32,11 +32,8 @@ class AlertMonitor:
 
     def __init__(self, state: ChargingState, settings: Settings) -> None:
         self._state, self._settings = state, settings
-
-    @property
-    def dispatch(self) -> Dispatch:
+        self.dispatch = Dispatch(state.inputs.schedule, state.swaps)
         """The duties, with the swaps that it has noticed."""
-        return Dispatch(self._state.inputs.schedule, self._state.swaps)
 
     def check_signals(self, status: Status, now: float) -> list[Alert]:
         """Judge the signals of a bus by its `status`."""

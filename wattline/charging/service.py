@@ -59,7 +59,7 @@ class ChargingService:
     def take(self, inputs: PlanningInputs) -> None:
         """Plan from these `inputs` from now on, and mark every request as due to be worked out again."""
         state, rostered = self._state, self._state.inputs.schedule.duties
-        state.inputs, state.fleet_checked_at = inputs, 0
+        state.inputs, state.fleet_checked_at, self._monitor.dispatch.schedule = inputs, 0, inputs.schedule
         for vehicle in (*inputs.schedule.duties, *self._settings.fleet.vehicles, *inputs.availability):
             if self._is_listed(vehicle) and inputs.availability.get(vehicle) != "retired":
                 state.entry(vehicle)

@@ -122,9 +122,11 @@ class SocProjection:
         """
         lowest_kwh = level_kwh
         for step in self.steps:
-            level_kwh = min(level_kwh - (step.upper_kwh if cautiously else step.kwh), max(full_kwh, level_kwh))
+            kwh = step.upper_kwh if cautiously else step.kwh
+            level_kwh = level_kwh - kwh if kwh > 0 else min(level_kwh - kwh, max(full_kwh, level_kwh))
             lowest_kwh = min(lowest_kwh, level_kwh)
-            level_kwh = max(min(level_kwh + step.offered_kwh, full_kwh), level_kwh)
+            if step.offered_kwh:
+                level_kwh = max(min(level_kwh + step.offered_kwh, full_kwh), level_kwh)
         return level_kwh, lowest_kwh
 
     def needs_kwh(self, at_end_kwh: float, reserve_kwh: float) -> float:

@@ -70,14 +70,13 @@ def to_local(seconds: Floats, zone: str) -> Floats:
 
 def clock_at(seconds: float, zone: str) -> float:
     """Return what the clocks of `zone` showed at one time in Unix `seconds`, as `to_local` does for many."""
-    return seconds + _offset_s(int(min(max(seconds, 0), LAST_SECOND)) // _QUARTER_HOUR_S, zone)
+    return seconds + _offset_s(seconds // _QUARTER_HOUR_S, zone)
 
 
 @lru_cache(4096)
-def _offset_s(quarter: int, zone: str) -> float:
-    return (
-        datetime.fromtimestamp(quarter * _QUARTER_HOUR_S, ZoneInfo(zone)).utcoffset() or timedelta()
-    ).total_seconds()
+def _offset_s(quarter: float, zone: str) -> float:
+    moment = datetime.fromtimestamp(min(max(quarter * _QUARTER_HOUR_S, 0), LAST_SECOND), ZoneInfo(zone))
+    return (moment.utcoffset() or timedelta()).total_seconds()
 
 
 def as_stamp(seconds: float) -> str:
