@@ -89,6 +89,19 @@ def test_five_records_a_second_are_stored_as_one_and_scored_alike(tmp_path, unse
     assert set(wattline.replay(later, into=tmp_path).trips.model) == {bundle.id}
 
 
+def test_the_kept_bundle_is_written_again_only_if_it_is_another_or_damaged(tmp_path, bundle):
+    def files_after_adding(model):
+        wattline.replay(DAYS[0][:100], model, into=tmp_path)
+        assert Bundle.load(tmp_path / "state/model").id == model.id
+        return {path: path.stat().st_ino for path in (tmp_path / "state/model").iterdir()}
+
+    files_after_adding(Bundle.untrained())
+    files = files_after_adding(bundle)
+    assert files_after_adding(bundle) == files
+    next(path for path in files if path.suffix == ".npz").write_bytes(b"damaged")
+    assert files_after_adding(bundle) != files
+
+
 def test_a_new_day_runs_alone_and_a_repeated_one_not_at_all(tmp_path):
     add(tmp_path, pd.concat(DAYS[:2]))
     assert [str(day) for day in add(tmp_path, DAYS[2]).summary["days_run"]] == ["2023-11-17", "2023-11-18"]

@@ -128,7 +128,6 @@ def replay(
     from wattline.cli import results, terminal
     from wattline.config import load_settings
     from wattline.io.times import read_moment
-    from wattline.jobs import replaying
     from wattline.jobs.sources import local_zone, open_records
     from wattline.models.bundle import Bundle
     from wattline.models.training import Options
@@ -150,6 +149,8 @@ def replay(
             added = adding.add(recordings, bundle, settings, into, recordings.title, progress)
         terminal.show(added, json, lambda: [results.record_counts(added["records"]), adding.describe(added, into)])
     elif out:
+        from wattline.jobs import replaying
+
         folder = replaying.destination(out, [*recordings.paths, *settings.files(), config, dem])
         with terminal.ProgressBars(recordings.share_read) as progress:
             overview, summary = replaying.replay(

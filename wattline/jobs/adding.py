@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from wattline.charging.inputs import PlanningInputs, check_zone
 from wattline.charging.saved_models import SavedModels
 from wattline.config import Settings
@@ -110,12 +112,26 @@ def _bundle(
         model = train_on_earliest(batches, settings, model, progress)
         if model.id == UNTRAINED:  # The next recordings may be enough to train on.
             return model
+    if _is_kept(writer, model):
+        return model
     writer.clear(_MODEL)
     with tempfile.TemporaryDirectory() as folder:
         model.save(folder)
         for path in Path(folder).glob("[!.]*"):
             writer.create(f"{_MODEL}/{path.name}").write_bytes(path.read_bytes())
     return model
+
+
+def _is_kept(writer: Writer, bundle: Bundle) -> bool:
+    """Whether the history holds this `bundle` whole. That is far quicker to check than it is to save."""
+    try:
+        kept = Bundle.load(writer.root / _MODEL)
+    except WattlineError:
+        return False
+    # Files that hold the same trees need not have the same bytes.
+    return (
+        replace(kept.manifest, files=bundle.manifest.files) == bundle.manifest and kept.fleet_json == bundle.fleet_json
+    )
 
 
 def _run_engine(
