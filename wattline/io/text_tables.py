@@ -15,6 +15,7 @@ import pyarrow.csv
 
 from wattline.errors import WattlineError
 from wattline.io.chunks import TITLE_LINES, Chunk, Table, locate_columns, plain_name, read_errors
+from wattline.io.read_ahead import read_ahead
 
 MAX_LINE_LENGTH = 1 << 20
 """In characters. Chosen far above any real row, so that a file with no line ends is refused quickly."""
@@ -108,7 +109,7 @@ def csv_table(path: Path, is_header: Callable[[set[str]], bool], encoding: str) 
 
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
         located = locate_columns(str(path), header, wanted)
-        for first, block, share in line_blocks(path, encoding, skip=number):
+        for first, block, share in read_ahead(line_blocks(path, encoding, skip=number)):
             with read_errors(path):
                 yield replace(_csv_chunk(block, first, header, separator, located), share_read=share)
 
