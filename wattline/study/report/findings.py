@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from wattline.config import Fleet
@@ -11,7 +13,7 @@ from wattline.study.report.battery import battery_health
 from wattline.study.report.days import Period, add_up, by_service_day, ratio, read_segments, service_day
 from wattline.study.report.source import REJECTIONS_SHOWN, Source
 from wattline.study.report.standouts import unusual_buses, unusual_trips
-from wattline.study.report.traces import read_traces
+from wattline.study.report.traces import Traces, read_traces
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Findings:
 
     def __post_init__(self) -> None:
         source, period = self.source, self.period
+        self._sums: dict[tuple[str, ...], pd.DataFrame] = {}
         self.batteries = battery_health(source, period, self.fleet)
         self._read_segments()
         self.unusual_buses, self.unusual_trips = unusual_buses(self.trips), unusual_trips(self.trips)
@@ -35,14 +38,23 @@ class Findings:
             period.span,
         )
         self.rejections = source.sql(f"FROM rejected LIMIT {REJECTIONS_SHOWN}", [])
+
+    @cached_property
+    def traces(self) -> Traces:
+        """The power of the trips that the page can plot. It is read on first use."""
         named = [*self.drift["trip_id"].dropna(), *self.unusual_trips["trip_id"]]
-        self.traces = read_traces(source, self.trips, named)
+        return read_traces(self.source, self.trips, named)
 
     def by(self, *keys: str) -> pd.DataFrame:
         """The period's sums and rates for each value of `keys`, with the change in kWh/km from the period before."""
-        now, before = (add_up(parts, list(keys)) for parts in (self.parts, self.parts_before))
-        rates = now[list(keys)].merge(before, "left")["kwh_per_km"] if keys else before["kwh_per_km"]
-        return now.assign(kwh_per_km_before=rates, change_share=ratio(now["kwh_per_km"], rates) - 1)
+        if keys not in self._sums:
+            now = add_up(self.parts, list(keys))
+            rates = pd.Series(np.nan, now.index)
+            if len(self.parts_before):
+                before = add_up(self.parts_before, list(keys))
+                rates = (now[list(keys)].merge(before, "left") if keys else before)["kwh_per_km"]
+            self._sums[keys] = now.assign(kwh_per_km_before=rates, change_share=ratio(now["kwh_per_km"], rates) - 1)
+        return self._sums[keys]
 
     def _read_segments(self) -> None:
         period = self.period

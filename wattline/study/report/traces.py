@@ -14,6 +14,8 @@ _MOST_POINTS = 150_000
 """About 2 MB."""
 _MOST_NAMED = 20
 _SAMPLE_ROWS, _SAMPLED_SECONDS = 6000, 1_500_000
+_OVERSAMPLING = 4
+"""The hashes that are sorted would give this many times the sample, at a reading a second."""
 _MEANS = """SELECT trip_id, floor(epoch(time) / {step_s}) * {step_s} AS time_s,
     sum(measured_kw * dt_s) / sum(dt_s) FILTER (measured_kw IS NOT NULL) AS measured_kw,
     sum(predicted_kw * dt_s) / sum(dt_s) AS predicted_kw
@@ -73,10 +75,13 @@ def _follow_merges(source: Source, trip_ids: pd.Series) -> pd.Series:
 def _sample(source: Source, span: str, trips: pd.DataFrame) -> pd.DataFrame:
     """Of as many buses as can be read quickly, and by a hash, so that the same data gives the same page."""
     seconds = 3600 * trips.groupby("vehicle_id")["hours"].sum().cumsum()
-    last_bus = seconds.index[max((seconds <= _SAMPLED_SECONDS).sum() - 1, 0)]
-    return source.sql(
-        f"""SELECT latitude, longitude, grade, measured_kw, predicted_kw, mode,
+    last = max((seconds <= _SAMPLED_SECONDS).sum() - 1, 0)
+    query = f"""SELECT latitude, longitude, grade, measured_kw, predicted_kw, mode,
         contains(flags, 'seen_in_training') AS is_seen FROM power WHERE {span} AND mode <> 'charging'
-        AND vehicle_id <= ? ORDER BY hash(time, vehicle_id) LIMIT {_SAMPLE_ROWS}""",
-        [last_bus],
-    )
+        AND vehicle_id <= ? AND hash(time, vehicle_id) <= ? ORDER BY hash(time, vehicle_id) LIMIT {_SAMPLE_ROWS}"""
+    # Sorting only the lowest hashes is three times as quick. They are too few only for a slow feed, which is small.
+    for share in (min(_OVERSAMPLING * _SAMPLE_ROWS / max(seconds.iloc[last], 1), 1), 1):
+        sample = source.sql(query, [seconds.index[last], 2.0**64 * share])
+        if len(sample) == _SAMPLE_ROWS or share == 1:
+            break
+    return sample

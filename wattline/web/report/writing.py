@@ -1,6 +1,7 @@
 """Writing the report's three files."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, time
 from pathlib import Path
 from typing import Any
@@ -40,13 +41,15 @@ def write_report(folder: Path, found: Findings) -> pd.DataFrame:
     period, all_tables, notices = found.period, tables(found), list(_notices(found))
     about = f"{found.source.name}: {period.first} to {period.last}. Times are in {period.zone}."
     made = datetime.combine(period.last, time())  # So that the same data gives the same file.
-    write_workbook(folder / WORKBOOK, all_tables.values(), [about, *notices, *_TERMS], made)
+    with ThreadPoolExecutor(1) as pool:  # The plots wait for DuckDB, and the workbook for the interpreter.
+        plots = pool.submit(figures, found)
+        write_workbook(folder / WORKBOOK, all_tables.values(), [about, *notices, *_TERMS], made)
 
     del all_tables["bus-days"]
     totals, before = (next(add_up(parts, []).itertuples(), None) for parts in (found.parts, found.parts_before))
     page = render(
         "report.html",
-        figures(found),
+        plots.result(),
         period.zone,
         subject=found.source.name,
         found=found,
