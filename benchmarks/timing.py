@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -25,9 +26,10 @@ class Cost(NamedTuple):
 
 def measured(*command, repeat=1):
     """The quickest run of a whole command."""
-    runs = []
+    # Without bytecode, which an install has, every run would compile the source of all that it imports.
+    runs, environment = [], os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     for _ in range(repeat):
         began = time.perf_counter()
-        used = subprocess.check_output([sys.executable, "-c", _LAUNCHER, *command])
+        used = subprocess.check_output([sys.executable, "-c", _LAUNCHER, *command], env=environment)
         runs.append(Cost(time.perf_counter() - began, *map(float, used.split())))
     return min(runs)
