@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from drives import leg, replay
+from drives import leg, replay, stand
 from pytest import approx
 
 import wattline
@@ -26,6 +26,20 @@ def test_a_planted_fade_is_found_and_energy_from_soc_gives_no_figure(tmp_path):
     assert list(zip(health["Bus"], health["Month"], strict=True)) == [("bus", "2023-11"), ("bus", "2023-12")]
     assert list(health["Usable kWh"]) == approx([300, 270], rel=0.02)
     assert list(health["Of nameplate"]) == approx([300 / 320, 270 / 320], rel=0.02)
+
+
+def test_a_charge_that_ran_on_unseen_does_not_shrink_the_battery(tmp_path):
+    def night(day, seen_s):
+        """From 30% to 90% at 90 kW, which takes two hours for 300 kWh."""
+        start = day * DAY + 10_000
+        soc = lambda time: round(30 + (time - start) / 120)  # noqa: E731
+        charge = stand(start, seen_s, step=20, power_kw=-90, charging=1, soc_pct=soc, odometer_km=day)
+        return charge + stand(start + 30_000, 600, step=20, charging=0, soc_pct=90, odometer_km=day)
+
+    result = replay([one for day in range(5) for one in night(day, 1200 if day == 2 else 7220)], out=tmp_path)
+    assert ((result.stops.coverage > 0.99) & (result.stops.estimated_kwh < -100)).sum() == 1
+    health = pd.read_excel(tmp_path / "fleet.xlsx", "Battery health", engine="openpyxl")
+    assert list(health["kWh to fill"]) == approx([300], rel=0.02)
 
 
 def test_the_interval_holds_the_truth_nineteen_times_in_twenty():

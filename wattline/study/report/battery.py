@@ -10,7 +10,10 @@ from wattline.study.report.days import DAY_START_S, Period, ratio
 from wattline.study.report.source import Source
 
 _LEAST_COVERAGE = 0.97
-"""What is estimated for a gap is valued by SOC, so it is left out. This keeps the bias from that under 3%."""
+"""What is estimated for a gap is valued by SOC, so it is left out. This keeps the bias from that under 3%.
+
+It is asked of the energy as well as the time, since a charge may run on unseen after its last record.
+"""
 _LEAST_PCT, _LEAST_DAYS = 50, 3
 """Chosen: with less than half a cycle, or two days, the interval says nothing."""
 _MOST_BUS_DAYS = 120
@@ -26,6 +29,7 @@ def battery_health(source: Source, period: Period, fleet: Fleet) -> pd.DataFrame
             kind = 'charging' AS is_charge, coalesce(sum(measured_kwh) FILTER (is_sound), 0) AS kwh,
             coalesce(sum(soc_start_pct - soc_end_pct) FILTER (is_sound), 0) AS pct
         FROM (SELECT *, coverage >= {_LEAST_COVERAGE} AND measured_kwh + soc_start_pct + soc_end_pct IS NOT NULL
+                AND abs(estimated_kwh) <= {1 - _LEAST_COVERAGE} * abs(energy_kwh)
                 AND NOT list_has_any(string_split(flags, ' '), ?) AS is_sound
             FROM (FROM trips UNION ALL BY NAME FROM stops) WHERE superseded_by IS NULL AND start < ?)
         GROUP BY 1, 2, 3""",
