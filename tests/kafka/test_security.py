@@ -6,7 +6,7 @@ from contextlib import closing
 import pandas as pd
 import pytest
 import trustme
-from cluster import Broker, Site, wait_until
+from cluster import NEVER_SILENT, Broker, Site, wait_until
 from drives import leg, replay, same_segments
 from kafka import KafkaAdminClient
 from kafka.admin import (
@@ -86,7 +86,7 @@ def recording(tmp_path):
 @pytest.mark.parametrize("listener", ["login", "certificate"])
 def test_every_client_connects(guarded, model, recording, tmp_path, listener):
     with Site(folder=tmp_path, **guarded[listener]) as site:
-        worker = site.worker(model)
+        worker = site.worker(model, **NEVER_SILENT)
         assert site.run("produce", recording, "--speed", "max").exit_status() == 0
         wait_until(lambda: same_segments(site.latest("trips"), replay(recording, model)), "the trip")
         wait_until(lambda: any(b"tick" in message.value for message in site.messages("telemetry")), "a tick")

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pytest
 import trustme
-from cluster import wait_until
+from cluster import NEVER_SILENT, wait_until
 from drives import command, duties_table, replay, rmse, same_segments
 from pages import open_report
 from pytest import approx
@@ -80,7 +80,7 @@ def test_a_trial_of_depots_makes_a_bundle_near_the_pooled_one_that_the_worker_se
     assert f"{scores.r2['pooled']:.4f}" in open_report(browser, tmp_path, "federation", "losses").inner_text("main")
 
     unseen.to_parquet(tmp_path / "bus.parquet")
-    site.worker(tmp_path / "model")
+    site.worker(tmp_path / "model", **NEVER_SILENT)
     assert site.run("produce", tmp_path / "bus.parquet", "--speed", "max").wait() == 0
     wait_until(lambda: same_segments(site.latest("trips", "stops"), expected), "the replay's trips")
     assert [row["predicted_kw"] for row in site.values("power")] == list(expected.power.predicted_kw)

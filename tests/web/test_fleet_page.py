@@ -24,6 +24,7 @@ HOSTILE = '=<img src=x onerror="document.title=1">'
 
 def open_page(browser, server, viewport=DESK):
     url, page, trouble = server.wait_for(r"http://127\.0\.0\.1:\d+/")[0], browser.new_page(viewport=viewport), []
+    page.set_default_timeout(1000 * PATIENCE_S)
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("request", lambda request: request.url.startswith(url) or trouble.append(request.url))
     page.goto(url)
