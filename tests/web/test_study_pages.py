@@ -14,8 +14,13 @@ def test_the_study_and_the_explanation_draw_offline(browser, fleet, bundle, tmp_
 
     trips = wattline.explain(bundle, fleet[:10_000], tmp_path)
     page = open_report(browser, tmp_path, "explanation", "beeswarm")
+    assert page.locator(".js-plotly-plot").count() == page.locator(".plot").count() >= 9
+    assert f"no other whole trip to compare {trips.trip_id[0]} with" in page.inner_text(".notice")
+
+    trips = wattline.explain(bundle, fleet.groupby("vehicle_id").head(3000), tmp_path)
+    page = open_report(browser, tmp_path, "explanation", "beeswarm")
     assert page.locator(".js-plotly-plot").count() == page.locator(".plot").count() >= 10
-    assert trips.trip_id[0] in page.inner_text("table")
+    assert len(trips) == 3 and trips.trip_id[0] in page.inner_text("table")
 
 
 def test_a_comparison_draws_offline_and_its_columns_stay_text(browser, tmp_path):

@@ -98,7 +98,7 @@ def plan(
 
     paths, scenario = _as_paths(trips), Scenario(temp_c, health_pct, capacity_kwh, break_charging)
     settings, inputs = with_duties(config, roster, gtfs, assignments), [config_file(config)]
-    blocks, depots = planning.plan(
+    _, blocks, depots = planning.plan(
         paths,
         settings,
         scenario,

@@ -72,10 +72,9 @@ def plan(
 
     settings = load_settings(config).with_duties(roster, gtfs, assignments)
     scenario, day = Scenario(temp, health, capacity, break_charging), date and date.date()
-    blocks, depots = planning.plan(
+    zone, blocks, depots = planning.plan(
         trips or [], settings, scenario, day, out, consumption, [config], bus=bus, heater=heater, first=first, last=last
     )
-    zone = settings.fleet.zone
     terminal.show(
         {"timezone": zone, "blocks": blocks, "depots": depots},
         json,

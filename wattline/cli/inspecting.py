@@ -60,14 +60,9 @@ def _describe(found: dict[str, Any]) -> Iterator["RenderableType"]:
     for name, key in (("The sign of power", "sign_judged_by"), ("The unit of speed", "speed_judged_by")):
         if not checks[key]:
             yield f"{name} could not be checked."
-    yield (
-        "\nSupports: "
-        + (", ".join(use for use, one in found["supports"].items() if one["supported"]) or "nothing")
-        + "."
-    )
-    yield from (
-        f"Not {use}, which needs {one['needs']}." for use, one in found["supports"].items() if not one["supported"]
-    )
+    lacking = {use: one["needs"] for use, one in found["supports"].items() if not one["supported"]}
+    yield f"\nSupports: {', '.join(use for use in found['supports'] if use not in lacking) or 'nothing'}."
+    yield from (f"For {use}, it would need {needs}." for use, needs in lacking.items())
     yield from _first_few([f"PROBLEM: {printable(problem)}" for problem in found["problems"]])
 
 

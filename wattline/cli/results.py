@@ -168,9 +168,9 @@ def planned(
     failing = [block for block in blocks if not block["feasible"]]
     figures = {
         "distance_km": "km",
-        "capacity_kwh": "Has kWh",
-        "battery_needed_kwh": "Needs, new",
-        "lowest_soc_pct": "Low SOC %",
+        "capacity_kwh": "Battery\nkWh",
+        "battery_needed_kwh": "Needed, new\nkWh",
+        "lowest_soc_pct": "Lowest\nSOC %",
         "shortfall_kwh": "Under reserve\nkWh",
     }
     rows = (
@@ -183,7 +183,8 @@ def planned(
     )
     if blocks:
         title = f"{len(failing)} of {len(blocks)} blocks fail at {temp_c:g} C with batteries at {health_pct:g}%"
-        yield table(title, ["Block", zone, *figures.values()], rows, text_columns=2)
+        title += f"; times in {zone}"
+        yield table(title, ["Block", "Leaves", *figures.values()], rows, text_columns=2)
     for depot in depots:
         yield (
             f"{depot['depot'] or 'The depot'} on {depot['day']}: {depot['blocks']} block(s) take {depot['buses']} "

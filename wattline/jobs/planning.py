@@ -5,7 +5,7 @@ from contextlib import ExitStack, nullcontext
 from datetime import date, timedelta
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -33,6 +33,14 @@ from wattline.study import nights
 log = logging.getLogger(__name__)
 
 _EPOCH = date(1970, 1, 1)
+
+
+class Planned(NamedTuple):
+    """A row for each block, the worst first, and for each depot; and the zone to show their times in."""
+
+    timezone: str
+    blocks: list[dict[str, Any]]
+    depots: list[dict[str, Any]]
 
 
 def backtest(
@@ -104,7 +112,7 @@ def plan(
     heater: str | None = None,
     first: Day = None,
     last: Day = None,
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+) -> Planned:
     """Check each block of the configured duties against the batteries, and size each depot.
 
     Args:
@@ -121,7 +129,7 @@ def plan(
         last: Its last.
 
     Returns:
-        A row for each block, the worst first; and one for each depot, on `day` or on the day with the most distance.
+        The blocks, and the depots on `day` or on the day with the most distance.
     """
     zone, charging = settings.fleet.zone, settings.charging
     preset = Preset(bus or "12m", heater or "heat-pump") if bus or heater else None
@@ -148,7 +156,7 @@ def plan(
         for path, rows in ((blocks_file, blocks), (table_file, table)):
             if path and rows:
                 write_csv(path, list(rows[0]), (row.values() for row in rows))
-    return blocks, depot_rows
+    return Planned(settings.fleet.timezone or schedule.zone, blocks, depot_rows)
 
 
 def _depot_row(name: str | None, day: int, depot: DepotDay, settings: Settings) -> dict[str, Any]:

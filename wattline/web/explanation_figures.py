@@ -19,7 +19,8 @@ def figures(result: dict[str, Any]) -> dict[str, Figure]:
         "second": _second(result["second"], result["baseline_kw"]),
         **{f"dependence-{name}": _dependence(name, points) for name, points in result["sample"].items()},
     }
-    return drawn | ({"trips": _trips(result["trips"])} if result["trips"] else {})
+    compared = [trip for trip in result["trips"] if trip["reference_trips"]]
+    return drawn | ({"trips": _trips(compared)} if compared else {})
 
 
 def importance(sizes: dict[str, float], measure: str) -> Figure:
