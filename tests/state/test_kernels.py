@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 from numba import njit
 
+from wattline import Settings
+from wattline.features import alignment, checks
+from wattline.features.alignment import Aligner
 from wattline.state.kernels import helper
+from wattline.telemetry import cleaning, sequencing
+from wattline.telemetry.records import Records
+from wattline.telemetry.resampling import Resampler
+from wattline.telemetry.signals import WIDTH
 
 FIRST = """
 from wattline.state.kernels import kernel
@@ -84,3 +91,17 @@ def test_a_helper_is_compiled_once_for_all_constants_and_collection_resumes():
     assert add(np.array([10])) == 26
     assert len(double.signatures) == 1
     assert gc.isenabled()
+
+
+def test_no_kernel_is_compiled_twice_for_another_kind_of_array_or_size_of_batch():
+    signals = np.ones((8, WIDTH))
+    read_only = np.arange(8.0)
+    read_only.flags.writeable = False
+    resampler, aligner = Resampler(Settings()), Aligner()
+    for time, values in ((np.arange(8), signals.astype("f4")), (read_only, signals.T.copy().T), ([9.0], signals[:1])):
+        vehicles = np.full(len(time), "bus", object)
+        aligner.align(resampler.push(Records.build(vehicles, np.asarray(time), "feed", time, values)).rows)
+    aligner.align(resampler.flush().rows)
+    assert [len(one.signatures) for one in (cleaning._mask, sequencing.admit, alignment._align, checks.check)] == [
+        1
+    ] * 4

@@ -14,7 +14,7 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.features.frame import BY_METER, Frame
-from wattline.state.kernels import Row, helper, kernel
+from wattline.state.kernels import Row, as_input, helper, kernel
 from wattline.state.rows import Field, RowType
 from wattline.state.tables import State, VehicleTable
 
@@ -78,7 +78,7 @@ class ResidualWindows:
         self._table.reserve(frame.slot.max(initial=-1) + 1)
         usable = ~frame.late & (frame["on_charge"] == 0) & (frame["standing_s"] <= _LONGEST_STOP_S)
         usable &= can_judge(frame)
-        columns = tuple(np.ascontiguousarray(observed[name], float) for name in OBSERVED)
+        columns = tuple(as_input(observed[name]) for name in OBSERVED)
         windows = np.empty(len(frame), _WINDOW)
         moving = frame["moving"] > 0
         return windows[

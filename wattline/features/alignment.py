@@ -14,6 +14,7 @@ from wattline.features.motion import sense_motion
 from wattline.features.screening import has_frozen_speed, screen_slip, screen_totals
 from wattline.schemas.flags import Flag
 from wattline.state.kernels import Row, helper, kernel
+from wattline.state.prefetching import NEAR, prefetch, upcoming
 from wattline.state.rows import Field, RowType
 from wattline.state.tables import State, VehicleTable
 from wattline.telemetry.clocks import MAX_IRREGULAR_STEP_S
@@ -93,6 +94,7 @@ class Aligner:
 @kernel
 def _align(live: Array, late: Array, blank: Array, seconds: Array, tile: Array, columns: Array) -> None:
     for row in range(len(seconds)):
+        prefetch(live, upcoming(seconds.slot, row + NEAR))
         second, out = seconds[row], tile[row % _TILE_ROWS]
         tracks = late if second.late else live
         if second.time < tracks[second.slot].time:  # An older backlog, or a clock that has been set back.

@@ -10,6 +10,7 @@ from wattline.arrays import Array
 from wattline.features.frame import INDEX
 from wattline.schemas.flags import Flag
 from wattline.state.kernels import Row, helper, kernel
+from wattline.state.prefetching import FAR, prefetch, upcoming
 from wattline.state.rows import Field, RowType
 from wattline.telemetry.signals import LATITUDE, LONGITUDE, METRES_PER_DEGREE, POWER
 
@@ -132,6 +133,7 @@ def _compare_position(state: Row, latitude: float, longitude: float) -> None:
 def check(states: Array, slots: Array, time: Array, dt: Array, late: Array, columns: Array) -> None:
     """Add aligned seconds to their vehicles' sums, and put the flags of the checks that fail in their `suspect`."""
     for row in range(len(slots)):
+        prefetch(states, upcoming(slots, row + FAR))
         state, now, step_s = states[slots[row]], columns[:, row], dt[row]
         sums = state.pending
         now[_SUSPECT] = int(now[_SUSPECT]) | state.flags

@@ -12,9 +12,11 @@ from functools import cache
 from threading import Thread
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import config, njit
 from numba.core import event
 
+from wattline.arrays import Array
 from wattline.state.compiler import OPTIONS, Helper, KernelCompiler
 
 log = logging.getLogger(__name__)
@@ -74,6 +76,7 @@ def _say_why_it_waits() -> None:
 
 
 _uncached: list[str] = []
+"""The kernels that have no folder to be kept in."""
 _FirstCompile(_say_why_it_waits)
 
 
@@ -89,6 +92,11 @@ def kernel(function: Function) -> Function:
     except RuntimeError:  # Neither the package's folder nor the user's home can be written.
         _uncached.append(function.__name__)
     return compiled
+
+
+def as_input(numbers: Array) -> Array:
+    """These `numbers` as contiguous, writable floats. A kernel is compiled again for each other kind of array."""
+    return np.require(numbers, float, "CW")
 
 
 @cache

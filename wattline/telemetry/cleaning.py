@@ -11,7 +11,7 @@ from wattline.arrays import Array
 from wattline.errors import WattlineError
 from wattline.io.times import DAY_S
 from wattline.schemas.rejections import Rejection
-from wattline.state.kernels import kernel
+from wattline.state.kernels import as_input, kernel
 from wattline.telemetry.records import MAX_NAME_LENGTH, Records, quoted
 from wattline.telemetry.signals import HIGH, LATITUDE, LONGITUDE, LOW, NAMES, WIDTH
 from wattline.telemetry.wire import as_objects
@@ -97,7 +97,7 @@ def clean(records: Records, quality: Quality) -> Records:
     records = refuse(records, records.vehicle == "", "no_vehicle", "the vehicle id is empty")
     values = np.empty(records.values.shape)
     empty = np.empty(len(records), np.bool_)
-    _mask(np.ascontiguousarray(records.values), values, empty, quality.values)
+    _mask(as_input(records.values), values, empty, quality.values)
     if not empty.any():
         return replace(records, values=values)
     records = refuse(records, empty, "no_signal", "holds no known signal with a possible value")

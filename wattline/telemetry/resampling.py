@@ -10,6 +10,7 @@ import numpy as np
 from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.schemas.rejections import Rejection
+from wattline.state.kernels import as_input
 from wattline.state.tables import Pool, State, VehicleTable
 from wattline.telemetry import clocks, sequencing
 from wattline.telemetry.cleaning import Quality, clean, refuse
@@ -70,7 +71,7 @@ class Resampler:
             self._holes.reserve(len(returning))
             own, covered = (np.array(list(map(find, returning))) for find in (self.slots.slot_of.get, self.evicted.pop))
             sequencing.readmit(self._clocks.rows, self._holes.rows, own, covered)
-        columns = (np.ascontiguousarray(column) for column in (records.time, records.origin, records.values))
+        columns = map(as_input, (records.time, records.origin, records.values))
         return self._run(sequencing.admit, len(records), records.rejected, self.heard, *columns)
 
     def flush(self, slots: Array | None = None, *, final: bool = True) -> Seconds:

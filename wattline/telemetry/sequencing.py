@@ -16,6 +16,7 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.state.kernels import Row, helper, kernel
+from wattline.state.prefetching import FAR, prefetch, prefetch_start, upcoming
 from wattline.state.tables import FIRST, LAST, insert_after, last_at_or_before, unlink
 from wattline.telemetry.clocks import BEHIND, LEAP_S, SET_BACK, TOO_LATE, WILD, refuse, usual_hold_s
 from wattline.telemetry.conflicts import is_of_today, is_really_later, note_arrival
@@ -151,6 +152,22 @@ def _hole_at(clock: Row, holes: Array, second: float) -> int:
     return node if node and second < holes[node].end else 0
 
 
+@helper
+def _prefetch(clocks: Array, samples: Array, slots: Array, row: int) -> None:
+    """Ask for the state of the records after `row`: the nearer one is, the further in from both ends of its samples."""
+    prefetch(clocks, upcoming(slots, row + FAR + 2))
+    for depth in range(3):
+        ends = clocks[upcoming(slots, row + FAR - 2 * depth)].live
+        first, last = ends[FIRST], ends[LAST]
+        for _ in range(depth):
+            first, last = samples[first].next, samples[last].prev
+        prefetch_start(samples, last)
+        if depth:
+            prefetch_start(samples, first)
+        else:
+            prefetch(samples, first)
+
+
 @kernel
 def admit(
     clocks: Array,
@@ -167,6 +184,7 @@ def admit(
     """Take records in their order of arrival, and fill `seconds` and `refusals`, whose counts go in `runs`."""
     run = runs[0]
     for row in range(len(slots)):
+        _prefetch(clocks, samples, slots, row)
         run.slot = slots[row]
         clock, signals = clocks[run.slot], values[row]
         time = np.rint(times[row] * 1e6) / 1e6  # 0.1 added ten times must reach the next second.

@@ -5,6 +5,7 @@ import numpy as np
 from wattline.arrays import Array
 from wattline.schemas.flags import SUSPECT, Flag
 from wattline.state.kernels import Row, helper, kernel
+from wattline.state.prefetching import FAR, NEAR, prefetch, upcoming
 from wattline.state.tables import FIRST, LAST, last_at_or_before, unlink
 from wattline.telemetry.clocks import MAX_IRREGULAR_STEP_S
 from wattline.trips.booking import drop, place, rebook, withdraw
@@ -220,6 +221,10 @@ def assign(
     """Add readings to their segments, and report those that are due. Return how many there was room for."""
     run = runs[0]
     for row in range(len(readings)):
+        prefetch(ledgers, upcoming(readings.slot, row + FAR))
+        soon = ledgers[upcoming(readings.slot, row + NEAR)]
+        prefetch(segments, soon.current)
+        prefetch(intervals, soon.intervals[LAST])
         reading = readings[row]
         ledger = ledgers[reading.slot]
         if not _has_room(ledger, segments, intervals, reports, run):

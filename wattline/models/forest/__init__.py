@@ -12,6 +12,7 @@ from numpy.lib.recfunctions import assign_fields_by_name, require_fields
 from wattline.arrays import Array
 from wattline.models.forest.scorer import Scorer
 from wattline.models.forest.walker import Walker
+from wattline.state.kernels import as_input
 
 NODE = np.dtype(
     [
@@ -59,7 +60,7 @@ class Forest:
             with np.errstate(over="ignore"):
                 columns = columns.astype(np.float32)
         scores = np.full(columns.shape[1], self.base)
-        self._scorer.add_to(scores, np.ascontiguousarray(columns, float))
+        self._scorer.add_to(scores, as_input(columns))
         return scores / len(self.roots) if self.averaged else scores
 
     def arrays(self) -> dict[str, Array]:

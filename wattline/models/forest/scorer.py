@@ -20,11 +20,11 @@ from wattline.models.forest.simd import (
     descend,
     load,
     no_rows,
-    prefetch,
     spread,
     store,
 )
 from wattline.state.kernels import helper, kernel
+from wattline.state.prefetching import LINE_BYTES, prefetch_start
 
 _TOGETHER = 4
 """Pieces whose leaves are added up in one pass over the rows. The kernel's last loop is written for four."""
@@ -211,8 +211,8 @@ def _score(
         taken = 0
         for first in range(0, len(tier_ends), _TOGETHER):
             for piece in range(_TOGETHER):
-                for leaf in range(0, _LEAVES, WORDS):  # A large forest's leaves do not stay in the cache.
-                    prefetch(leaves, (first + piece) * _LEAVES + leaf)
+                for leaf in range(0, _LEAVES, LINE_BYTES // 8):  # A large forest's do not stay in the cache.
+                    prefetch_start(leaves, (first + piece) * _LEAVES + leaf)
                 for tier in range(_TIERS):
                     one = two = three = four = no_rows()
                     end = tier_ends[first + piece, tier]

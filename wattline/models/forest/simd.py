@@ -78,19 +78,6 @@ def _store(_: Any, sets: Any, index: Any, rows: Any) -> Any:
     return types.void(sets, index, rows), generate
 
 
-def _prefetch(_: Any, values: Any, index: Any) -> Any:
-    """Start to bring the cache line of `values[index]` in from memory. An index past the end does no harm."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = _address(context, builder, signature, arguments, 0, ir.DoubleType())
-        address = builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(8).as_pointer())
-        options = [ir.IntType(32)(option) for option in (0, 3, 1)]  # To read, to keep, and data.
-        kind = ir.FunctionType(ir.VoidType(), [one.type for one in (address, *options)])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [address, *options])
-
-    return types.void(values, types.intp), generate
-
-
 def _descend(_: Any, tests: Any, splits: Any) -> Any:
     """For each of the `LEVELS` of a complete tree, the rows that turn right there.
 
@@ -151,8 +138,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
     overload(operation)(lambda one, other: (lambda one, other: apply(one, other)) if one == _ROW_SET else None)
 
 
-no_rows, load, store, prefetch = map(intrinsic, (_no_rows, _load, _store, _prefetch))
-descend, spread = map(intrinsic, (_descend, _spread))
+no_rows, load, store, descend, spread = map(intrinsic, (_no_rows, _load, _store, _descend, _spread))
 _define(operator.and_, "and_")
 _define(operator.or_, "or_")
 _define(operator.xor, "xor")

@@ -15,6 +15,7 @@ from wattline.features.rows import MODES
 from wattline.models.online.learner import Minute, OnlineLearner, Weights
 from wattline.models.predictor import Prediction
 from wattline.state.kernels import Row, helper, kernel
+from wattline.state.prefetching import FAR, prefetch, upcoming
 from wattline.state.rows import Field, RowType
 from wattline.state.tables import State, VehicleTable
 
@@ -212,6 +213,7 @@ def _track_errors(
     """
     count = 0
     for row in range(len(slots)):
+        prefetch(states, upcoming(slots, row + FAR))
         state, now = states[slots[row]], terms[row]
         now.summary = _SAME_MINUTE
         if not late[row]:
