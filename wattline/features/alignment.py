@@ -94,7 +94,7 @@ class Aligner:
 @kernel
 def _align(live: Array, late: Array, blank: Array, seconds: Array, tile: Array, columns: Array) -> None:
     for row in range(len(seconds)):
-        prefetch(live, upcoming(seconds.slot, row + NEAR))
+        prefetch(live, upcoming(seconds["slot"], row + NEAR))
         second, out = seconds[row], tile[row % _TILE_ROWS]
         tracks = late if second.late else live
         if second.time < tracks[second.slot].time:  # An older backlog, or a clock that has been set back.

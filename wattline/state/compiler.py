@@ -12,13 +12,13 @@ from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 from numba.core.registry import CPUDispatcher
-from numba.core.typed_passes import NopythonRewrites
+from numba.core.typed_passes import IRLegalization, NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 """Division by zero gives NaN or infinity. Nothing is allocated, so no references are counted."""
-_UNUSED_PASSES = (NopythonRewrites, InlineClosureLikes)
-"""For array expressions and comprehensions, both of which allocate."""
+_UNUSED_PASSES = (NopythonRewrites, InlineClosureLikes, IRLegalization)
+"""For array expressions and comprehensions, which allocate, and for marking where each reference is dropped."""
 
 
 def _in_large_frame(function: Callable[..., Any], *arguments: Any) -> Any:

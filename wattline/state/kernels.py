@@ -52,7 +52,7 @@ class BackgroundCompiler:
 
     def __init__(self, warm_up: Callable[[], None]) -> None:
         module, name = warm_up.__module__, warm_up.__name__
-        program = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import {name}; {name}()"
+        program = f"import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; from {module} import {name}; {name}()"
         self._command = [sys.executable, "-c", program, *map(str, sys.path)]
         self._thread = Thread(target=self._run, daemon=True)
         self._trigger = _FirstCompile(self._thread.start)
@@ -96,7 +96,7 @@ def kernel(function: Function) -> Function:
 
 def as_input(numbers: Array) -> Array:
     """These `numbers` as contiguous, writable floats. A kernel is compiled again for each other kind of array."""
-    return np.require(numbers, float, "CW")
+    return np.require(numbers, float, ("C", "W"))
 
 
 @cache

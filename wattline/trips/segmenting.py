@@ -219,10 +219,10 @@ def assign(
     ledgers: Array, segments: Array, intervals: Array, reports: Array, statuses: Array, runs: Array, readings: Array
 ) -> int:
     """Add readings to their segments, and report those that are due. Return how many there was room for."""
-    run = runs[0]
+    run, slots = runs[0], readings["slot"]
     for row in range(len(readings)):
-        prefetch(ledgers, upcoming(readings.slot, row + FAR))
-        soon = ledgers[upcoming(readings.slot, row + NEAR)]
+        prefetch(ledgers, upcoming(slots, row + FAR))
+        soon = ledgers[upcoming(slots, row + NEAR)]
         prefetch(segments, soon.current)
         prefetch(intervals, soon.intervals[LAST])
         reading = readings[row]
