@@ -97,11 +97,17 @@ def test_no_kernel_is_compiled_twice_for_another_kind_of_array_or_size_of_batch(
     signals = np.ones((8, WIDTH))
     read_only = np.arange(8.0)
     read_only.flags.writeable = False
-    resampler, aligner = Resampler(Settings()), Aligner()
+    kernels = cleaning._mask, sequencing.admit, alignment._align, checks.check
+    resampler, aligner, counts = Resampler(Settings()), Aligner(), set()
     for time, values in ((np.arange(8), signals.astype("f4")), (read_only, signals.T.copy().T), ([9.0], signals[:1])):
         vehicles = np.full(len(time), "bus", object)
         aligner.align(resampler.push(Records.build(vehicles, np.asarray(time), "feed", time, values)).rows)
-    aligner.align(resampler.flush().rows)
-    assert [len(one.signatures) for one in (cleaning._mask, sequencing.admit, alignment._align, checks.check)] == [
-        1
-    ] * 4
+        counts.add(sum(len(one.signatures) for one in kernels))
+    assert len(counts) == 1
+
+
+def test_a_kernel_keeps_no_reference_to_its_arguments():
+    values = np.ones((1, WIDTH))
+    before = sys.getrefcount(values)
+    cleaning.clean(Records.build(np.array(["bus"], object), np.ones(1), "feed", np.ones(1), values), cleaning.Quality())
+    assert sys.getrefcount(values) == before

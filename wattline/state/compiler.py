@@ -26,7 +26,7 @@ def _in_large_frame(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 # CPython maps and unmaps 16 kB each time that its stack crosses the end of a chunk, which the compiler's recursion
-# does 600,000 times. A frame of 512 kB is given a chunk of 1 MB, and the frames after it fit in the rest.
+# does all the time. A frame of just over 512 kB is given a chunk of 1 MB, and the frames after it fit in the rest.
 _in_large_frame.__code__ = _in_large_frame.__code__.replace(co_stacksize=2**16)
 
 
@@ -55,7 +55,7 @@ class KernelCompiler(Compiler):
                 gc.enable()
 
     def define_pipelines(self) -> list[Any]:
-        """The usual passes, but for those that would find nothing to do."""
+        """The usual passes, less those that kernels do not need."""
         self.state.flags = type(self)._flags = self._flags or _SharedFlags(self.state.flags)
         (pipeline,) = super().define_pipelines()
         pipeline.passes = [step for step in pipeline.passes if step[0] not in _UNUSED_PASSES]
