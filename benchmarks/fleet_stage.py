@@ -2,6 +2,7 @@
 
 Every bus is in service, and has four weeks of working days behind it. The stage is driven as a worker drives it at the
 default settings: summaries decoded and stepped, ticks, checkpoints, and outputs encoded. Kafka's client is left out.
+The buses drive copies of one day, so a real fleet's checkpoint would be somewhat larger.
 """
 
 import gc
@@ -18,7 +19,7 @@ import wattline
 from wattline.charging.duties import Block, Days, Duty, Leg, Schedule
 from wattline.charging.inputs import PlanningInputs
 from wattline.charging.learnt import Learnt
-from wattline.charging.usual_duty import KEPT_DAYS
+from wattline.charging.usual_duty import KEPT_DAYS, DutyPattern
 from wattline.engine.fleet import FleetStage, decode_summary
 from wattline.io.times import DAY_S
 from wattline.jobs.summarising import Summariser
@@ -48,13 +49,9 @@ def router_with_past(day, delays_s):
     [known] = learnt.vehicles.values()
 
     def past(delay_s):
-        usual = known.patterns[-1]
-        departure_s = (usual.departure_s + delay_s) % DAY_S
-        days = [
-            msgspec.structs.replace(usual, departure_s=departure_s, km=share * usual.km, kwh=share * usual.kwh)
-            for share in random.uniform(0.9, 1.1, KEPT_DAYS).tolist()
-        ]
-        return msgspec.structs.replace(known, until=0, patterns=days)
+        usual = msgspec.structs.replace(known.patterns[-1], departure_s=known.patterns[-1].departure_s + delay_s)
+        days = np.multiply(msgspec.structs.astuple(usual), random.uniform(0.98, 1.02, (KEPT_DAYS, 6)))
+        return msgspec.structs.replace(known, until=0, patterns=[DutyPattern(*day) for day in days.tolist()])
 
     learnt.vehicles = {bus: past(delay_s) for bus, delay_s in delays_s.items()}
     return ModelRouter(replace(wattline.Bundle.untrained(), fleet_json=msgspec.json.encode(learnt)), SETTINGS.fleet)

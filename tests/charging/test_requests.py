@@ -10,6 +10,8 @@ from pytest import approx
 from workdays import DAY, HISTORY, HOUR, SIX, request, rest, settings, workday
 
 import wattline
+from wattline.charging import service
+from wattline.charging.inputs import PlanningInputs
 from wattline.engine.fleet import FleetStage
 from wattline.schemas.registry import json_schemas
 
@@ -140,6 +142,15 @@ def test_a_silent_bus_keeps_its_request_and_asks_for_ever_more(tmp_path):
     assert "stale" in later[-1].flags
     assert [request.battery_kwh for request in later] == sorted(request.battery_kwh for request in later)
     assert later[-1].battery_kwh > issued[-1].battery_kwh + 10
+
+
+def test_a_fleet_too_large_for_the_plans_of_one_tick_has_its_requests_within_five_minutes(monkeypatch):
+    monkeypatch.setattr(service, "_PLANS_PER_TICK", 1)
+    stage = FleetStage(wattline.Settings(fleet={"vehicles": {f"bus-{bus}": {} for bus in range(180)}}))
+    stage.take(PlanningInputs())
+    ticks = [stage.tick(2e9 + second).rows("charging") for second in range(0, 300, 5)]
+    assert len({request.vehicle_id for tick in ticks for request in tick}) == 180
+    assert max(map(len, ticks)) == 3
 
 
 def test_requests_do_not_churn_and_survive_a_save_and_restore(tmp_path):

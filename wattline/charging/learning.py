@@ -10,7 +10,7 @@ from wattline.charging.forecast import Forecaster, ForecasterState
 from wattline.charging.learnt import Learnt, LearntVehicle
 from wattline.charging.saved_models import SavedModels
 from wattline.charging.state import ChargingState
-from wattline.charging.usual_duty import KEPT_DAYS, UsualDuty, usual_duty, with_borrowed
+from wattline.charging.usual_duty import KEPT_DAYS, DutyPattern, UsualDuty, usual_duty, with_borrowed
 from wattline.config import Fleet
 from wattline.schemas.summaries import Status
 
@@ -30,6 +30,8 @@ class FleetLearner:
     ) -> None:
         self._state, self._fleet, self._saved_models, self._excess_of = state, fleet, saved_models, excess_of
         self._forecasters: dict[tuple[str, str], Forecaster] = {}
+        self._usual: dict[str, tuple[list[DutyPattern], UsualDuty]] = {}
+        """Each bus's usual duty, after the days that it was last worked out from. They seldom change."""
 
     def forecaster(self, kind: str) -> Forecaster:
         """The forecaster for a `kind` of vehicle."""
@@ -43,7 +45,16 @@ class FleetLearner:
         history, state = self._state.vehicles[vehicle].history, self._state
         others = state.fleet_patterns.get(self._fleet.vehicle(vehicle).type, [])
         days = with_borrowed(history.working_days(state.inputs.zone, now), others)
-        return usual_duty(tuple(days)) if days and history.status else None
+        if not (days and history.status):
+            return None
+        if vehicle not in self._usual or self._usual[vehicle][0] != days:
+            self._usual[vehicle] = days, usual_duty(days)
+        return self._usual[vehicle][1]
+
+    def forget(self, vehicle: str) -> None:
+        """Drop all that is known of `vehicle`."""
+        del self._state.vehicles[vehicle]
+        self._usual.pop(vehicle, None)
 
     def learn(self, status: Status) -> None:
         """Add a `status` to its bus's history, and any trip or day that it ends to the fleet's."""

@@ -29,8 +29,9 @@ from wattline.schemas.summaries import ChargePlan, ChargerReport, Status
 
 _REPLAN_S = 300
 """A bus in service uses up to a point of SOC in this time, which is the default dead band."""
-_PLANS_PER_TICK = 300
-"""It bounds the time that one tick takes when a large fleet falls silent at once."""
+_PLANS_PER_TICK, _TICKS_PER_ROUND = 300, 60
+"""The first bounds the time that one tick takes when a large fleet falls silent at once. A fleet that would then need
+more ticks than the second, five minutes' worth by default, gets more plans in each, or its requests would expire."""
 _FLEET_CHECK_S = 60
 _STRAY_KEPT_S = 3600
 """For how long an id that has sent too little to be a bus is remembered."""
@@ -123,10 +124,10 @@ class ChargingService:
             kept_s = self._settings.worker.evict_after_s if entry.request else _STRAY_KEPT_S
             if (wall_time - entry.heard_at >= kept_s or not entry.history.status) and not self._is_listed(vehicle):
                 self._withdraw(vehicle, output)
-                del state.vehicles[vehicle]
+                self.learner.forget(vehicle)
             elif abs(self._now(entry) - entry.planned_at) >= _REPLAN_S + 90 and self._is_real(vehicle):
                 due.append((entry.planned_at, vehicle))
-        for _, vehicle in sorted(due)[:_PLANS_PER_TICK]:
+        for _, vehicle in sorted(due)[: max(_PLANS_PER_TICK, len(state.vehicles) // _TICKS_PER_ROUND)]:
             self._review(vehicle, output)
 
     def run_clock(self, time: float, output: Batch) -> None:

@@ -4,7 +4,7 @@ The constants were chosen on the two SCUT buses' nights up to 15 April. docs/acc
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from operator import or_
 from statistics import fmean, median
@@ -78,8 +78,7 @@ def day_boundary_s(days: Iterable[DutyPattern]) -> float:
     return _USUAL_BOUNDARY_S
 
 
-@lru_cache(1 << 14)
-def usual_duty(days: tuple[DutyPattern, ...]) -> UsualDuty:
+def usual_duty(days: Sequence[DutyPattern]) -> UsualDuty:
     """The duty that past `days` suggest. There must be at least one.
 
     Its energy is the median day's, and its spread reaches a little beyond the heaviest.
