@@ -15,7 +15,7 @@ from wattline.io.times import from_stamp
 from wattline.io.writing import InputFiles
 from wattline.jobs.scheduling import destination, write_rows
 from wattline.kafka.consumer import OutputConsumer, Subscription
-from wattline.kafka.producer import Producer
+from wattline.kafka.renewing import RenewingProducer
 from wattline.kafka.summaries import SummaryWriter
 from wattline.scheduling.reading import read_site
 from wattline.scheduling.scheduler import Scheduler
@@ -30,8 +30,6 @@ _LEAST_REST_S, _REST_FACTOR = 0.5, 4
 """Between plans it rests for several times what the last took, so that a large fleet uses a fifth of a core."""
 _REPLAN_S = STEP_S // 3
 """With no news, plans and rows are still renewed this often, which is as often as requests are worked out."""
-_TIMEOUT_MS = 10_000
-"""Chosen to outlast a change of leader."""
 
 
 class LiveScheduler:
@@ -56,7 +54,7 @@ class LiveScheduler:
         self._consumer = OutputConsumer(
             settings.kafka, {"charging": self._requests, "schedule": Subscription(BusSchedule, self._recover)}
         )
-        self._summaries, self._producer = SummaryWriter(settings.kafka), Producer(settings.kafka, _TIMEOUT_MS)
+        self._summaries, self._producer = SummaryWriter(settings.kafka), RenewingProducer(settings.kafka, "schedule")
         self._news: dict[str, tuple[Request, float]] = {}
         self._written_at: dict[str, float] = {}
         self._published: dict[str, Any] = {}
@@ -118,15 +116,9 @@ class LiveScheduler:
             self._published |= {row.vehicle_id: _essence(row) for row in changed}
 
     def _publish(self, rows: list[BusSchedule]) -> None:
-        try:
+        with self._producer.confirmed() as producer:
             for row in rows:
-                self._producer.send(self._kafka.topic("schedule"), row.vehicle_id, msgspec.json.encode(row))
-            self._producer.confirm()
-        except KafkaError:
-            # It would raise the same failure for ever.
-            failed, self._producer = self._producer, Producer(self._kafka, _TIMEOUT_MS)
-            failed.close(0)
-            raise
+                producer.send(self._kafka.topic("schedule"), row.vehicle_id, msgspec.json.encode(row))
         if self._results:
             with self._results.staged() as folder:
                 write_rows(folder, [bus.schedule for bus in self._scheduler.buses.values() if bus.schedule])

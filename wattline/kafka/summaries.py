@@ -8,14 +8,13 @@ from kafka.errors import KafkaError
 
 from wattline.config import Kafka
 from wattline.errors import WattlineError
-from wattline.kafka.producer import Producer
-from wattline.kafka.topics import ensure_topics
+from wattline.kafka.renewing import RenewingProducer
 from wattline.schemas.summaries import AnySummary
 
 log = logging.getLogger(__name__)
 
-_TIMEOUT_MS, _RETRY_S = 10_000, 5.0
-"""Chosen to outlast a change of leader, and to notice a broker's return soon without flooding the log."""
+_RETRY_S = 5.0
+"""Chosen to notice a broker's return soon without flooding the log."""
 
 
 class SummaryWriter:
@@ -31,7 +30,7 @@ class SummaryWriter:
         self._kafka = kafka
         self._waiting: dict[str, AnySummary] = {}
         self._has_work = asyncio.Event()
-        self._producer: Producer | None = None
+        self._producer = RenewingProducer(kafka, "summaries")
 
     def put(self, summaries: Iterable[AnySummary]) -> None:
         """Queue these `summaries`."""
@@ -53,14 +52,6 @@ class SummaryWriter:
                 await asyncio.sleep(_RETRY_S)
 
     def _write(self, summaries: Iterable[AnySummary]) -> None:
-        if self._producer is None:
-            ensure_topics(self._kafka, ["summaries"])
-            self._producer = Producer(self._kafka, _TIMEOUT_MS)
-        try:
+        with self._producer.confirmed() as producer:
             for summary in summaries:
-                self._producer.send_summary(summary)
-            self._producer.confirm()
-        except KafkaError:
-            self._producer.close(0)  # It would raise the same failure for ever.
-            self._producer = None
-            raise
+                producer.send_summary(summary)
