@@ -30,7 +30,7 @@ _STALE_MARGIN_PCT = 5.0
 class Plan:
     """One bus's `request` at one moment, and the figures that its alerts are judged by.
 
-    The blocks to come are forecast only once a figure needs them, and the alerts of a bus that is out need none.
+    A block to come is forecast only once a figure needs it. Alerts seldom need more than the next one.
 
     Args:
         itinerary: The bus, its history, the moment, and its blocks.
@@ -86,14 +86,14 @@ class Plan:
         """What it needs above the reserve, at most, for the rest of its block, or else for its next."""
         if self.itinerary.current:
             return self._begun[-1].needs_kwh(0, 0)
-        return self._coming[0].needs_kwh(0, 0) if self._coming else 0.0
+        return self._next.needs_kwh(0, 0) if self.itinerary.coming else 0.0
 
     @property
     def spare_kwh(self) -> float:
         """The expected margin over the reserve at the worst point of that block, if it leaves on its next one full."""
         lowest_kwh = self._expected_lowest_kwh
-        if not self.itinerary.current and self._coming:
-            _, lowest_kwh = self._coming[0].levels_kwh(self._full_kwh, self._full_kwh, cautiously=False)
+        if not self.itinerary.current and self.itinerary.coming:
+            _, lowest_kwh = self._next.levels_kwh(self._full_kwh, self._full_kwh, cautiously=False)
         return lowest_kwh - self._reserve_kwh
 
     @property
@@ -108,7 +108,7 @@ class Plan:
         """What it must be given before it leaves. For an inferred duty this is for a typical day, not a heavy one."""
         if not self._is_inferred:
             return self.battery_kwh
-        return max(min(self._reserve_kwh + self._coming[0].kwh, self._full_kwh) - self._expected_kwh, 0)
+        return max(min(self._reserve_kwh + self._next.kwh, self._full_kwh) - self._expected_kwh, 0)
 
     def request(self) -> Request:
         """The request. It lacks a revision and `session_kwh`."""
@@ -150,8 +150,8 @@ class Plan:
             lowest_soc_pct=self._percent(self._lowest_kwh),
             next_block_id=coming[0].id if coming else None,
             next_departure=as_stamp(coming[0].departure) if coming else None,
-            next_energy_kwh=round(self._coming[0].kwh, 1) if coming else None,
-            next_energy_upper_kwh=round(self._coming[0].upper_kwh, 1) if coming else None,
+            next_energy_kwh=round(self._next.kwh, 1) if coming else None,
+            next_energy_upper_kwh=round(self._next.upper_kwh, 1) if coming else None,
             min_target_soc_pct=min(target_pct, rules.max_soc_pct),
             max_target_soc_pct=rules.max_soc_pct,
             battery_kwh=round(battery_kwh, 1),
@@ -166,8 +166,13 @@ class Plan:
         )
 
     @cached_property
+    def _next(self) -> SocProjection:
+        return SocProjection.of(self.itinerary.coming[0], self.estimator)
+
+    @cached_property
     def _coming(self) -> list[SocProjection]:
-        return [SocProjection.of(block, self.estimator) for block in self.itinerary.coming]
+        coming = enumerate(self.itinerary.coming)
+        return [SocProjection.of(block, self.estimator) if place else self._next for place, block in coming]
 
     @property
     def _is_inferred(self) -> bool:
