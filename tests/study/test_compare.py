@@ -1,6 +1,7 @@
 """Ranking learners on tables, against scikit-learn, SciPy and tables whose formula is known."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,9 @@ from sklearn import feature_selection, linear_model, metrics, model_selection, n
 import wattline
 from wattline import Settings, WattlineError
 from wattline.jobs.comparing import read_dataset
+from wattline.models.learners import LEARNERS
 from wattline.models.tabular.dataset import Choice
+from wattline.models.tabular.preparation import Preparation, Preparing
 from wattline.study.tables.protocols import PROTOCOLS
 
 TABLE = duties_table()
@@ -269,3 +272,25 @@ def test_the_papers_tables(data, name, target, protocol, learner, least):
     if name == "boulder_charging":
         leaks = [one for one, why in ranking.attrs["columns_left_out"].items() if why == "computed from the target"]
         assert (leaks, len(ranking.attrs["inputs"])) == (["GHG_Savings__kg_", "Gasoline_Savings__gallons_"], 5)
+
+
+def test_xgboost_is_no_different_for_skipping_the_zeros_of_words():
+    inputs = {"km": np.arange(300.0) % 7, "route": np.array(list("abcde") * 60, object)}
+    target = inputs["km"] + np.tile([0, 9, 2, 30, -7], 60) + np.random.default_rng(0).normal(size=300)
+    samples = Preparation.fitted(inputs, target, Preparing(scale=False)).samples(inputs, target)
+    settings = replace(LEARNERS["xgboost"].settings, trees=40, subsample=1)
+    sparse, dense = (
+        LEARNERS["xgboost"].fit(one, None, settings).predict(samples.inputs)
+        for one in (samples, replace(samples, categories=()))
+    )
+    assert sparse == approx(dense, abs=1e-3)
+
+
+def test_a_large_table_is_ranked_as_its_formula_says():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"km": random.uniform(1, 20, 110_000), "riders": random.uniform(0, 10, 110_000)})
+    table["kwh"] = table.km * (1 + 0.1 * table.riders) + random.normal(size=len(table))
+    ranking = wattline.compare(table, "kwh", learners=["ridge", "extra-trees", "lightgbm"], folds=1)
+    # A line leaves the product of the two inputs' deviations, whose variance is 2.5.
+    assert dict(ranking.rmse) == approx({"lightgbm": 1, "extra-trees": 1.05, "ridge": 3.5**0.5}, abs=0.06)
+    assert "samples of 5,000" in ranking.attrs["split"]

@@ -14,6 +14,8 @@ from wattline.state.migrations.learners import arrays_from_skops
 
 EARLY_STOPPING_ROUNDS = 30
 """Trees that may fail to help before a booster stops. Chosen: at the rates used here, a real gain shows in fewer."""
+LARGE_ROWS = 50_000
+"""A table with more training rows is fitted in cheaper ways. Chosen as about where a comparison passes a minute."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from wattline.arrays import Array
-from wattline.models.learners.contract import Model, Samples
+from wattline.models.learners.contract import LARGE_ROWS, Model, Samples
 from wattline.models.learners.descent import Trainer, descend
 from wattline.models.network import Network
 from wattline.models.stopping import Stopping
@@ -18,6 +18,8 @@ HIDDEN = (64, 64)
 """The widths of the MLP's hidden layers. Chosen small enough to send as JSON in each round of a federation."""
 _OPTIONS = {"RidgeCV": {"alphas": np.logspace(-3, 4, 29)}}
 """Ridge's penalties are chosen to run from next to none to overwhelming, at four to a decade."""
+_PENALTY_ROWS = 10_000
+"""Of a large table, to choose ridge's penalty on. The best one hardly depends on the number of rows."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,11 @@ def fit_linear(train: Samples, _: Samples | None, kind: str) -> Dense:
     options = {"max_iter": train.inputs.shape[1]} if kind.startswith("Orthogonal") else _OPTIONS.get(kind, {})
     # One-hot columns depend on each other, which the solvers remark on and cope with.
     with warnings.catch_warnings(action="ignore"):
-        model = getattr(linear_model, kind)(**options).fit(train.inputs, train.target)
+        step = len(train.target) // _PENALTY_ROWS if kind == "RidgeCV" and len(train.target) > LARGE_ROWS else 1
+        model = getattr(linear_model, kind)(**options).fit(train.inputs[::step], train.target[::step])
     chosen = {name[:-1]: float(getattr(model, name)) for name in ("alpha_", "n_nonzero_coefs_") if hasattr(model, name)}
+    if step > 1:
+        model = linear_model.Ridge(model.alpha_).fit(train.inputs, train.target)
     return Dense(Network.of([np.append(model.coef_, model.intercept_)[:, None]]), details={"settings": chosen})
 
 

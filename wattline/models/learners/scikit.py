@@ -7,7 +7,10 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.models.forest import NODE, Forest
-from wattline.models.learners.contract import Boosting, Samples, TreeModel
+from wattline.models.learners.contract import LARGE_ROWS, Boosting, Samples, TreeModel
+
+_LARGE_FOREST = {"n_estimators": 16, "bootstrap": True, "max_samples": 30_000, "min_samples_leaf": 3}
+"""Each tree draws its own rows. On 140,000 simulated trips, this beat 100 trees that shared one such sample."""
 
 
 def fit_tree(train: Samples, _: Samples | None, __: None) -> TreeModel:
@@ -21,7 +24,10 @@ def fit_tree(train: Samples, _: Samples | None, __: None) -> TreeModel:
 
 def fit_forest(train: Samples, _: Samples | None, kind: str) -> TreeModel:
     """The forest of this `kind`, which names a class in `sklearn.ensemble`, fitted to `train`."""
-    return TreeModel(averaged_as_forest(fit_on_every_core(unfitted_forest(kind, len(train.target)), train)))
+    forest = unfitted_forest(kind, len(train.target))
+    if len(train.target) > LARGE_ROWS:
+        forest.set_params(**_LARGE_FOREST)
+    return TreeModel(averaged_as_forest(fit_on_every_core(forest, train)))
 
 
 def unfitted_forest(kind: str, rows: int) -> Any:

@@ -27,11 +27,10 @@ def fit(train: Samples, validation: Samples | None, settings: Boosting) -> TreeM
         "lambda": settings.l2,
         "seed": 0,
     }
-    fitting = xgboost.QuantileDMatrix(train.inputs, train.target, feature_names=train.names)
+    fitting = xgboost.QuantileDMatrix(_matrix(train), train.target, feature_names=train.names)
+    # Not quantised, which would make scoring it take as long as fitting.
     validation_sets = (
-        [xgboost.QuantileDMatrix(validation.inputs, validation.target, feature_names=validation.names, ref=fitting)]
-        if validation
-        else []
+        [xgboost.DMatrix(_matrix(validation), validation.target, feature_names=validation.names)] if validation else []
     )
     early_stopping = xgboost.callback.EarlyStopping(rounds=EARLY_STOPPING_ROUNDS, save_best=True)
     model = xgboost.train(
@@ -43,11 +42,22 @@ def fit(train: Samples, validation: Samples | None, settings: Boosting) -> TreeM
         verbose_eval=False,
     )
     native = bytes(model.save_raw("json"))
-    return TreeModel(as_forest(json.loads(native)), native)
+    return TreeModel(as_forest(json.loads(native), sum(train.categories)), None if train.categories else native)
 
 
-def as_forest(saved: Mapping[str, Any]) -> Forest:
-    """The trees in `saved`, which is XGBoost's JSON model."""
+def _matrix(samples: Samples) -> Any:
+    """The zeros of one-hot columns are left out. XGBoost skips what is missing, and finds the same splits."""
+    if not samples.categories:
+        return samples.inputs
+    from scipy.sparse import csr_matrix
+
+    is_stored = samples.inputs != 0
+    is_stored[:, : -sum(samples.categories)] = True
+    return csr_matrix((samples.inputs[is_stored], np.nonzero(is_stored)), is_stored.shape)
+
+
+def as_forest(saved: Mapping[str, Any], one_hot: int = 0) -> Forest:
+    """The trees in `saved`, which is XGBoost's JSON model. In its last `one_hot` columns, it took 0 as missing."""
     parameters = saved["learner"]["learner_model_param"]
     trees = saved["learner"]["gradient_booster"]["model"]["trees"]
     sizes = np.array([len(tree["left_children"]) for tree in trees])
@@ -65,5 +75,10 @@ def as_forest(saved: Mapping[str, Any]) -> Forest:
     nodes["missing_left"] = joined("default_left")
     # XGBoost asks `x < t` in float32, which is `x <=` the float32 just below t.
     nodes["value"] = np.where(is_leaf, conditions, np.nextafter(conditions, np.float32(-np.inf)))
+    features = int(parameters["num_feature"])
+    is_one_hot = nodes["feature"] >= features - one_hot
+    turned = is_one_hot & ~nodes["missing_left"]
+    nodes["value"][is_one_hot] = 0.5
+    nodes["left"][turned], nodes["right"][turned] = nodes["right"][turned], nodes["left"][turned]
     base = float(np.float32(parameters["base_score"].strip("[]")))
-    return Forest(nodes, roots, int(parameters["num_feature"]), base, single_precision=True)
+    return Forest(nodes, roots, features, base, single_precision=True)

@@ -15,7 +15,7 @@ from wattline.io.ownership import digest
 from wattline.io.writing import Destination, as_json
 from wattline.models.fitting import subset
 from wattline.models.learners import LEARNERS, MODEL_TYPES
-from wattline.models.learners.contract import Model, Samples, TreeModel
+from wattline.models.learners.contract import LARGE_ROWS, Model, Samples, TreeModel
 from wattline.models.tabular.error_distribution import ErrorDistribution
 from wattline.models.tabular.inputs import InputColumn, Inputs, is_number
 from wattline.models.tabular.preparation import Preparation
@@ -23,7 +23,7 @@ from wattline.state import migrations
 
 METADATA = "learner.json"
 _VALIDATION_SHARE = 0.15
-"""Of the rows, for early stopping. Chosen small, since tables often are."""
+"""Of the rows, or of `LARGE_ROWS`, for early stopping. Chosen small, since tables often are."""
 _RANGE_MARGIN = 0.05
 """Of an input's range in training: how far beyond it a row still counts as within. Chosen as a small margin."""
 
@@ -101,22 +101,25 @@ class TrainedLearner:
             raise WattlineError(f"{folder}: the learner is damaged ({error}). Copy or train it again.") from None
 
 
-def fit_model(name: str, samples: Samples) -> Model:
+def fit_model(name: str, samples: Samples, is_trial: bool = False) -> Model:
     """The learner with this `name`, fitted to `samples` that are in order of rank.
 
-    One that stops early validates on the last of them. A booster is then fitted again on all, with that many trees.
+    One that stops early validates on the last of them. A booster is then fitted again on all, with that many trees,
+    unless this `is_trial` on a large table, where those few rows add next to nothing.
     """
     learner = LEARNERS[name]
-    samples = samples.take(subset(np.arange(len(samples.target)), learner.max_rows))
+    if learner.max_rows:
+        samples = samples.take(subset(np.arange(len(samples.target)), learner.max_rows))
     if not learner.stops_early:
         return learner.fit(samples, None, learner.settings)
-    cut = len(samples.target) - max(int(_VALIDATION_SHARE * len(samples.target)), 1)
+    cut = len(samples.target) - max(int(_VALIDATION_SHARE * min(len(samples.target), LARGE_ROWS)), 1)
     model = learner.fit(samples.take(slice(cut)), samples.take(slice(cut, None)), learner.settings)
     if not isinstance(model, TreeModel):
         return model
     trees = len(model.forest.roots)
-    whole = learner.fit(samples, None, replace(learner.settings, trees=trees))
-    return replace(whole, details={"settings": {"trees": trees}})
+    if not is_trial or len(samples.target) <= LARGE_ROWS:
+        model = learner.fit(samples, None, replace(learner.settings, trees=trees))
+    return replace(model, details={"settings": {"trees": trees}})
 
 
 def ranges_of(inputs: Inputs, preparation: Preparation) -> dict[str, tuple[float, float]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from wattline.arrays import Array
 from wattline.errors import WattlineError, did_you_mean
+from wattline.models.fitting import subset
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.preparation import Preparation, Preparing
 from wattline.models.tabular.selection import prepare
@@ -15,6 +16,8 @@ _SEED = 42
 """The FT-Transformer paper's, which serves for every random split."""
 _FIRST_TRAINING_SHARE = 0.5
 """Chosen, so that even the first fold by time trains on half of the table."""
+_MAX_TEST_ROWS = 5000
+"""In a fold. Chosen: KNN takes far longer to predict than to fit, and five such folds give an RMSE to about 1%."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ class Protocol:
         """How it splits this `dataset`, in words for a report."""
         if self.test_share:
             return f"at random, {1 - self.test_share:.0%} for training, as in the paper"
-        return "at random, with repeated rows together" if dataset.time is None else "by time, training on the past"
+        name = "at random, with repeated rows together" if dataset.time is None else "by time, training on the past"
+        tested = len(dataset) * (1 if dataset.time is None else 1 - _FIRST_TRAINING_SHARE)
+        return name + f", and scored on samples of {_MAX_TEST_ROWS:,}" * (tested > self.folds * _MAX_TEST_ROWS)
 
     def splits(self, dataset: Dataset) -> Iterator[tuple[Array, Array]]:
         """For each fold of `dataset`, the indices of the training rows, in order of rank, and of the test rows."""
@@ -66,11 +71,11 @@ class Protocol:
         elif dataset.time is None:
             parts = dataset.cut(np.arange(1, max(self.folds, 2)) / max(self.folds, 2))
             for fold in range(min(self.folds, len(parts))):
-                yield np.concatenate(parts[:fold] + parts[fold + 1 :]), parts[fold]
+                yield np.concatenate(parts[:fold] + parts[fold + 1 :]), subset(parts[fold], _MAX_TEST_ROWS)
         else:
             parts = dataset.cut(np.linspace(_FIRST_TRAINING_SHARE, 1, self.folds, endpoint=False))
             for fold in range(1, len(parts)):
-                yield np.concatenate(parts[:fold]), parts[fold]
+                yield np.concatenate(parts[:fold]), subset(parts[fold], _MAX_TEST_ROWS)
 
 
 PROTOCOLS = {

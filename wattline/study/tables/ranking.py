@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, cpu_count, delayed
 
 from wattline.arrays import Array
 from wattline.models.learners import LEARNERS
-from wattline.models.learners.contract import Model
+from wattline.models.learners.contract import LARGE_ROWS, Model, Samples
 from wattline.models.tabular.dataset import Dataset
 from wattline.models.tabular.error_distribution import ErrorDistribution
 from wattline.models.tabular.preparation import Preparation
@@ -50,6 +51,19 @@ class LearnerResult:
         return named | means | spreads | {"folds": folds} | dict(self.models[0].details)
 
 
+def _trial(name: str, samples: Samples, matrix: Array) -> tuple[Model, Array, dict[str, float]]:
+    """A learner fitted to the samples, its predictions for the matrix, and the time that each took."""
+    began = time.perf_counter()
+    model = fit_model(name, samples, is_trial=True)
+    fitted = time.perf_counter()
+    predicted = model.predict(matrix)
+    return (
+        model,
+        predicted,
+        {"train_s": fitted - began, "predict_us": 1e6 * (time.perf_counter() - fitted) / len(matrix)},
+    )
+
+
 class Ranking:
     """Fits and scores each learner of a `protocol` on each fold of a `dataset`, and tells `announce` of each fit."""
 
@@ -65,14 +79,18 @@ class Ranking:
             matrix = self.preparation.matrix(self.test.inputs)
             actual.append(self.test.target)
             means.append(np.full(len(self.test.target), self.train.target.mean()))
-            for entry in self.entries:
+            # Two at a time keep the cores busy, since many a fit uses only one. The slowest are listed last.
+            jobs, entries = min(2, cpu_count()) if len(samples.target) > LARGE_ROWS else 1, self.entries[::-1]
+            trials = Parallel(jobs, return_as="generator", batch_size=1, mmap_mode="c")(
+                delayed(_trial)(entry.name, samples, matrix) for entry in entries
+            )
+            for entry in entries:
                 announce(f"Fold {fold} of {protocol.folds}: {LEARNERS[entry.name].title}")
-                began = time.perf_counter()
-                entry.models = [model := fit_model(entry.name, samples)]
-                fitted = time.perf_counter()
-                entry.predictions.append(model.predict(matrix))
-                times = {"train_s": fitted - began, "predict_us": 1e6 * (time.perf_counter() - fitted) / len(matrix)}
-                entry.folds.append(scores(self.test.target, entry.predictions[-1]) | times)
+                model, predicted, times = next(trials)
+                entry.models = [model]
+                entry.predictions.append(predicted)
+                entry.folds.append(scores(self.test.target, predicted) | times)
+            next(trials, None)  # Lets joblib end the run, and delete its copy of the matrix.
         self.actual, self._means = np.concatenate(actual), np.concatenate(means)
         self.entries.sort(key=lambda entry: (-(entry.summary()["r2"] or 0), entry.summary()["rmse"]))
 
