@@ -4,6 +4,7 @@ import sys
 NAMES = (
     "forest",
     "replay",
+    "training",
     "first_run",
     "throughput",
     "live",

@@ -18,7 +18,7 @@ def show(label, cost, note=""):
 
 def main():
     model, ours, theirs = workload.model(), workload.FOLDER / "ours", workload.FOLDER / "theirs"
-    usual = workload.recording("usual", buses=7, days=3, hours=15.4, seed=3)
+    usual = workload.usual()
     pd.read_parquet(usual).to_csv(usual.with_suffix(".csv"), index=False)
 
     def replay(recording, model=model, repeat=2):
@@ -29,7 +29,7 @@ def main():
         july, october = sorted(Path(data, "ztbus").glob("B183_*.csv"))
         wattline.train(july, workload.FOLDER / "model-ztbus", dem=Path(data, "dem", "N47E008.hgt"))
         show("One ZTBus mission", replay(october, workload.FOLDER / "model-ztbus", repeat=5))
-    tenfold = workload.recording("tenfold", buses=30, days=7, hours=15.4, seed=4)
+    tenfold = workload.tenfold()
     for recording, repeat in {usual: 3, usual.with_suffix(".csv"): 3, tenfold: 1}.items():
         own = replay(recording, repeat=repeat)
         peer = measured(sys.executable, "-m", "benchmarks.peers.with_pandas", model, recording, theirs, repeat=repeat)
@@ -44,4 +44,3 @@ def main():
     wattline.replay(frame, bundle)
     print(f"{'1.2 million rows, DataFrame to DataFrames':44} {time.perf_counter() - began:6.2f} s")
     show("1.2 million rows, the default recipe", replay(usual, workload.model("default")))
-    show("Training on 1.2 million rows", measured(*WATTLINE, "train", usual, "--out", workload.FOLDER / "model-timed"))

@@ -39,6 +39,15 @@ def history():
     return recording("history", buses=1, days=21, hours=15.4, seed=1)
 
 
+def usual():
+    """1.2 million rows, from a small fleet."""
+    return recording("usual", buses=7, days=3, hours=15.4, seed=3)
+
+
+def tenfold():
+    return recording("tenfold", buses=30, days=7, hours=15.4, seed=4)
+
+
 def fleet_day():
     return recording("day", buses=30, hours=16, seed=2)
 

@@ -19,7 +19,7 @@ from wattline import Settings, WattlineError
 from wattline.config import Federation, Fleet
 from wattline.jobs.comparing import read_dataset
 from wattline.jobs.progress import QUIET
-from wattline.jobs.training import align_all
+from wattline.jobs.training import read_sample
 from wattline.kafka.broker import free_port
 from wattline.models import physics
 from wattline.models.tabular.dataset import Choice
@@ -39,7 +39,7 @@ def table_client(seed, kind=TableClient, table=None):
 
 
 def depot(name, records):
-    return DepotClient.of(name, align_all(Recordings(records, Settings()), Settings(), QUIET)[0], Fleet())
+    return DepotClient.of(name, read_sample(Recordings(records, Settings()), Settings(), QUIET)[0].frame, Fleet())
 
 
 def federated(clients, plan, timeout_s=60):

@@ -12,6 +12,7 @@ from sklearn import metrics
 
 import wattline
 from wattline import Fault, WattlineError
+from wattline.study import readings
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +93,32 @@ def test_a_trips_reasons_do_not_depend_on_what_else_was_asked(days, bundle):
 def test_a_trip_with_no_other_to_compare_has_no_reasons(days, bundle):
     [trip] = wattline.explain(bundle, days[days.vehicle_id == "bus-01"][:800]).to_dict("records")
     assert trip["reference_trips"] == trip["hills"] == trip["driving"] == 0
+
+
+def test_scores_cover_every_reading_when_only_a_sample_is_kept(days, bundle, monkeypatch, caplog, tmp_path):
+    whole = wattline.evaluate(bundle, days).attrs["study"]
+    monkeypatch.setattr(readings, "MAX_READINGS", 2000)
+    sampled = wattline.evaluate(bundle, days, tmp_path).attrs["study"]
+    assert "sampled" not in whole and sampled["sampled"]["readings"] <= 4000 < sampled["sampled"]["of"]
+    assert "Sampled" in caplog.text and "were sampled" in (tmp_path / "evaluation.html").read_text()
+    for section in ("by_mode", "by_period", "by_test_days", "by_fleet_size"):
+        for ours, theirs in zip(sampled[section], whole[section], strict=True):
+            assert ours["readings"] == theirs["readings"]
+            assert all(ours["models"]["physics"][one] == theirs["models"]["physics"][one] for one in ("rmse", "r2"))
+    assert sampled["trip_error_pct"] == whole["trip_error_pct"]
+    assert sampled["t_tests"][0]["trips"] == whole["t_tests"][0]["trips"]
+
+
+@pytest.mark.parametrize("options", [{}, {"vehicle": "bus-02", "at": "2023-12-03T21:47:00Z"}])
+def test_a_sample_explains_the_same_second_and_trips(days, bundle, monkeypatch, options):
+    days = days[days.time < days.time.min() + 40_000]
+    whole = wattline.explain(bundle, days, **options)
+    monkeypatch.setattr(readings, "MAX_READINGS", 1500)
+    sampled = wattline.explain(bundle, days, **options)
+    assert sampled.attrs["sampled_readings"] == 1500
+    assert sampled.attrs["second"]["values"] == whole.attrs["second"]["values"]
+    assert sampled.loc[:, :"reference_kwh_per_km"].equals(whole.loc[:, :"reference_kwh_per_km"])
+    assert ((sampled.hills - whole.hills).abs() < whole.hills_uncertainty).all()
 
 
 def test_compare_names_no_winner_and_no_drivers_on_noise(tmp_path, caplog):

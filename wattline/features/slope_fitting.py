@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.ndimage import binary_dilation, convolve1d
 
-from wattline.arrays import Array
+from wattline.arrays import Array, Columns
 from wattline.errors import WattlineError
-from wattline.features.frame import Frame
+from wattline.features.rows import take
 from wattline.features.slope import (
     CELL_M,
     DETAIL_STRIDES,
@@ -53,6 +53,10 @@ _TURN_SHARES = {-1: 0.3, 0: 1.0, 1: 0.3}
 """The same by sectors. Chosen so that a heading on a sector's edge finds its road."""
 _DETAIL_PRIOR = 1.0
 """The trust in there being no detail. Chosen to be that of one reading at 1 m/s."""
+_MAX_DETAIL_CELLS = 100_000
+"""The most driven, which is some 800 km of lanes. Chosen to bound memory; the others have too few passes to tell."""
+_KEYS_AT_ONCE = 100_000
+"""Chosen so that the working arrays take tens of megabytes."""
 
 
 @dataclass
@@ -70,11 +74,11 @@ class Survey:
         return with_roads(self.terrain, self.points[:-1, (time < held_out[0]) | (time > held_out[1])])
 
 
-def survey(frame: Frame, dem: Path | None, by_altitude: bool) -> Survey | None:
+def survey(tracks: Columns, dem: Path | None, by_altitude: bool) -> Survey | None:
     """Find the roads that a fleet drove, and their grades.
 
     Args:
-        frame: Aligned seconds, with positions.
+        tracks: The `slot`, `time`, `latitude`, `longitude` and `altitude_m` of seconds of driving with a position.
         dem: An elevation file.
         by_altitude: With no such file, the fleet's own altitude gives the heights.
 
@@ -84,12 +88,10 @@ def survey(frame: Frame, dem: Path | None, by_altitude: bool) -> Survey | None:
     Raises:
         WattlineError: The elevation file cannot be read, or is of no use for these recordings.
     """
-    located = np.isfinite(frame["latitude"] + frame["longitude"]) & (frame["moving"] > 0)
-    by_altitude = by_altitude and dem is None and np.isfinite(frame["altitude_m"][located]).any()
-    if by_altitude:
-        located &= np.isfinite(frame["altitude_m"])
-    roads = frame.take(np.flatnonzero(located)[np.lexsort((frame.time[located], frame.slot[located]))])
-    plane = Plane(*(float(np.median(roads[name])) if len(roads) else 0.0 for name in ("latitude", "longitude")))
+    by_altitude = by_altitude and dem is None and bool(np.isfinite(tracks["altitude_m"]).any())
+    order = np.lexsort((tracks["time"], tracks["slot"]))
+    roads = take(tracks, order[np.isfinite(tracks["altitude_m"][order])] if by_altitude else order)
+    plane = Plane(*(float(np.median(roads[name])) if len(order) else 0.0 for name in ("latitude", "longitude")))
     paths = list(_paths(roads, plane))
     if not paths:
         if dem:
@@ -113,12 +115,12 @@ def survey(frame: Frame, dem: Path | None, by_altitude: bool) -> Survey | None:
     return Survey(grid, np.hstack([np.empty((5, 0)), *map(_graded, paths if dem or by_altitude else ())]))
 
 
-def _paths(roads: Frame, plane: Plane) -> Iterator[Array]:
+def _paths(roads: Columns, plane: Plane) -> Iterator[Array]:
     """Unbroken stretches of driving, as rows of east, north, altitude and time at even steps along the way."""
-    points = np.array([*plane.metres(roads["latitude"], roads["longitude"]), roads["altitude_m"], roads.time])
+    points = np.array([*plane.metres(roads["latitude"], roads["longitude"]), roads["altitude_m"], roads["time"]])
     hop_m = np.hypot(*np.diff(points[:2]))
-    too_far = hop_m > np.minimum(_LONGEST_HOP_M, 60 * np.diff(roads.time) + 200)
-    breaks = np.flatnonzero(too_far | (np.diff(roads.slot) != 0)) + 1
+    too_far = hop_m > np.minimum(_LONGEST_HOP_M, 60 * np.diff(roads["time"]) + 200)
+    breaks = np.flatnonzero(too_far | (np.diff(roads["slot"]) != 0)) + 1
     for stretch in np.split(points, breaks, axis=1):
         along_m = np.concatenate([[0], np.hypot(*np.diff(stretch[:2])).cumsum()])
         if along_m[-1] > _FIT_M + _STEP_M and np.abs(stretch[:2]).max() < _FARTHEST_M:
@@ -143,8 +145,8 @@ def _graded(path: Array) -> Array:
 
 def _empty_grid(plane: Plane, points: Array, margin_tiles: int) -> SlopeGrid:
     tile_m = TILE * CELL_M
-    near = np.concatenate([points[:2] + np.c_[list(shift)] for shift in product((-CELL_M, CELL_M), repeat=2)], 1)
-    tiles = np.floor(near / tile_m).astype(np.int64)
+    shifts = product((-CELL_M, CELL_M), repeat=2)
+    tiles = np.hstack([np.floor((points[:2] + np.c_[list(shift)]) / tile_m).astype(np.int64) for shift in shifts])
     corner = tiles.min(axis=1) - margin_tiles - 1
     stored = np.zeros(tiles.max(axis=1) - corner + margin_tiles + 2, bool)
     stored[tuple(tiles - corner[:, None])] = True
@@ -178,21 +180,16 @@ def with_roads(grid: SlopeGrid, points: Array, trust: Array | float = 1.0) -> Sl
         trust: Each point's weight in the mean.
     """
     east, north, heading, grade = points
-    keys, shares, own_sector = [], [], sector_of(heading)
+    own_sector, sums = sector_of(heading), []
     for shift_x, shift_y in product((-1, 0, 1), repeat=2):
         cells = grid.cells(east + shift_x * CELL_M, north + shift_y * CELL_M)
-        keys.append(np.ravel_multi_index((*cells, own_sector), grid.tiles.shape))
         # Each point also counts, faintly, where the next pass may be.
-        shares.append(np.broadcast_to(trust * 0.2 ** (abs(shift_x) + abs(shift_y)), grade.shape))
-    weight = np.concatenate(shares)
-    key, total, weight = _summed(np.concatenate(keys), weight * np.tile(grade, len(keys)), weight)
-    key, total, weight = _summed(
-        np.concatenate([_turned(key, turn) for turn in _ROAD_SHARES]),
-        np.outer(list(_ROAD_SHARES.values()), total).ravel(),
-        np.outer(np.abs(list(_ROAD_SHARES.values())), weight).ravel(),
-    )
+        share = np.broadcast_to(trust * 0.2 ** (abs(shift_x) + abs(shift_y)), grade.shape)
+        sums.append(_summed(np.ravel_multi_index((*cells, own_sector), grid.tiles.shape), share * grade, share))
+    key, total, weight = _summed(*map(np.concatenate, zip(*sums, strict=True)))
     tiles = grid.tiles.copy()
-    tiles.reshape(-1)[key] = _as_steps(total / weight)
+    for keys, totals, weights in _spread_over_sectors(key, total, weight, _ROAD_SHARES):
+        tiles.reshape(-1)[keys] = _as_steps(totals / weights)
     tiles[0] = UNKNOWN
     return replace(grid, tiles=tiles)
 
@@ -203,14 +200,31 @@ def with_detail(grid: SlopeGrid, points: Array, trust: Array) -> SlopeGrid:
     The other rows are east, north and heading, and `trust` is each point's weight.
     """
     key, total, weight = _summed(detail_keys(*points[:3]), trust * points[3], trust)
-    for stride in (*DETAIL_STRIDES, None):
-        shares = _DETAIL_SHARES if stride else _TURN_SHARES
-        moved = np.concatenate([key + step * stride if stride else _turned(key, step) for step in shares])
-        key, total, weight = _summed(
-            moved, *(np.outer(list(shares.values()), sums).ravel() for sums in (total, weight))
-        )
-    steps = _as_steps(total / (weight + _DETAIL_PRIOR)).astype(np.int16)
-    return replace(grid, detail_keys=key[steps != 0], detail_steps=steps[steps != 0])
+    busiest = np.sort(np.argsort(weight, kind="stable")[-_MAX_DETAIL_CELLS:])
+    key, total, weight = key[busiest], total[busiest], weight[busiest]
+    for stride in DETAIL_STRIDES:
+        key, total, weight = _spread([key + step * stride for step in _DETAIL_SHARES], total, weight, _DETAIL_SHARES)
+    parts = []
+    for keys, totals, weights in _spread_over_sectors(key, total, weight, _TURN_SHARES):
+        steps = _as_steps(totals / (weights + _DETAIL_PRIOR)).astype(np.int16)
+        parts.append((keys[steps != 0], steps[steps != 0]))
+    key, steps = map(np.concatenate, zip(*parts, strict=True))
+    return replace(grid, detail_keys=key, detail_steps=steps)
+
+
+def _spread(moved: list[Array], total: Array, weight: Array, shares: dict[int, float]) -> tuple[Array, ...]:
+    """Keys, totals and weights, once each share of every total has gone to the matching array of moved keys."""
+    sizes = list(shares.values())
+    return _summed(np.concatenate(moved), np.outer(sizes, total).ravel(), np.outer(np.abs(sizes), weight).ravel())
+
+
+def _spread_over_sectors(
+    key: Array, total: Array, weight: Array, shares: dict[int, float]
+) -> Iterator[tuple[Array, ...]]:
+    """`_spread` within each cell of these rising keys, for some cells at a time, to bound memory."""
+    ends = np.searchsorted(key, key[_KEYS_AT_ONCE::_KEYS_AT_ONCE] // SECTORS * SECTORS)
+    for keys, totals, weights in zip(*(np.split(column, ends) for column in (key, total, weight)), strict=True):
+        yield _spread([_turned(keys, turn) for turn in shares], totals, weights, shares)
 
 
 def _turned(keys: Array, sectors: int) -> Array:

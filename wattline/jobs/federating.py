@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,9 @@ from pydantic import SecretStr
 
 from wattline.config import Federation, Settings
 from wattline.errors import WattlineError
-from wattline.features.frame import Frame
 from wattline.jobs.comparing import read_table
 from wattline.jobs.progress import QUIET, Progress
-from wattline.jobs.training import align_all
+from wattline.jobs.training import read_sample
 from wattline.models import bundle
 from wattline.models.tabular import trained
 from wattline.models.tabular.dataset import MIN_ROWS, Choice, dataset_of
@@ -26,7 +25,6 @@ from wattline.study.federated.client import Client
 from wattline.study.federated.coordination import Plan, coordinate
 from wattline.study.federated.power import DepotClient
 from wattline.study.federated.table import TableClient
-from wattline.telemetry.records import Records
 from wattline.web import studies
 
 log = logging.getLogger(__name__)
@@ -84,7 +82,9 @@ def take_part(
             log.info("The server will see the common words of %s. --without keeps a column here.", ", ".join(worded))
         client = TableClient.of(name, dataset)
     else:
-        client = DepotClient.of(name, align_all(Recordings(sources, settings), settings, progress)[0], settings.fleet)
+        sample, _ = read_sample(Recordings(sources, settings), settings, progress)
+        client = DepotClient.of(name, sample.frame, settings.fleet, sample.stretches)
+        del sample  # The client has its own copy, and may run for long.
     progress.begin(f"Taking part at {address}")
     return flower.take_part(client, address, settings.federation)
 
@@ -185,19 +185,19 @@ def _depot_clients(
     sources: Sequence[Source], clients: int, settings: Settings, progress: Progress
 ) -> list[DepotClient]:
     """Vehicles are shared out in the order of their names; one vehicle's readings, in that of time."""
-
-    def aligned(batches: Iterable[Records]) -> Frame:
-        return align_all(batches, settings, progress)[0]
-
+    stretches = None
     if sources:
-        frame, vehicles, _ = align_all(Recordings(sources, settings), settings, progress)
+        sample, _ = read_sample(Recordings(sources, settings), settings, progress)
+        frame, vehicles, stretches = sample.frame, sample.vehicles, sample.stretches
         slots = sorted(np.unique(frame.slot).tolist(), key=vehicles.__getitem__)
         parts = [np.isin(frame.slot, own) for own in np.array_split(slots, clients)]
         parts = parts if len(slots) >= clients else np.array_split(np.argsort(frame.time, kind="stable"), clients)
         frames = list(map(frame.take, parts))
     else:
-        frames = [aligned(_simulated_depot(number)) for number in range(clients)]
-    return [DepotClient.of(f"depot-{number}", frame, settings.fleet) for number, frame in enumerate(frames, 1)]
+        frames = [read_sample(_simulated_depot(number), settings, progress)[0].frame for number in range(clients)]
+    return [
+        DepotClient.of(f"depot-{number}", frame, settings.fleet, stretches) for number, frame in enumerate(frames, 1)
+    ]
 
 
 def _simulated_depot(number: int) -> Simulation:

@@ -12,13 +12,15 @@ from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.features.calendar import read_weather
+from wattline.features.frame import Frame
 from wattline.io.writing import Destination
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.training import TrainingData
 from wattline.models.bundle import MANIFEST, Bundle, check_replaceable
 from wattline.models.groundwork import MIN_ROWS
 from wattline.models.router import ModelRouter
-from wattline.models.training import Options, TooLittleDataError, fit_bundle, usable_rows
+from wattline.models.training import Options, fit_bundle
+from wattline.models.training_sample import TooLittleDataError, usable_part
 from wattline.schemas.flags import Flag
 from wattline.telemetry.records import Records
 
@@ -99,16 +101,15 @@ def _copy(bundle: Bundle, source: Path, target: Path) -> None:
 
 def _better(old: Bundle, data: TrainingData, options: Options) -> Outcome:
     """The two are judged on readings that neither was fitted on, or where there are none, on ones that both were."""
-    fleet, frame = data.settings.fleet, data.frame
-    usable = usable_rows(frame)
-    latest = usable[-int(_LATEST_SHARE * len(usable)) :]
+    latest = usable_part(data.sample.frame)
+    latest = latest.take(np.arange(len(latest))[-int(_LATEST_SHARE * len(latest)) :])
     old_errors, is_seen = _errors_kw(old, data, latest)
     new = None
     if (~is_seen).sum() >= min(MIN_ROWS, len(latest)):
-        latest, old_errors, which = latest[~is_seen], old_errors[~is_seen], "held-out readings"
-        earlier = frame.take(np.flatnonzero(frame.time < frame.time[latest[0]]))
+        latest, old_errors, which = latest.take(~is_seen), old_errors[~is_seen], "held-out readings"
+        earlier = int((data.sample.frame.time < latest.time[0]).sum())
         try:
-            rival = fit_bundle(earlier, data.vehicles, options, fleet, data.progress.begin)
+            rival = fit_bundle(data.sample.earliest(earlier), options, data.settings.fleet, data.progress.begin)
         except TooLittleDataError:
             return Outcome(old, True, "There is too little data to hold some out, and compare the bundles on it.")
     else:
@@ -122,9 +123,9 @@ def _better(old: Bundle, data: TrainingData, options: Options) -> Outcome:
     return Outcome(new or data.fit(options), False, comparison)
 
 
-def _errors_kw(bundle: Bundle, data: TrainingData, rows: Array) -> tuple[Array, Array]:
-    """The bundle's error at each of `rows`, and whether it was trained on that one."""
-    frame, fleet = data.frame.take(rows), data.settings.fleet
+def _errors_kw(bundle: Bundle, data: TrainingData, frame: Frame) -> tuple[Array, Array]:
+    """The bundle's error at each row of `frame`, and whether it was trained on that one."""
+    fleet = data.settings.fleet
     router = ModelRouter(bundle, fleet, weather=read_weather(fleet.weather))
-    prediction = router.predict(frame, data.vehicles[frame.slot])
+    prediction = router.predict(frame, data.sample.vehicles[frame.slot])
     return prediction["predicted_kw"] - frame["power_kw"], prediction["flags"] & Flag.seen_in_training.value > 0

@@ -1,6 +1,7 @@
 """Evaluating and explaining a bundle on recordings."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,39 +9,40 @@ import numpy as np
 import pandas as pd
 
 from wattline.config import Settings
+from wattline.engine.vehicles import Engine
 from wattline.errors import WattlineError, did_you_mean
+from wattline.io.read_ahead import read_ahead
 from wattline.io.times import TimeReader
 from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.replaying import replay
-from wattline.jobs.sources import RecordSource
+from wattline.jobs.sources import RecordSource, local_zone
 from wattline.models.bundle import Bundle
 from wattline.models.evaluation import is_scorable
+from wattline.models.router import ModelRouter
+from wattline.schemas.batch import Batch
+from wattline.sinks import Sink
 from wattline.study import evaluation
+from wattline.study.explained_readings import ExplainedReadings, readings_of_trips
 from wattline.study.explanation import Explainer
+from wattline.study.model_errors import ErrorSink
 from wattline.study.paper_comparison import ComparisonOptions
-from wattline.study.readings import Readings
 from wattline.study.trip_reasons import TripExplainer
 from wattline.web import studies
+
+log = logging.getLogger(__name__)
 
 _TRIPS_EXPLAINED = 8
 """When none is named. Chosen to fit one plot."""
 
 
-@dataclass
-class _Replayed:
-    summary: dict[str, Any]
-    table: pd.DataFrame
-    whole_trips: set[str]
-    zone: str
-
-
-def _replay(recordings: RecordSource, bundle: Bundle, settings: Settings, progress: Progress) -> _Replayed:
-    readings = Readings()
-    overview, summary = replay(recordings, bundle, settings, None, recordings.title, progress, [readings])
+def _replay(
+    recordings: RecordSource, bundle: Bundle, settings: Settings, progress: Progress, sink: Sink
+) -> tuple[dict[str, Any], set[str]]:
+    """The replay's summary, and the ids of the trips that were measured throughout."""
+    overview, summary = replay(recordings, bundle, settings, None, recordings.title, progress, [sink])
     if not summary["accuracy"]["readings"]:
         raise WattlineError(f"{recordings.title}: holds no measured power to judge the model by.")
-    whole_trips = {trip.trip_id for trip in overview.segments("trip") if is_scorable(trip)}
-    return _Replayed(summary, readings.table(), whole_trips, overview.zone)
+    return summary, {trip.trip_id for trip in overview.segments("trip") if is_scorable(trip)}
 
 
 def entries(study: bool, learners: list[str], trials: int) -> ComparisonOptions | None:
@@ -70,9 +72,13 @@ def evaluate(
         A replay's summary, with the findings under `study`.
     """
     report = out and studies.destination(out, "evaluation", [*recordings.paths, *settings.files()])
-    replayed = _replay(recordings, bundle, settings, progress)
-    findings, test = evaluation.evaluate(replayed.table, replayed.whole_trips, replayed.zone, entries, progress.begin)
-    result = replayed.summary | {"study": findings}
+    errors = ErrorSink(local_zone(recordings, settings))
+    summary, whole_trips = _replay(recordings, bundle, settings, progress, errors)
+    findings, test = evaluation.evaluate(*errors.unseen_and_seen(), whole_trips, entries, progress.begin)
+    if sampled := findings.get("sampled"):
+        uses = "the study" if entries else "the plots, MAPE, Eq. 16 and t-tests. The other scores are of them all"
+        log.warning("Sampled %s of %s readings for %s.", f"{sampled['readings']:,}", f"{sampled['of']:,}", uses)
+    result = summary | {"study": findings}
     if report:
         with report.staged() as folder:
             studies.write_evaluation(folder, result, test, recordings.title)
@@ -106,36 +112,52 @@ def explain(
         The contents of `explanation.json`.
     """
     report = out and studies.destination(out, "explanation", [*recordings.paths, *settings.files()])
-    replayed = _replay(recordings, bundle, settings, progress)
-    table = replayed.table[replayed.table["model"] == bundle.id].reset_index(drop=True)
-    if table.empty:
+    zone = local_zone(recordings, settings)
+    time = None if at is None else float(np.floor(TimeReader(zone, place="--at").read([at])[0]))
+    _, whole_trips = _replay(recordings, bundle, settings, progress, kept := ExplainedReadings(bundle, time, vehicle))
+    if not kept.vehicles:
         raise WattlineError(f"{recordings.title}: the settings give all of these vehicles to other bundles.")
-    known = table["trip_id"].unique().tolist()
-    for trip in set(trips) - set(known):
-        raise WattlineError(f"--trip: no {trip!r} with measured power here.{did_you_mean(trip, known)}")
-    chosen = _find_second(table, at, vehicle, replayed.zone)
+    table, totals = kept.sample.table(), kept.trips.table()
+    for trip in set(trips) - set(totals.index):
+        raise WattlineError(f"--trip: no {trip!r} with measured power here.{did_you_mean(trip, totals.index)}")
+    _check_second(kept, at, zone)
 
     progress.begin("Explaining seconds")
-    result = {"model": bundle.id, **Explainer(bundle.predictor, table).seconds(chosen)}
+    result = {"model": bundle.id, **_explain_seconds(kept, table)}
+    explainer = TripExplainer(bundle.predictor, table, totals, whole_trips)
+    chosen, readings = explainer.ranked(set(trips), _TRIPS_EXPLAINED), table
+    if not kept.sample.is_whole:
+        log.warning("Sampled %s readings for SHAP values and for the trips' reference.", f"{len(table):,}")
+        result["sampled_readings"] = len(table)
+        if chosen:  # Which trips are unusual was not known until the end, so the sample has little of them.
+            readings = readings_of_trips(read_ahead(_outputs(recordings, bundle, settings, progress)), chosen)
     progress.begin("Explaining trips")
-    result["trips"] = TripExplainer(bundle.predictor, table, replayed.whole_trips).explain(set(trips), _TRIPS_EXPLAINED)
+    result["trips"] = [explainer.explain(trip, readings) for trip in chosen]
     if report:
         with report.staged() as folder:
-            studies.write_explanation(folder, result, recordings.title, replayed.zone)
+            studies.write_explanation(folder, result, recordings.title, zone)
     return result
 
 
-def _find_second(table: pd.DataFrame, at: str | None, vehicle: str | None, zone: str) -> int | None:
-    if vehicle is not None:
-        known = table["vehicle_id"].unique().tolist()
-        if vehicle not in known:
-            raise WattlineError(f"--vehicle: no {vehicle!r} with measured power here.{did_you_mean(vehicle, known)}")
-        table = table[table["vehicle_id"] == vehicle]
-    if at is None:
-        return None if vehicle is None else int(table["measured_kw"].idxmax())
-    time = np.floor(TimeReader(zone, place="--at").read([at])[0])
-    matches = table.index[(table["time"] - table["dt_s"] < time) & (time <= table["time"])]
-    if len(matches) != 1:
-        cure = "Name one with --vehicle." if len(matches) else f"Give a time such as 2024-01-31T06:30:00, in {zone}."
-        raise WattlineError(f"--at {at}: {len(matches) or 'no'} vehicles have measured power then. {cure}")
-    return int(matches[0])
+def _check_second(kept: ExplainedReadings, at: str | None, zone: str) -> None:
+    if kept.vehicle is not None and kept.vehicle not in kept.vehicles:
+        hint = did_you_mean(kept.vehicle, sorted(kept.vehicles))
+        raise WattlineError(f"--vehicle: no {kept.vehicle!r} with measured power here.{hint}")
+    if (count := len(kept.seconds)) != 1:
+        cure = "Name one with --vehicle." if count else f"Give a time such as 2024-01-31T06:30:00, in {zone}."
+        raise WattlineError(f"--at {at}: {count or 'no'} vehicles have measured power then. {cure}")
+
+
+def _explain_seconds(kept: ExplainedReadings, table: pd.DataFrame) -> dict[str, Any]:
+    """The second that was asked for joins the `table`, if the sample lacks it."""
+    second = kept.seconds.iloc[0]
+    same = table.index[(table["time"] == second["time"]) & (table["vehicle_id"] == second["vehicle_id"])]
+    chosen = int(same[0]) if len(same) else len(table)
+    explainer = Explainer(kept.bundle.predictor, table if len(same) else pd.concat([table, kept.seconds]))
+    return explainer.seconds(None if kept.time is None and kept.vehicle is None else chosen)
+
+
+def _outputs(recordings: RecordSource, bundle: Bundle, settings: Settings, progress: Progress) -> Iterator[Batch]:
+    engine = Engine(ModelRouter.configured(bundle, settings.fleet), settings)
+    yield from map(engine.step, progress.follow("Reading those trips", read_ahead(recordings)))
+    yield engine.finish()

@@ -1,9 +1,7 @@
 """Training a bundle on recordings."""
 
 import logging
-from collections.abc import Callable, Iterable
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator
 
 from wattline.arrays import Array
 from wattline.charging.inputs import PlanningInputs
@@ -17,7 +15,8 @@ from wattline.jobs.progress import QUIET, Progress
 from wattline.jobs.record_checks import check_records
 from wattline.jobs.summarising import Summariser
 from wattline.models.bundle import Bundle
-from wattline.models.training import Options, TooLittleDataError, fit_bundle
+from wattline.models.training import Options, fit_bundle
+from wattline.models.training_sample import TooLittleDataError, TrainingSample
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler
@@ -40,14 +39,14 @@ class TrainingData:
 
     def __init__(self, batches: Iterable[Records], settings: Settings, progress: Progress = QUIET) -> None:
         self.settings, self.progress, self._summariser = settings, progress, Summariser(settings)
-        self.frame, self.vehicles, quality = align_all(batches, settings, progress, self._summariser.add)
+        self.sample, quality = read_sample(batches, settings, progress, self._summariser.add)
         if quality.rejected:
             reasons = ", ".join(f"{count} {reason}" for reason, count in quality.rejected.most_common())
             log.warning("Left out of training: %s. `wattline replay` lists them.", reasons)
 
     def fit(self, options: Options) -> Bundle:
         """The bundle that these `options` give on all of the data. Call it once."""
-        bundle = fit_bundle(self.frame, self.vehicles, options, self.settings.fleet, self.progress.begin)
+        bundle = fit_bundle(self.sample, options, self.settings.fleet, self.progress.begin)
         stage = FleetStage(self.settings)
         stage.take(PlanningInputs(zone=self.settings.fleet.zone))
         for summaries in self._summariser.in_time_order():
@@ -60,36 +59,40 @@ def train_on_earliest(
     batches: Iterable[Records], settings: Settings, options: Options, progress: Progress = QUIET
 ) -> Bundle:
     """A bundle fitted on the earliest part of `batches`. With too little, a typical bus's."""
-    frame, vehicles, _ = align_all(batches, settings, progress)
-    earliest = np.sort(np.argsort(frame.time, kind="stable")[: int(_EARLIEST_SHARE * len(frame))])
+    sample, _ = read_sample(batches, settings, progress)
+    count = len(sample.frame)
+    sample = sample.earliest(int(_EARLIEST_SHARE * count))
     try:
-        return fit_bundle(frame.take(earliest), vehicles, options, settings.fleet, progress.begin)
+        return fit_bundle(sample, options, settings.fleet, progress.begin)
     except TooLittleDataError:
-        if len(frame):
+        if count:
             log.warning("Too little measured power to train on; predicting for a typical 12 m bus.")
         return Bundle.untrained()
 
 
-def align_all(
+def read_sample(
     batches: Iterable[Records],
     settings: Settings,
     progress: Progress,
     on_read: Callable[[Records], Records] = lambda one: one,
-) -> tuple[Frame, Array, Quality]:
-    """Of `batches`, each shown to `on_read`: the seconds fit to learn from, each slot's id and the records' counts."""
+) -> tuple[TrainingSample, Quality]:
+    """Of `batches`, each shown to `on_read`: the seconds to learn from, and the records' counts."""
     resampler, aligner = Resampler(settings), Aligner()
-    frames = [
-        aligner.align(resampler.push(records).rows)
-        for records in progress.follow("Reading", read_ahead(map(on_read, batches)))
-    ]
-    frames.append(aligner.align(resampler.flush().rows))
-    audit, frame = aligner.audit(), Frame.concat(frames)
+
+    def aligned() -> Iterator[tuple[Frame, Array]]:
+        # Only reading has a thread of its own, since fitting cannot use the memory that another thread has freed.
+        for records in map(on_read, progress.follow("Reading", read_ahead(batches))):
+            yield aligner.align(resampler.push(records).rows), resampler.slots.ids
+        yield aligner.align(resampler.flush().rows), resampler.slots.ids
+
+    sample, audit = TrainingSample.of(aligned()), aligner.audit()
     subject = getattr(batches, "title", "The recordings")
     check_records(resampler.quality, (), subject)
     audit.check(resampler.quality, subject)
-    warn_of_suspects(audit, resampler.slots.ids.tolist())
-    sound = frame["suspect"] == 0
-    return frame if sound.all() else frame.take(sound), resampler.slots.ids, resampler.quality
+    warn_of_suspects(audit, sample.vehicles.tolist())
+    if sample.readings > len(sample.frame):
+        log.warning("Sampled %s of %s readings to train on.", f"{len(sample.frame):,}", f"{sample.readings:,}")
+    return sample, resampler.quality
 
 
 def warn_of_suspects(audit: Audit, vehicles: list[str | None]) -> None:

@@ -48,6 +48,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     """For each vehicle, the first and last second of each interval of training data."""
     rows: int = 0
     """How many readings it was trained on."""
+    sampled_from: int | msgspec.UnsetType = msgspec.UNSET
+    """How many readings there were, if `rows` is a sample of them."""
     validation: dict[str, dict[str, float]] = {}
     """RMSE in kW by stage and model, on data that was held out of a trial fit."""
     files: dict[str, str] = {}

@@ -1,6 +1,8 @@
 """Fitting one stage of a model, and measuring its errors on data that it was not fitted on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,21 +11,20 @@ from wattline.features.frame import Frame
 from wattline.features.rows import Features, parking, take
 from wattline.models import physics
 from wattline.models.calibrating import calibrate
-from wattline.models.groundwork import BLOCKS, MIN_ROWS, GroundworkFitter, blocks_of
+from wattline.models.forest import Forest
+from wattline.models.groundwork import BLOCKS, MIN_ROWS, Groundwork, GroundworkFitter, blocks_of
 from wattline.models.learners import BOOSTERS, PUBLISHED
 from wattline.models.learners.contract import Boosting, Samples, TreeModel
 from wattline.models.learners.tuning import tune
-from wattline.models.predictor import MODELS, PARKED_S, Inputs, Stage, forces, score_stage
+from wattline.models.predictor import MODELS, PARKED_S, Calibration, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import EFFORT, Recipe
 
 _MANY_ROWS = 60_000
 """Chosen: above this, the last block alone is over three hours at 1 Hz, which is enough to validate on."""
 _FALLBACK_ROWS = 100_000
-"""For the trees of a stage that only stands in for lost signals. Chosen as a quarter of the default recipe's limit."""
+"""For the trees of a stage that only stands in for lost signals. Chosen as a quarter of what training holds."""
 _STOPPING_ROWS = 100_000
 """Chosen to bound the time of early stopping."""
-_PHYSICS_ROWS = 400_000
-"""Chosen to bound time and memory. Fifteen coefficients need far fewer."""
 _OUTLIER_SHARE = 0.025
 """Of the trees' target, clipped at each end. On held-out blocks of the ViriCiti bus, it did better than 0.5%."""
 _MIN_GEARING_ROWS = 40
@@ -63,10 +64,12 @@ class _Trial:
     scored: dict[str, Array]
     trees: list[dict[str, int]]
     """For each block, how many each learner kept."""
+    score: Callable[[Features], dict[str, Array]]
+    """Gives the columns of `scored` for other rows, by the model of the last block."""
 
     def __add__(self, later: "_Trial") -> "_Trial":
         scored = {name: np.append(values, later.scored[name]) for name, values in self.scored.items()}
-        return _Trial(np.append(self.rows, later.rows), scored, self.trees + later.trees)
+        return _Trial(np.append(self.rows, later.rows), scored, self.trees + later.trees, later.score)
 
 
 @dataclass
@@ -79,13 +82,12 @@ class StageFitter:
     rows: Features
     """The features of `frame`, with their blanks."""
     groundwork: GroundworkFitter
+    stretches: tuple[Frame, Features] | None = None
+    """If `frame` is a sample of single seconds: whole stretches from its last block of time, with their features."""
 
     def __post_init__(self) -> None:
-        known = np.isfinite(self.rows[self.effort]) if self.effort else np.ones(len(self.frame), bool)
-        off, parked_s = parking(self.rows)
-        in_service = known & ~off & (parked_s <= PARKED_S)
-        self._own = np.flatnonzero(in_service if in_service.sum() >= MIN_ROWS else known)
-        self._parked = np.flatnonzero(known & (parked_s > PARKED_S))
+        self._own = self._own_rows(self.rows)
+        self._parked = np.flatnonzero(self._has_effort(self.rows) & (parking(self.rows)[1] > PARKED_S))
 
     def fit(self, recipe: Recipe, trials: int, is_fallback: bool) -> Fitted:
         """Validate on held-out blocks, to choose the kind and number of trees and calibrate; then fit on every row.
@@ -117,8 +119,17 @@ class StageFitter:
             settings = {name: replace(one, trees=kept[name]) for name, one in settings.items()}
         stage, boosters = self._fit_without(range(0), recipe, settings)
         stage.parked_after_s, stage.parked_share = self._parking(stage, boosters, recipe)
-        stage.calibration = calibrate(self.frame.take(trial.rows), trial.scored["mode"], trial.scored)
+        stage.calibration = self._calibrate(trial)
         return Fitted(stage, boosters, {name: self._rmse_kw(trial, name) for name in MODELS})
+
+    def _has_effort(self, rows: Features) -> Array:
+        return np.isfinite(rows[self.effort]) if self.effort else np.ones(len(rows["speed_ms"]), bool)
+
+    def _own_rows(self, rows: Features) -> Array:
+        """The indices of those that have its signal and are in service, or with too few, of all that have it."""
+        known, (off, parked_s) = self._has_effort(rows), parking(rows)
+        in_service = known & ~off & (parked_s <= PARKED_S)
+        return np.flatnonzero(in_service if in_service.sum() >= MIN_ROWS else known)
 
     def _blocks(self) -> list[range]:
         """The blocks that all stages share, or its own where its signal covers too little of those."""
@@ -146,12 +157,27 @@ class StageFitter:
         for block in blocks:
             stage, boosters = self._fit_without(block, recipe, settings)
             forests = {name: booster.forest for name, booster in boosters.items()}
-            groundwork, held_out = self.groundwork.without(block), self._split(block)[1]
-            filled = groundwork.filled(take(self.rows, held_out), self.effort)
-            scored = score_stage(stage, forests, recipe.blend, filled) | forces(groundwork.inputs, stage, filled)
-            trees = {name: len(forest.roots) for name, forest in forests.items()}
-            parts.append(_Trial(held_out, scored | {"mode": filled["mode"]}, [trees]))
+            score = partial(self._score, stage, forests, recipe.blend, self.groundwork.without(block))
+            held_out, trees = self._split(block)[1], {name: len(forest.roots) for name, forest in forests.items()}
+            parts.append(_Trial(held_out, score(take(self.rows, held_out)), [trees], score))
         return sum(parts[1:], parts[0])
+
+    def _score(
+        self, stage: Stage, forests: dict[str, Forest], blend: dict[str, float], groundwork: Groundwork, rows: Features
+    ) -> dict[str, Array]:
+        filled = groundwork.filled(rows, self.effort)
+        scored = score_stage(stage, forests, blend, filled) | forces(groundwork.inputs, stage, filled)
+        return scored | {"mode": filled["mode"]}
+
+    def _calibrate(self, trial: _Trial) -> Calibration:
+        """Single seconds show best how large errors are, but only whole stretches show how long they last."""
+        by_seconds = calibrate(self.frame.take(trial.rows), trial.scored["mode"], trial.scored)
+        if self.stretches is None or not len(own := self._own_rows(self.stretches[1])):
+            return by_seconds
+        scored = trial.score(take(self.stretches[1], own))
+        by_stretches = calibrate(self.stretches[0].take(own), scored["mode"], scored)
+        by_stretches.margins_kw, by_stretches.most_auxiliary_kw = by_seconds.margins_kw, by_seconds.most_auxiliary_kw
+        return by_stretches
 
     def _physics_without(self, block: range, recipe: Recipe) -> tuple[Stage, Samples]:
         """The stage, and what its trees are to learn."""
@@ -159,13 +185,11 @@ class StageFitter:
         chosen = subset(fitting, recipe.max_rows)
         rows, measured_kw = groundwork.filled(take(self.rows, chosen), self.effort), self.frame["power_kw"][chosen]
         form, inputs = recipe.physics if self.effort else "drivetrain", groundwork.inputs
-        fewer = subset(np.arange(len(chosen)), _PHYSICS_ROWS)
-        part = rows if len(fewer) == len(chosen) else take(rows, fewer)
-        coefficients = physics.fit(form, part, measured_kw[fewer], inputs.typical)
+        coefficients = physics.fit(form, rows, measured_kw, inputs.typical)
         names = [self.effort if name == EFFORT else name for name in recipe.features]
-        features = [name for name in names if name and np.ptp(part[name]) > 0]
+        features = [name for name in names if name and np.ptp(rows[name]) > 0]
         stage = Stage(
-            self.effort, form, coefficients, features, recipe.on_physics, gearing_of(inputs, self.effort, part)
+            self.effort, form, coefficients, features, recipe.on_physics, gearing_of(inputs, self.effort, rows)
         )
         stage.limits_kw = limits_of(self.frame["power_kw"][fitting])
         target = physics_residual_kw(stage, rows, measured_kw) if recipe.on_physics else measured_kw

@@ -26,8 +26,6 @@ MIN_ROWS = 120
 """Chosen: two minutes at 1 Hz leave each block of validation a couple of dozen readings."""
 BLOCKS = 5
 """Blocks of time for validation. The power paper also holds out a fifth of its training data."""
-_GRADE_ROWS = 400_000
-"""Chosen to bound the time and memory of correcting the grid."""
 _ROUNDS = 2
 """Chosen: the road load and the grade depend on each other, so each is fitted in turn this many times."""
 _MIN_GRADE_SPEED_MS = 1.0
@@ -80,15 +78,16 @@ class GroundworkFitter:
 
     def _each_correction(self, block: range) -> Iterator[Groundwork]:
         """With the grades that heights give; then those that power implies; then with their detail too."""
-        time, kept = self._frame.time, np.delete(np.arange(len(self._frame)), block)
+        time, count = self._frame.time, len(self._frame)
+        # A slice where one will do, since that copies nothing.
+        kept = np.delete(np.arange(count), block) if block and block.stop < count else slice(count - len(block))
         grid = self._survey.grid((time[block[0]], time[block[-1]]) if block else (0, -1)) if self._survey else None
-        step = -(-len(kept) // _GRADE_ROWS)
-        rows, measured_kw = take(self._rows, kept[::step]), self._frame["power_kw"][kept[::step]]
+        rows, measured_kw = take(self._rows, kept), self._frame["power_kw"][kept]
 
         def refitted(grid: SlopeGrid | None, start: RoadFit | None) -> tuple[Groundwork, Features]:
             graded = rows | {"grade": grade_of(rows, grid)}
-            inputs = describe(graded, len(measured_kw) / len(self._frame))
-            filled = inputs.filled(graded, None)
+            inputs = describe(graded, len(measured_kw) / count)
+            filled = {name: values for name, values in inputs.filled(graded, None).items() if name in roadload.INPUTS}
             fit = roadload.fit(filled, measured_kw, start)
             inputs.road = fit.road
             return Groundwork(grid, inputs, fit), filled

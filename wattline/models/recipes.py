@@ -26,7 +26,7 @@ class Recipe:
     blend: dict[str, float]
     """Each booster's share of `predicted_kw`."""
     max_rows: int | None = None
-    """For the trees. Neighbouring seconds are so alike that more rows add only time."""
+    """Limits a cheap fit to fewer rows than training holds."""
     rival: Boosting | None = None
     """Trees with these settings also try to learn power with no physics, and serve if they do better."""
 
@@ -58,7 +58,6 @@ RECIPES = {
             trees=400, learning_rate=0.08, depth=8, subsample=0.8, l2=10, leaves=15, min_leaf_rows=100, column_share=0.5
         ),
         blend={"lightgbm": 0.5, "xgboost": 0.5},
-        max_rows=400_000,
         # LightGBM's default size of tree, since these have all of power to learn.
         rival=Boosting(trees=400, learning_rate=0.1, depth=8, subsample=0.8, l2=1, leaves=31, min_leaf_rows=20),
     ),

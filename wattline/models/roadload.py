@@ -17,7 +17,8 @@ _UNLIMITED_KW = 10_000.0
 """More than any road vehicle has."""
 _MIN_SHARE_AT_LIMIT = 0.01
 """Chosen: a limit that fewer of the rows reach is only the most that the driver happened to ask for."""
-_INPUTS = ("speed_ms", "accel_ms2", "speed_change_ms2", "jerk_ms3", *AHEAD_FEATURES, "grade", "passengers")
+INPUTS = ("speed_ms", "accel_ms2", "speed_change_ms2", "jerk_ms3", *AHEAD_FEATURES, "grade", "passengers")
+"""The features that a road load is worked out from."""
 
 
 class RoadLoad(msgspec.Struct, frozen=True):
@@ -121,7 +122,7 @@ def fit(rows: Features, measured_kw: Array, start: RoadFit | None = None) -> Roa
     if not can_estimate_mass(rows):
         return RoadFit(RoadLoad())
     step = -(-len(measured_kw) // _FITTED_ROWS)
-    rows, measured_kw = {name: rows[name][::step].copy() for name in _INPUTS}, measured_kw[::step]
+    rows, measured_kw = {name: rows[name][::step].copy() for name in INPUTS}, measured_kw[::step]
     noise_kw = max(0.3 * measured_kw.std(), 0.01)
     # The limit starts among the highest readings, since above them all nothing would move it.
     high_kw = max(float(np.quantile(measured_kw, 0.995) - max(np.median(measured_kw), 0)), 1)

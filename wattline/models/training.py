@@ -2,33 +2,30 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET
 
-from wattline.arrays import Array
 from wattline.config import Fleet
 from wattline.errors import WattlineError, did_you_mean
 from wattline.features.calendar import CALENDAR_FEATURES, Calendar, read_weather
-from wattline.features.frame import Frame
 from wattline.features.rows import INPUT_SIGNALS, OPTIONAL_SIGNALS, feature_rows
 from wattline.io.times import DAY_S
 from wattline.models import physics
 from wattline.models.bundle import Bundle, Manifest
 from wattline.models.fitting import StageFitter
-from wattline.models.groundwork import MIN_ROWS, GroundworkFitter
+from wattline.models.groundwork import MIN_ROWS, GroundworkFitter, blocks_of
 from wattline.models.learners import BOOSTERS, check_usable
 from wattline.models.learners.tuning import check_trials
 from wattline.models.predictor import Inputs
 from wattline.models.recipes import RECIPES
+from wattline.models.training_sample import TrainingSample, between, usable_part
 from wattline.telemetry.signals import NAMES
 
 _MIN_DAYS_FOR_CALENDAR = 7
 """A week, so that working days and rest days have both been seen."""
-
-
-class TooLittleDataError(WattlineError):
-    """There is not enough measured power to learn from."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +75,11 @@ class Options:
             raise WattlineError(f"{self.dem}: no such file.")
 
 
-def fit_bundle(
-    frame: Frame, vehicles: Array, options: Options, fleet: Fleet, announce: Callable[[str], None]
-) -> Bundle:
+def fit_bundle(sample: TrainingSample, options: Options, fleet: Fleet, announce: Callable[[str], None]) -> Bundle:
     """Train a model.
 
     Args:
-        frame: Aligned seconds, with measured power.
-        vehicles: The id of each slot in the frame.
+        sample: Aligned seconds, with measured power.
         options: How to train.
         fleet: Gives the calendar and the weather.
         announce: Is told the name of each step as it begins.
@@ -96,20 +90,24 @@ def fit_bundle(
     Raises:
         TooLittleDataError: There are fewer than `MIN_ROWS` usable readings.
     """
-    usable = usable_rows(frame)
+    frame = usable_part(sample.frame)
     from wattline.features.slope_fitting import survey  # SciPy is slow to import, and replays do without it.
 
     announce("Mapping slopes")
     is_located = not {"latitude", "longitude"} & set(options.without)
-    roads = survey(frame, options.dem, "altitude_m" not in options.without) if is_located else None
+    roads = survey(sample.tracks, options.dem, "altitude_m" not in options.without) if is_located else None
 
-    frame = frame.take(usable)
     calendar = Calendar(fleet.zone, fleet.holidays, read_weather(fleet.weather))
-    rows = feature_rows(frame, None, calendar, options.left_out)
+    features = partial(feature_rows, grid=None, calendar=calendar, without=options.left_out)
+    rows = features(frame)
     for signal in options.also:
         if np.isfinite(frame[signal]).sum() < MIN_ROWS:
             raise WattlineError(f"--with: the recordings lack {signal}. Map a column to it under [layout.signals].")
     groundwork = GroundworkFitter(frame, rows, roads)
+    stretches = None
+    if sample.stretches is not None:
+        latest = between(sample.stretches, frame.time[blocks_of(len(frame))[-1].start], np.inf)
+        stretches = latest, features(latest)
     final = groundwork.without(range(0))
     grid, inputs = final.grid, final.inputs
 
@@ -128,14 +126,15 @@ def fit_bundle(
         inputs=inputs,
         stages=[],
         blend=recipe.blend,
-        trained_on=_training_intervals(frame, vehicles),
+        trained_on=sample.trained_on(),
         rows=len(frame),
+        sampled_from=sample.readings if sample.readings > len(frame) else UNSET,
     )
     forests, native_models = {}, {}
     for effort in (*efforts(inputs), None):
         announce(f"Fitting the model {'with ' + effort if effort else 'of road load'}")
         is_fallback = bool(manifest.stages) and not effort
-        fitted = StageFitter(effort, frame, rows, groundwork).fit(recipe, options.trials, is_fallback)
+        fitted = StageFitter(effort, frame, rows, groundwork, stretches).fit(recipe, options.trials, is_fallback)
         stage = fitted.stage
         manifest.stages.append(stage)
         manifest.validation[stage.name] = fitted.rmse_kw
@@ -147,30 +146,6 @@ def fit_bundle(
     return Bundle(manifest, forests, grid if grid and grid.is_mapped else None, native_models)
 
 
-def usable_rows(frame: Frame) -> Array:
-    """The indices of the rows of `frame` with trusted measured power off the charger, in time order.
-
-    Too few raise `TooLittleDataError`.
-    """
-    usable = np.flatnonzero(np.isfinite(frame["power_kw"]) & (frame["on_charge"] == 0) & (frame["suspect"] == 0))
-    if len(usable) < MIN_ROWS:
-        raise TooLittleDataError(
-            f"The recordings hold {len(usable)} readings of power off the charger, and training needs {MIN_ROWS}. "
-            "Power comes from power_kw, from pack_voltage_v and pack_current_a, or from energy_kwh."
-        )
-    return usable[np.lexsort((frame.slot[usable], frame.time[usable]))]
-
-
 def efforts(inputs: Inputs) -> list[physics.Effort]:
     """The effort signals among a fleet's `inputs`, best first."""
     return [effort for effort in physics.EFFORTS if effort in inputs.typical]
-
-
-def _training_intervals(frame: Frame, vehicles: Array) -> dict[str, list[tuple[float, float]]]:
-    order = np.argsort(frame.slot, kind="stable")
-    slot, time = frame.slot[order], frame.time[order]
-    starts = np.flatnonzero(np.append(True, (np.diff(slot) != 0) | (np.diff(time) > 3600)))
-    intervals: dict[str, list[tuple[float, float]]] = {}
-    for first, last in zip(starts, np.append(starts[1:], len(time)) - 1, strict=True):
-        intervals.setdefault(vehicles[slot[first]], []).append((float(time[first]), float(time[last])))
-    return intervals

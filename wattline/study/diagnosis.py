@@ -1,4 +1,4 @@
-"""Where models go wrong. A model is a column `NAME_kw` in a table of readings."""
+"""Where models go wrong."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,13 +8,11 @@ import pandas as pd
 
 from wattline.features.calendar import PERIODS
 from wattline.features.rows import MODES
-from wattline.io.times import DAY_S, to_local
-from wattline.study.scores import paired_test, scores
+from wattline.study.model_errors import BLOCK_S, ModelErrors
+from wattline.study.scores import paired_test
 
 Rows = list[dict[str, Any]]
 
-BLOCK_S = 600
-"""The blocks of the t-test. Chosen to span several stops, so that neighbouring blocks are nearly independent."""
 _Z_95 = 1.96
 """The normal quantile in the power paper's Eq. 16."""
 _BINS = 16
@@ -27,31 +25,17 @@ _FLEET_SIZES = (1, 2, 3, 4, 5, 10, 20)
 """Round numbers of vehicles to report accuracy at."""
 
 
-def scored(table: pd.DataFrame, models: Iterable[str]) -> dict[str, Any]:
-    """The count of readings in `table`, and the `scores` of each of `models` on them."""
-    measured_kw = table["measured_kw"].to_numpy()
-    return {
-        "readings": len(table),
-        "models": {name: scores(measured_kw, table[f"{name}_kw"].to_numpy()) for name in models},
-    }
-
-
 def steps(usual: Sequence[int], most: int) -> list[int]:
     """The `usual` counts that are below `most`, and then `most`."""
     return [*(count for count in usual if count < most), most]
 
 
-def day_numbers(table: pd.DataFrame, zone: str) -> Any:
-    """For each reading in `table`, how many of the table's days in the time `zone` come before its own."""
-    return np.unique(to_local(table["time"].to_numpy(), zone) // DAY_S, return_inverse=True)[1]
+def day_counts(most: int) -> list[int]:
+    """The numbers of days to report accuracy at, up to `most`."""
+    return steps(_DAY_COUNTS, most)
 
 
-def day_counts(days: Any) -> list[int]:
-    """The numbers of days to report accuracy at, for readings with these `days` from `day_numbers`."""
-    return steps(_DAY_COUNTS, int(days.max()) + 1)
-
-
-def diagnose(test: pd.DataFrame, models: list[str], peers: list[str], trips: set[str], zone: str) -> dict[str, Any]:
+def diagnose(test: ModelErrors, models: list[str], peers: list[str], trips: set[str]) -> dict[str, Any]:
     """Break accuracy down by mode, period, days of data, trip and input.
 
     Args:
@@ -59,66 +43,74 @@ def diagnose(test: pd.DataFrame, models: list[str], peers: list[str], trips: set
         models: Those to score.
         peers: The models whose disagreement is Eq. 16's model variance.
         trips: The ids of the trips whose energy is scored.
-        zone: The fleet's time zone.
 
     Returns:
         Those sections of `evaluation.json`.
     """
-    days = day_numbers(test, zone)
+    days, periods = test.values("day"), sorted(test.sums.groupby(["rest_day", "period"]).groups)
     return {
-        "test": scored(test, models),
-        "by_mode": [{"mode": MODES[mode], **scored(rows, models)} for mode, rows in test.groupby("mode_code")],
-        "by_period": [
-            {"days": "rest" if rest else "working", "period": PERIODS[int(period)], **scored(rows, models)}
-            for (rest, period), rows in test.groupby(["rest_day", "period"])
+        "test": test.scored(models),
+        "by_mode": [
+            {"mode": MODES[mode], **test.among("mode_code", [mode]).scored(models)} for mode in test.values("mode_code")
         ],
-        "by_test_days": [{"days": count, **scored(test[days < count], models)} for count in day_counts(days)],
+        "by_period": [
+            {"days": "rest" if rest else "working", "period": PERIODS[int(period)]}
+            | test.among("rest_day", [rest]).among("period", [period]).scored(models)
+            for rest, period in periods
+        ],
+        "by_test_days": [
+            {"days": count, **test.among("day", days[:count]).scored(models)} for count in day_counts(len(days))
+        ],
         "scored_trips": len(trips),
-        "trip_error_pct": _trip_errors(test[test["trip_id"].isin(trips)], models),
-        "eq16": _eq16(test, models, peers),
-        "residuals": {name: _binned(test, *source) for name, source in _AGAINST.items()},
+        "trip_error_pct": _trip_errors(test.among("trip_id", trips).by_trip(), models),
+        "eq16": _eq16(test.rows, models, peers),
+        "residuals": {name: _binned(test.rows, *source) for name, source in _AGAINST.items()},
     }
 
 
-def by_fleet_size(test: pd.DataFrame, models: list[str], first: str) -> Rows:
+def by_fleet_size(test: ModelErrors, models: list[str], first: str) -> Rows:
     """The scores of `models` on the `test` readings of the vehicle `first`, and then of more and more others."""
-    vehicles = sorted(test["vehicle_id"].unique(), key=lambda vehicle: (vehicle != first, vehicle))
+    vehicles = sorted(test.values("vehicle_id"), key=lambda vehicle: vehicle != first)
     return [
-        {"vehicles": count, **scored(test[test["vehicle_id"].isin(vehicles[:count])], models)}
+        {"vehicles": count, **test.among("vehicle_id", vehicles[:count]).scored(models)}
         for count in steps(_FLEET_SIZES, len(vehicles))
     ]
 
 
-def compare(test: pd.DataFrame, model: str, others: Iterable[str]) -> Rows:
+def compare(test: ModelErrors, model: str, others: Iterable[str]) -> Rows:
     """Paired t-tests of `model` against each of `others`, on their squared errors in `test`.
 
     Each is by seconds, blocks and trips. Neighbouring seconds are alike, so by seconds everything is significant.
     """
-    vehicle = pd.factorize(test["vehicle_id"])[0]
-    groups = {
-        "seconds": None,
-        "blocks": vehicle * 10**9 + test["time"].to_numpy() // BLOCK_S,
-        "trips": pd.factorize(test["trip_id"])[0],
-    }
+    rows, trips = test.rows, test.by_trip()
+    blocks = pd.factorize(rows["vehicle_id"])[0] * 10**9 + rows["time"].to_numpy() // BLOCK_S
 
-    def loss(name: str) -> Any:
-        return (test[f"{name}_kw"] - test["measured_kw"]).to_numpy() ** 2
+    def by_second(name: str) -> Any:
+        return (rows[f"{name}_kw"] - rows["measured_kw"]).to_numpy() ** 2
+
+    def by_trip(name: str) -> Any:
+        return (trips[f"{name}_square"] / trips["readings"]).to_numpy()
 
     return [
-        {"model": model, "against": other}
-        | {unit: paired_test(loss(model), loss(other), within) for unit, within in groups.items()}
+        {
+            "model": model,
+            "against": other,
+            "seconds": paired_test(by_second(model), by_second(other)),
+            "blocks": paired_test(by_second(model), by_second(other), blocks),
+            "trips": paired_test(by_trip(model), by_trip(other)),
+        }
         for other in others
         if other != model
     ]
 
 
-def _trip_errors(test: pd.DataFrame, models: list[str]) -> dict[str, float | None]:
+def _trip_errors(trips: pd.DataFrame, models: list[str]) -> dict[str, float | None]:
     # The correction follows the meter, so its sum over a trip says nothing of accuracy.
-    models = [name for name in models if name != "adapted"]
-    columns = [f"{name}_kw" for name in ("measured", *models)]
-    energy = test[columns].mul(test["dt_s"], axis=0).groupby(test["trip_id"]).sum()
-    errors = 100 * (energy.div(energy["measured_kw"], axis=0) - 1).abs().mean()
-    return {name: float(errors[f"{name}_kw"]) if len(energy) else None for name in models}
+    return {
+        name: 100 * float((trips[f"{name}_error_kj"] / trips["measured_kj"]).abs().mean()) if len(trips) else None
+        for name in models
+        if name != "adapted"
+    }
 
 
 def _eq16(test: pd.DataFrame, models: list[str], peers: list[str]) -> dict[str, dict[str, float]]:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from wattline.models.evaluation import SCORED
 from wattline.models.learners import PUBLISHED
-from wattline.study.diagnosis import by_fleet_size, compare, diagnose, scored
+from wattline.study.diagnosis import by_fleet_size, compare, diagnose
+from wattline.study.model_errors import ModelErrors
 from wattline.study.paper_comparison import PREFIX, ComparisonOptions, PaperComparison
 
 _TRAINING_SHARE = 2 / 3
@@ -17,46 +18,54 @@ _MIN_TRIP_M = 1000
 
 
 def evaluate(
-    table: pd.DataFrame, trips: set[str], zone: str, options: ComparisonOptions | None, announce: Callable[[str], None]
+    unseen: ModelErrors,
+    seen: ModelErrors,
+    trips: set[str],
+    options: ComparisonOptions | None,
+    announce: Callable[[str], None],
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """Score a bundle on a replay's readings.
 
     Args:
-        table: The readings, from `Readings.table`.
+        unseen: The readings that it was not trained on.
+        seen: Those that it was.
         trips: The ids of the trips that were measured throughout.
-        zone: The fleet's time zone.
-        options: If given, the paper's models are fitted and scored too.
+        options: If given, the paper's models are fitted and scored too. Every score is then of the rows that were kept.
         announce: Is told the name of each step as it begins.
 
     Returns:
-        The findings, and the test readings.
+        The findings, and the test readings that were kept.
     """
-    is_mixed = table["seen"].any() and not table["seen"].all()
-    is_training = table["seen"] & is_mixed
-    if options and not is_mixed:
-        is_training = table["time"] < table["time"].quantile(_TRAINING_SHARE)
-    train, test = table[is_training].copy(), table[~is_training].copy()
-    # A trip that the split cuts counts if enough of it is left.
-    distance_m = (test["speed_ms"] * test["dt_s"]).groupby(test["trip_id"]).sum()
-    trips = trips & set(distance_m.index[distance_m >= _MIN_TRIP_M])
-
+    is_mixed, test = bool(seen and unseen), unseen or seen
     models, peers = list(SCORED), list(PUBLISHED)
     findings: dict[str, Any] = {
         "split": "as the bundle was trained" if is_mixed else "by time" if options else None,
-        "train": scored(train, models) if is_mixed else None,
-        "by_fleet_size": by_fleet_size(test, models, "") if test["vehicle_id"].nunique() > 1 else [],
+        "train": seen.scored(models) if is_mixed else None,
+        "by_fleet_size": by_fleet_size(test, models, "") if len(test.values("vehicle_id")) > 1 else [],
     }
+    if (kept := len(seen.rows) + len(unseen.rows)) < len(seen) + len(unseen):
+        findings["sampled"] = {"readings": kept, "of": len(seen) + len(unseen), "for_every_score": bool(options)}
     if options:
-        comparison = PaperComparison(options, train, test, zone, announce)
+        train_rows, test_rows = (seen.rows, unseen.rows) if is_mixed else _split_by_time(test.rows)
+        comparison = PaperComparison(options, train_rows, test_rows, announce)
         findings |= comparison.run()
-        findings["train"] = scored(train, [*(models if is_mixed else ()), *comparison.models])
+        trained = [*(models if is_mixed else ()), *comparison.models]
+        findings["train"] = ModelErrors.of(train_rows, trained).scored(trained)
         models += comparison.models
         peers += [name for name in comparison.models[1:] if name != f"{PREFIX}adaboost"]
+        test = ModelErrors.of(test_rows, models)
 
     announce("Scoring")
-    findings |= diagnose(test, models, peers, trips, zone)
+    # A trip that the split cuts counts if enough of it is left.
+    distance_m = test.by_trip()["distance_m"]
+    findings |= diagnose(test, models, peers, trips & set(distance_m.index[distance_m >= _MIN_TRIP_M]))
     findings["t_tests"] = compare(test, "predicted", models)
     if options:
         best = min(comparison.models, key=lambda name: findings["test"]["models"][name]["rmse"])
         findings["t_tests"] += compare(test, best, comparison.models)
-    return findings, test
+    return findings, test.rows
+
+
+def _split_by_time(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    count = int((rows["time"] < rows["time"].quantile(_TRAINING_SHARE)).sum())
+    return rows.iloc[:count].copy(deep=False), rows.iloc[count:].copy(deep=False)

@@ -40,7 +40,7 @@ _EXPLAINED, _BACKGROUND = 300, 20
 
 @dataclass
 class Explainer:
-    """Explains a `predictor` on a `table` of readings from `Readings.table`."""
+    """Explains a `predictor` on a `table` of readings from `ReadingSample.table`."""
 
     predictor: Predictor
     table: pd.DataFrame

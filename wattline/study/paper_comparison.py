@@ -10,7 +10,7 @@ import pandas as pd
 
 from wattline.arrays import Array
 from wattline.errors import WattlineError
-from wattline.features.rows import Features, take
+from wattline.features.rows import Features
 from wattline.models import physics
 from wattline.models.fitting import subset
 from wattline.models.groundwork import BLOCKS, MIN_ROWS, describe
@@ -19,7 +19,8 @@ from wattline.models.learners.contract import Boosting, Samples
 from wattline.models.learners.tuning import check_trials, tune
 from wattline.models.recipes import EFFORT, RECIPES
 from wattline.models.training import efforts
-from wattline.study.diagnosis import by_fleet_size, day_counts, day_numbers, scored
+from wattline.study.diagnosis import by_fleet_size, day_counts
+from wattline.study.model_errors import ModelErrors
 from wattline.study.readings import features_of
 
 EQ14 = "eq14"
@@ -53,7 +54,6 @@ class PaperComparison:
     options: ComparisonOptions
     train: pd.DataFrame
     test: pd.DataFrame
-    zone: str
     announce: Callable[[str], None]
     _settings: dict[str, Boosting] = field(default_factory=dict)
 
@@ -107,7 +107,7 @@ class PaperComparison:
     def _samples(self, learner: str, chosen: Array) -> Samples:
         chosen = subset(chosen, BOOSTERS[learner].max_rows)
         target = self.train["measured_kw"].to_numpy()[chosen]
-        return Samples(self._columns(take(self._train_rows, chosen)).T, target, self._inputs)
+        return Samples(self._columns(self._train_rows)[:, chosen].T, target, self._inputs)
 
     def _choose_settings(self, name: str) -> Boosting:
         learner = BOOSTERS[name]
@@ -118,29 +118,27 @@ class PaperComparison:
         earlier, latest = (self._samples(name, part) for part in np.split(np.arange(count), [count - count // BLOCKS]))
         return tune(learner, learner.paper, earlier, latest, self.options.trials)
 
-    def _refitted(self, learners: list[str], chosen: Array) -> pd.DataFrame:
+    def _refitted(self, learners: list[str], chosen: Array) -> ModelErrors:
         """The test readings, as predicted by learners that saw only these training rows."""
-        if len(chosen) == len(self.train):
-            return self.test
-        columns, table = self._columns(self._test_rows), self.test[["vehicle_id", "measured_kw"]].copy()
-        for name in learners:
+        table = self.test.copy(deep=False)
+        for name in learners if len(chosen) < len(self.train) else ():
             booster = BOOSTERS[name].fit(self._samples(name, chosen), None, self._settings[name])
-            table[f"{PREFIX}{name}_kw"] = booster.forest.predict(columns)
-        return table
+            table[f"{PREFIX}{name}_kw"] = booster.forest.predict(self._columns(self._test_rows))
+        return ModelErrors.of(table, [PREFIX + name for name in learners])
 
     def _by_training_size(self) -> list[dict[str, Any]]:
         """On the latest days of training, or on its latest parts where it has too few days."""
         self.announce("Training on less")
         learners = [name for name in self.options.names if name in PUBLISHED] or self.options.names[:1]
-        days, everything, rows = day_numbers(self.train, self.zone), np.arange(len(self.train)), []
+        days, everything, rows = pd.factorize(self.train["day"], sort=True)[0], np.arange(len(self.train)), []
         if days.max() >= 2:
-            parts = [np.flatnonzero(days > days.max() - count) for count in day_counts(days)]
+            parts = [np.flatnonzero(days > days.max() - count) for count in day_counts(int(days.max()) + 1)]
         else:
             parts = [everything[-len(everything) // divisor :] for divisor in (8, 4, 2, 1)]
         for part in parts:
             size = {"days": len(np.unique(days[part])), "hours": float(self.train["dt_s"].iloc[part].sum() / 3600)}
             if len(part) >= MIN_ROWS:
-                rows.append(size | scored(self._refitted(learners, part), [PREFIX + name for name in learners]))
+                rows.append(size | self._refitted(learners, part).scored([PREFIX + name for name in learners]))
         return rows
 
     def _by_fleet_size(self) -> list[dict[str, Any]]:
@@ -150,5 +148,5 @@ class PaperComparison:
         if self.test["vehicle_id"].nunique() < 2 or counts[vehicle] < MIN_ROWS:
             return []
         self.announce("Training on one vehicle")
-        table = self._refitted(self.options.names, np.flatnonzero(self.train["vehicle_id"] == vehicle))
-        return [{"trained_on": vehicle, **row} for row in by_fleet_size(table, self.models[1:], vehicle)]
+        errors = self._refitted(self.options.names, np.flatnonzero(self.train["vehicle_id"] == vehicle))
+        return [{"trained_on": vehicle, **row} for row in by_fleet_size(errors, self.models[1:], vehicle)]

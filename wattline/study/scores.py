@@ -19,17 +19,27 @@ def scores(actual: Array, predicted: Array) -> dict[str, float | None]:
     >>> found["rmse"], found["r2"]
     (2.0, 0.84)
     """
-    error, size = predicted - actual, np.abs(actual)
-    sizeable = size > _NEARLY_ZERO * size.mean()
-    relative = error[sizeable] / size[sizeable]
+    error = predicted - actual
+    bias, mae, mse = (float(values.mean()) for values in (error, np.abs(error), error**2))
+    return scores_from(bias, mae, mse, float(actual.var()), relative_errors(actual, predicted))
+
+
+def relative_errors(actual: Array, predicted: Array) -> Array:
+    """Each error of `predicted` as a share of `actual`, wherever that is not nearly zero."""
+    size = np.abs(actual)
+    sizeable = size > _NEARLY_ZERO * size.sum() / max(len(size), 1)
+    return (predicted - actual)[sizeable] / size[sizeable]
+
+
+def scores_from(bias: float, mae: float, mse: float, variance: float, relative: Array) -> dict[str, float | None]:
+    """The result of `scores`, from the errors' `bias`, `mae` and `mse`, the target's `variance` and `relative` ones."""
     mare, msre = (float(np.mean(np.abs(relative) ** power)) if len(relative) else None for power in (1, 2))
-    mse, variance = float(np.mean(error**2)), float(actual.var())
     return {
         "rmse": mse**0.5,
-        "mae": float(np.abs(error).mean()),
+        "mae": mae,
         "mape_pct": mare and 100 * mare,
         "r2": 1 - mse / variance if variance > 0 else None,
-        "explained_variance": 1 - float(error.var()) / variance if variance > 0 else None,
+        "explained_variance": 1 - (mse - bias**2) / variance if variance > 0 else None,
         "mse": mse,
         "mare": mare,
         "msre": msre,

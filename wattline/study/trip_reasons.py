@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattline.arrays import Array
+from wattline.arrays import Array, Columns
 from wattline.features.calendar import WEATHER_FEATURES
-from wattline.features.rows import OPTIONAL_SIGNALS
+from wattline.features.rows import FEATURES, OPTIONAL_SIGNALS, Features
 from wattline.models.predictor import Predictor
 from wattline.study.readings import features_of, mixed_power_kw
 
@@ -29,62 +29,74 @@ _BLOCK_S = 600
 _Z_95 = 1.96
 
 
+def trip_totals(predictor: Predictor, readings: Columns) -> pd.DataFrame:
+    """For each trip among some `readings`, by its id: the sums that are needed to explain it by `predictor`."""
+    hours = readings["dt_s"] / 3600
+    terms = {name: rate * hours for name, rate in _rates(predictor, readings).items()} | {"hours": hours}
+    return pd.DataFrame(terms).groupby(pd.Index(readings["trip_id"], name="trip_id")).sum()
+
+
+def _rates(predictor: Predictor, readings: Columns) -> Columns:
+    stage, measured_kw, predicted_kw = predictor.stages[-1], readings["measured_kw"], readings["predicted_kw"]
+    filled = predictor.inputs.filled({name: readings[name] for name in FEATURES}, stage.effort)
+    return {
+        "kwh": measured_kw,
+        "km": np.nan_to_num(readings["speed_ms"]) * 3.6,
+        "extra_force": predicted_kw - predictor.score(stage, filled)["predicted"],
+        "unexplained": measured_kw - predicted_kw,
+    }
+
+
 class TripExplainer:
     """Explains trips by the road-load stage of a `predictor`.
 
     Args:
         predictor: The model.
-        table: Readings, from `Readings.table`.
+        table: Readings, or a uniform sample of them, from `ReadingSample.table`.
+        totals: The `trip_totals` of every reading.
         usual: The ids of the trips that may serve as the reference.
     """
 
-    def __init__(self, predictor: Predictor, table: pd.DataFrame, usual: set[str]) -> None:
-        self._predictor, self._rows, self._usual = predictor, features_of(table), usual
-        road_kw = mixed_power_kw(predictor, predictor.stages[-1], self._rows, {}, np.arange(len(table))[:, None])
-        self._rates = {
-            "kwh": table["measured_kw"].to_numpy(),
-            "km": table["speed_ms"].fillna(0).to_numpy() * 3.6,
-            "extra_force": table["predicted_kw"].to_numpy() - road_kw,
-            "unexplained": (table["measured_kw"] - table["predicted_kw"]).to_numpy(),
-        }
-        self._hours = table["dt_s"].to_numpy() / 3600
-        self._trip, self._ids = pd.factorize(table["trip_id"])
-        self._block = self._trip * 10**9 + table["time"].to_numpy() // _BLOCK_S
-        sums = {name: np.bincount(self._trip, rate * self._hours) for name, rate in self._rates.items()}
-        self._totals = pd.DataFrame(sums | {"hours": np.bincount(self._trip, self._hours)}, index=self._ids)
+    def __init__(self, predictor: Predictor, table: pd.DataFrame, totals: pd.DataFrame, usual: set[str]) -> None:
+        self._predictor, self._table, self._totals, self._usual = predictor, table, totals, usual
 
-    def explain(self, wanted: set[str], most: int) -> list[dict[str, Any]]:
-        """Explain the trips `wanted`, or with none, the `most` that are most unusual.
-
-        Returns:
-            For each trip: its distance, its measured and usual energy, the reference's trips and kWh/km, `reasons_kwh`
-            that add up to the difference, and `uncertainty_kwh`, the half-width of each one's 95% interval.
-        """
-        fleet = self._totals[self._ids.isin(self._usual)].sum()
+    def ranked(self, wanted: set[str], most: int) -> list[str]:
+        """The ids of the trips `wanted`, or with none, of the `most` that are most unusual; most unusual first."""
+        fleet = self._totals[self._totals.index.isin(self._usual)].sum()
         if not fleet["km"] > 0:
             return []
         excess_kwh = self._totals["kwh"] - self._totals["km"] * fleet["kwh"] / fleet["km"]
-        ranked = excess_kwh[self._ids.isin(wanted or self._usual)].abs().sort_values(ascending=False, kind="stable")
-        return [self._explain(trip_id) for trip_id in ranked.index[: len(wanted) or most]]
+        excess_kwh = excess_kwh[excess_kwh.index.isin(wanted or self._usual)]
+        return excess_kwh.abs().sort_values(ascending=False, kind="stable").index[: len(wanted) or most].tolist()
 
-    def _explain(self, trip_id: str) -> dict[str, Any]:
-        others, trip = self._ids.isin(self._usual - {trip_id}), self._totals.loc[trip_id]
+    def explain(self, trip_id: str, readings: pd.DataFrame) -> dict[str, Any]:
+        """Explain the trip with this `trip_id`, from a table of `readings` that has its own.
+
+        Returns:
+            Its distance, its measured and usual energy, the reference's trips and kWh/km, `reasons_kwh` that add up to
+            the difference, and `uncertainty_kwh`, the half-width of each one's 95% interval.
+        """
+        other_ids = self._usual - {trip_id}
+        others, trip = self._totals.index.isin(other_ids), self._totals.loc[trip_id]
         fleet = self._totals[others].sum() if others.any() else trip
         rate = fleet["kwh"] / fleet["km"]
         reasons, uncertainty = dict.fromkeys(_REASONS, 0.0), dict.fromkeys(_REASONS, 0.0)
-        if others.any():
-            own = self._sample(self._trip == self._ids.get_loc(trip_id))
-            reference = np.random.default_rng(0).permutation(self._sample(others[self._trip]))
-            by_pair = {name: kw * trip["hours"] for name, kw in self._shapley_kw(reference, own).items()}
+        if (is_reference := self._table["trip_id"].isin(other_ids)).any():
+            own = readings.take(_even_steps(readings, readings["trip_id"] == trip_id))
+            reference = self._table.take(np.random.default_rng(0).permutation(_even_steps(self._table, is_reference)))
+            rates = _rates(self._predictor, {name: values.to_numpy() for name, values in reference.items()})
+            pairs = features_of(pd.concat([reference, own]))
+            by_pair = {name: kw * trip["hours"] for name, kw in self._shapley_kw(pairs).items()}
             reasons |= {name: kwh.mean() for name, kwh in by_pair.items()}
             for name in ("extra_force", "unexplained"):
                 reasons[name] = trip[name] - fleet[name] * trip["hours"] / fleet["hours"]
-                by_pair[name] = -self._rates[name][reference] * trip["hours"]
+                by_pair[name] = -rates[name] * trip["hours"]
             # Driving also takes the effect of pace: a slow trip runs its heater for longer over the same road.
             reasons["driving"] += trip["kwh"] - trip["km"] * rate - sum(reasons.values())
-            beyond_rate_kw = self._rates["kwh"][reference] - rate * self._rates["km"][reference]
+            beyond_rate_kw = rates["kwh"] - rate * rates["km"]
             by_pair["driving"] -= beyond_rate_kw * trip["km"] * fleet["hours"] / fleet["km"] + sum(by_pair.values())
-            uncertainty = {name: _half_width(kwh, self._block[reference]) for name, kwh in by_pair.items()}
+            blocks = pd.factorize(reference["trip_id"])[0] * 10**9 + reference["time"].to_numpy() // _BLOCK_S
+            uncertainty = {name: _half_width(kwh, blocks) for name, kwh in by_pair.items()}
         return {
             "trip_id": trip_id,
             "distance_km": float(trip["km"]),
@@ -96,21 +108,22 @@ class TripExplainer:
             "uncertainty_kwh": uncertainty,
         }
 
-    def _sample(self, mask: Array) -> Array:
-        """Rows at even steps of time."""
-        rows = np.flatnonzero(mask)
-        elapsed = self._hours[rows].cumsum()
-        return rows[np.searchsorted(elapsed, (np.arange(_PAIRS) + 0.5) / _PAIRS * elapsed[-1])]
-
-    def _shapley_kw(self, reference: Array, own: Array) -> dict[str, Array]:
-        """For each pair of rows, each factor's exact Shapley value of the difference in power."""
-        pairs, count = np.array([reference, own]), len(_FACTORS)
-        values = np.zeros((count, len(own)))
+    def _shapley_kw(self, rows: Features) -> dict[str, Array]:
+        """Each factor's exact Shapley value of the rise in power, from each row in the first half to its pair."""
+        pairs, count = np.arange(2 * _PAIRS).reshape(2, -1), len(_FACTORS)
+        values = np.zeros((count, _PAIRS))
         for sides in product((0, 1), repeat=count):
-            kw = mixed_power_kw(self._predictor, self._predictor.stages[-1], self._rows, _FACTORS, pairs[list(sides)].T)
+            kw = mixed_power_kw(self._predictor, self._predictor.stages[-1], rows, _FACTORS, pairs[list(sides)].T)
             for factor, is_own in enumerate(sides):
                 values[factor] += (kw if is_own else -kw) / (count * comb(count - 1, sum(sides) - is_own))
         return dict(zip(_FACTORS, values, strict=True))
+
+
+def _even_steps(table: pd.DataFrame, mask: pd.Series) -> Array:
+    """The indices of `_PAIRS` of the rows in the mask, at even steps of time."""
+    rows = np.flatnonzero(mask)
+    elapsed = (table["dt_s"].to_numpy()[rows] / 3600).cumsum()
+    return rows[np.searchsorted(elapsed, (np.arange(_PAIRS) + 0.5) / _PAIRS * elapsed[-1])]
 
 
 def _half_width(values: Array, blocks: Array) -> float:

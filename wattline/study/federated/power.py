@@ -23,7 +23,8 @@ from wattline.models.network import Network
 from wattline.models.predictor import PARKED_S, Calibration, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import RECIPES
 from wattline.models.stopping import Stopping
-from wattline.models.training import efforts, usable_rows
+from wattline.models.training import efforts
+from wattline.models.training_sample import between, usable_part
 from wattline.study.federated.averaging import Candidate, average
 from wattline.study.federated.client import TRAINING_ENDS, VALIDATION_ENDS, Client, Errors
 from wattline.study.federated.client_pool import ClientPool, answers
@@ -49,18 +50,24 @@ class DepotClient(Client):
         self._frame, self._rows, self._part = frame, rows, part
 
     @classmethod
-    def of(cls, name: str, frame: Frame, fleet: Fleet) -> Self:
+    def of(cls, name: str, frame: Frame, fleet: Fleet, stretches: Frame | None = None) -> Self:
         """The depot with this `name` and `frame`, on the calendar of `fleet`.
 
+        If the frame is a sample of single seconds, it validates on whole `stretches`, as calibration needs.
         No slope grid is used, since one would give the depot's routes away.
         """
-        frame = frame.take(usable_rows(frame))
+        frame = usable_part(frame)
         if len(frame) * TRAINING_ENDS < MIN_ROWS:
             raise WattlineError(
                 f"{name}: has {len(frame)} readings of power, and needs {MIN_ROWS / TRAINING_ENDS:.0f}."
             )
         calendar = Calendar(fleet.zone, fleet.holidays, read_weather(fleet.weather))
         part = np.searchsorted([TRAINING_ENDS, VALIDATION_ENDS], np.arange(len(frame)) / len(frame), "right")
+        if stretches is not None:
+            held_out = between(stretches, *frame.time[part == _VALIDATION][[0, -1]])
+            if len(held_out := held_out.take(np.isin(held_out.slot, frame.slot))) >= MIN_ROWS:
+                parts = [frame.take(part == _TRAINING), held_out, frame.take(part == _TEST)]
+                frame, part = Frame.concat(parts), np.repeat([_TRAINING, _VALIDATION, _TEST], list(map(len, parts)))
         return cls(name, frame, feature_rows(frame, None, calendar, OPTIONAL_SIGNALS), part)
 
     @classmethod
