@@ -57,6 +57,17 @@ def test_a_bad_message_is_rejected_with_its_place_and_reason(payload, reason, de
     assert list(records.origin[:, 1]) == [0, 2]
 
 
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(st.dictionaries(st.sampled_from([*NAMES[:6], "depot"]), st.none() | st.integers(0, 99)), min_size=1))
+def test_a_signal_is_read_whenever_a_feed_first_sends_it(sent):
+    decoder = MessageDecoder("topic[0]", "UTC", 1000)
+    for some in (sent[:1], sent[1:], sent):
+        payloads = [json.dumps({"vehicle_id": "bus", "time": T0} | signals).encode() for signals in some]
+        records = decoder.decode(payloads, np.arange(len(some)), np.zeros(len(some)))
+        expected = np.array([[signals.get(name) for name in NAMES] for signals in some], float)
+        np.testing.assert_array_equal(records.values, expected.reshape(-1, len(NAMES)))
+
+
 def test_a_time_of_nan_beside_a_written_one_is_only_a_bad_time():
     written = b'{"vehicle_id": "a", "time": "2023-11-14T22:14:00Z"}'
     np.testing.assert_array_equal(decode(written, b'{"vehicle_id": "a", "time": "NaN"}').time, [T0, np.nan])

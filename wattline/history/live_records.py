@@ -7,11 +7,12 @@ import numpy as np
 
 from wattline.config import Settings
 from wattline.history.records import seconds_table
+from wattline.kafka.fetches import CONTROL_HEADER
 from wattline.state.checkpoints import Checkpoint, labels_in
 from wattline.state.tables import VehicleTable
 from wattline.telemetry.cleaning import refuse_future
 from wattline.telemetry.resampling import Resampler
-from wattline.telemetry.wire import CONTROL_HEADER, MessageDecoder
+from wattline.telemetry.wire import MessageDecoder
 
 
 class _Saved(msgspec.Struct):

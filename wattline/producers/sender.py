@@ -14,13 +14,14 @@ from kafka.errors import KafkaError
 from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.errors import WattlineError
+from wattline.kafka.fetches import CONTROL_HEADER
 from wattline.kafka.producer import Producer
 from wattline.kafka.receipts import rejections_since, wait_for_workers
 from wattline.kafka.topics import ensure_topics
 from wattline.telemetry.cleaning import Quality
 from wattline.telemetry.records import Records
 from wattline.telemetry.resampling import Resampler, Seconds
-from wattline.telemetry.wire import CONTROL_HEADER, MAX_PACK, Control, as_objects, pack
+from wattline.telemetry.wire import MAX_PACK, Control, as_objects, pack
 
 log = logging.getLogger(__name__)
 

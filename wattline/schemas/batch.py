@@ -1,6 +1,6 @@
 """The rows that one step of the engine gives out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,9 +72,13 @@ class Batch:
 
     def rows(self, name: str) -> list[Any]:
         """An output's rows, as objects of its row type."""
+        return list(self.iter_rows(name))
+
+    def iter_rows(self, name: str) -> Iterator[Any]:
+        """The same, each made as it is asked for, so that a caller who keeps none stays within the CPU's cache."""
         if name in self.columns:
-            return as_rows(OUTPUTS[name].row_type, self.columns[name])
-        return self._objects.get(name, [])
+            return _iter_rows(OUTPUTS[name].row_type, self.columns[name])
+        return iter(self._objects.get(name, []))
 
     def last_rows(self, name: str) -> dict[str | None, Any]:
         """The last of an output's rows with each key, by that key."""
@@ -87,11 +91,15 @@ class Batch:
 
 def as_rows(row_type: Any, columns: Columns) -> list[Any]:
     """Objects of a msgspec `row_type`, from the columns that bear its fields' names."""
+    return list(_iter_rows(row_type, columns))
+
+
+def _iter_rows(row_type: Any, columns: Columns) -> Iterator[Any]:
     names = [name for name in row_type.__struct_fields__ if name in columns]
     if len(names) > len(row_type.__match_args__):  # Some are keyword-only, which is the slower way.
-        rows = zip(*(_as_list(columns[name]) for name in names), strict=True)
-        return [row_type(**dict(zip(names, row, strict=True))) for row in rows]
-    return list(map(row_type, *(_as_list(columns[column]) for column in row_type.__match_args__)))
+        rows = zip(*(_values(columns[name]) for name in names), strict=True)
+        return (row_type(**dict(zip(names, row, strict=True))) for row in rows)
+    return map(row_type, *(_values(columns[column]) for column in row_type.__match_args__))
 
 
 def nan_as_none(values: Array) -> Array:
@@ -108,11 +116,11 @@ def _joined(parts: list[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
 
 
-def _as_list(column: Array) -> list[Any]:
+def _values(column: Array) -> Iterable[Any]:
+    if column.dtype == float and column.ndim == 1:
+        return np.ascontiguousarray(column).data
     if column.dtype.kind != "M":
         return column.tolist()
-    seconds = column.view(np.int64).tolist()
-    distinct = list(set(seconds))
-    texts = np.datetime_as_string(np.array(distinct).view("M8[s]"), timezone="UTC").tolist()
-    text_of = {second: None if text == "NaT" else text for second, text in zip(distinct, texts, strict=True)}
-    return list(map(text_of.__getitem__, seconds))
+    distinct, places = np.unique(column.view(np.int64), return_inverse=True)
+    texts = np.datetime_as_string(distinct.view("M8[s]"), timezone="UTC").astype(object)
+    return np.where(texts == "NaT", np.array(None), texts)[places].tolist()

@@ -26,9 +26,9 @@ class MessageSink:
 
     def write(self, batch: Batch) -> None:
         """Encode each row as JSON under its key, and each summary under its vehicle."""
-        topics = {name: (batch.keys(name), batch.rows(name)) for name in batch}
+        topics = {name: (batch.keys(name), batch.iter_rows(name)) for name in batch}
         if batch.summaries:
-            topics["summaries"] = [summary.vehicle_id for summary in batch.summaries], batch.summaries
+            topics["summaries"] = [summary.vehicle_id for summary in batch.summaries], iter(batch.summaries)
         for role, (keys, rows) in topics.items():
             self.messages[role].keys.extend([key.encode() if key else None for key in keys])
             self.messages[role].values.extend(map(_encode, rows))

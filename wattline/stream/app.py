@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, Protocol
 
 import faust
+from aiokafka import ConsumerRecord
+from faust.types import TP
 
 from wattline.config import Kafka, Settings
 from wattline.kafka.connection import check_authorised, client_options
+from wattline.kafka.fetches import Fetch, fetch_as_columns
 from wattline.kafka.topics import STATE_OF
 
 _FETCH_BYTES = 2 << 20
@@ -17,13 +19,13 @@ _CHECK_EVERY_S = 1.0
 
 
 class WholeFetches:
-    """A Faust `ConsumerScheduler` that yields one stand-in per partition, whose value is the fetched list."""
+    """A Faust `ConsumerScheduler` that yields one stand-in per partition, whose value holds its whole fetch."""
 
-    def iterate(self, records: Mapping[Any, list[Any]]) -> Iterator[tuple[Any, Any]]:
+    def iterate(self, fetches: Mapping[Any, Fetch]) -> Iterator[tuple[Any, Any]]:
         """Yield each partition that has messages in this fetch, with its stand-in."""
-        for partition, messages in records.items():
-            if messages:
-                yield partition, replace(messages[-1], key=None, value=messages, headers=())
+        for partition, fetch in fetches.items():
+            value = TP(*partition), fetch
+            yield partition, ConsumerRecord(*partition, fetch.offset(-1), 0, 0, None, value, None, -1, fetch.size, ())
 
 
 class _FetchSchema(faust.Schema):
@@ -34,7 +36,7 @@ class _FetchSchema(faust.Schema):
 class Listener(Protocol):
     """What the app hands its input and its rebalances to."""
 
-    async def on_fetch(self, messages: list[Any]) -> None:
+    async def on_fetch(self, partition: TP, fetch: Fetch) -> None:
         """Take one fetch of one partition."""
 
     async def on_revoked(self) -> None:
@@ -79,9 +81,9 @@ def build_app(settings: Settings, client_id: str, scratch: str, listener: Listen
         web_enabled=False,
     )
 
-    async def process(fetches: AsyncIterable[list[Any]]) -> None:
-        async for messages in fetches:
-            await listener.on_fetch(messages)
+    async def process(fetches: AsyncIterable[tuple[TP, Fetch]]) -> None:
+        async for partition, fetch in fetches:
+            await listener.on_fetch(partition, fetch)
 
     async def revoked(*_: Any, **__: Any) -> None:
         await listener.on_revoked()
@@ -108,6 +110,7 @@ async def run_app(app: Any, settings: Settings) -> None:
         # A step and its transaction cost much the same for one record as for hundreds, so the broker gathers them.
         consumer._fetch_max_wait_ms = int(1000 * settings.worker.commit_every_s)
         consumer._fetch_min_bytes = _FETCH_BYTES // 2
+        fetch_as_columns(consumer)
         consumers.append(consumer)
         return consumer
 

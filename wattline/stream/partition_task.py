@@ -3,28 +3,27 @@
 import asyncio
 import logging
 import time
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from aiokafka.errors import KafkaError
 
 from wattline.errors import WattlineError
 from wattline.kafka.connection import NotAuthorisedError, check_authorised
+from wattline.kafka.fetches import Fetch
 from wattline.kafka.groups import is_assigned
 from wattline.kafka.topic_checks import check_access
 from wattline.schemas.batch import Batch
 from wattline.schemas.rejections import Rejection
 from wattline.sinks.messages import MessageSink
-from wattline.stream.fetch_queue import FetchQueue, offset_of, size_of
+from wattline.stream.fetch_queue import FetchQueue
 from wattline.stream.processors import Context, Processor
 from wattline.stream.transactions import TransactionalStore
 
 log = logging.getLogger(__name__)
 
-_CHECKPOINT_BYTES = 64 << 20
-"""Input after which a checkpoint is due however little time has passed. It takes about 2 s to run again."""
+_CHECKPOINT_BYTES = 128 << 20
+"""Input after which a checkpoint is due however little time has passed. It takes about 3 s to run again."""
 _IDLE_CHECKPOINTS = 30
 """While only ticks arrive, which cost next to nothing to run again, checkpoints are this many times rarer."""
 _RETRY_S = 1.0
@@ -49,9 +48,9 @@ class PartitionTask:
         self._is_owner.set()
         self.task = asyncio.create_task(self._run())
 
-    async def offer(self, messages: list[Any]) -> None:
+    async def offer(self, fetch: Fetch) -> None:
         """Take one fetch of the partition's messages."""
-        await self._queue.put(messages)
+        await self._queue.put(fetch)
         self._has_work.set()
 
     async def halt(self) -> None:
@@ -124,11 +123,11 @@ class PartitionTask:
         messages, reached = self._queue.take(self.applied)
         if reached == self.applied < self._queue.delivered:
             messages, reached = await self._read_again(store, batches)
-        repeated = bisect_left(messages, store.offsets.published, key=offset_of)
+        repeated = messages.index_of(store.offsets.published)
         deque(processor.apply(messages[:repeated]), maxlen=0)
         self.applied = reached
-        self._unsaved_bytes += sum(map(size_of, messages))
-        self._has_unsaved_records |= any(message.key for message in messages[:100])
+        self._unsaved_bytes += messages.size
+        self._has_unsaved_records |= bool(messages.envelopes["has_key"].any())
         if reached < store.offsets.published:
             return
         # New settings or files are checkpointed with their first outputs, so that no rerun crosses the change.
@@ -146,9 +145,9 @@ class PartitionTask:
         metrics, after = self._context.metrics, processor.tally()
         metrics.count(after.used - before.used, after.duplicates - before.duplicates, batches, sink.messages)
         if "power" in sink.messages and repeated < len(messages):
-            metrics.latency.observe(max(time.time() - messages[repeated].timestamp / 1000, 0))
+            metrics.latency.observe(max(time.time() - messages.envelopes["sent_s"][repeated], 0))
 
-    async def _read_again(self, store: TransactionalStore, batches: list[Batch]) -> tuple[list[Any], int]:
+    async def _read_again(self, store: TransactionalStore, batches: list[Batch]) -> tuple[Fetch, int]:
         """The queue does not follow on: a fetch was dropped, or a transaction's marker took the next offset."""
         expired, messages, reached = await store.read_input(self.applied, self._queue.delivered)
         if expired and self.applied:

@@ -2,11 +2,10 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress, islice
-from operator import attrgetter
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,6 +17,7 @@ from wattline.config import Settings
 from wattline.engine.fleet import FleetStage, decode_summary
 from wattline.engine.published import PublishedPower
 from wattline.engine.vehicles import Engine
+from wattline.kafka.fetches import Fetch
 from wattline.kafka.topics import Topic
 from wattline.models.router import ModelRouter
 from wattline.schemas.batch import Batch
@@ -28,11 +28,10 @@ from wattline.stream.stored_settings import decode_settings, encode_settings
 from wattline.stream.transactions import Saved, TransactionalStore
 from wattline.telemetry.cleaning import refuse, refuse_future
 from wattline.telemetry.records import Records, quoted
-from wattline.telemetry.wire import CONTROL_HEADER, Control, MessageDecoder
+from wattline.telemetry.wire import Control, MessageDecoder
 
 log = logging.getLogger(__name__)
 
-_key, _offset, _timestamp, _headers = map(attrgetter, ("key", "offset", "timestamp", "headers"))
 _decode_control = msgspec.json.Decoder(Control).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
@@ -92,20 +91,19 @@ class Processor(ABC):
             self._restore(self._context.settings, self._state())
         return self._adopt_files() or was_new
 
-    def apply(self, messages: Sequence[Any]) -> Iterator[Batch]:
+    def apply(self, messages: Fetch) -> Iterator[Batch]:
         """Process consecutive messages of the input, and yield their outputs."""
         start = 0
-        for index in compress(range(len(messages)), map(_headers, messages)):
-            if any(name == CONTROL_HEADER for name, _ in messages[index].headers):
-                if start < index:
-                    yield self._step(messages[start:index])
-                try:
-                    control = _decode_control(messages[index].value or b"")
-                except _UNREADABLE as error:
-                    yield Batch(rejected=[self._malformed(messages[index], error)])
-                else:
-                    yield from self._control(control)
-                start = index + 1
+        for index in np.flatnonzero(messages.envelopes["is_control"]).tolist():
+            if start < index:
+                yield self._step(messages[start:index])
+            try:
+                control = _decode_control(messages.values[index])
+            except _UNREADABLE as error:
+                yield Batch(rejected=[self._malformed(messages, index, error)])
+            else:
+                yield from self._control(control)
+            start = index + 1
         if start < len(messages):
             yield self._step(messages[start:])
 
@@ -123,16 +121,14 @@ class Processor(ABC):
     def _adopt_files(self) -> bool: ...
 
     @abstractmethod
-    def _step(self, messages: Sequence[Any]) -> Batch: ...
+    def _step(self, messages: Fetch) -> Batch: ...
 
     @abstractmethod
     def _control(self, control: Control) -> Iterator[Batch]: ...
 
-    def _malformed(self, message: Any, error: Exception) -> Rejection:
-        record = quoted(message.value or b"")
-        return Rejection(
-            reason="malformed", detail=str(error), source=self.source, position=message.offset, record=record
-        )
+    def _malformed(self, messages: Fetch, index: int, error: Exception) -> Rejection:
+        position, record = messages.offset(index), quoted(messages.values[index])
+        return Rejection(reason="malformed", detail=str(error), source=self.source, position=position, record=record)
 
 
 class SummaryProcessor(Processor):
@@ -157,13 +153,13 @@ class SummaryProcessor(Processor):
             self._stage.start_from(self._router)
         return is_new
 
-    def _step(self, messages: Sequence[Any]) -> Batch:
+    def _step(self, messages: Fetch) -> Batch:
         summaries, rejected = [], []
-        for message in messages:
+        for index, value in enumerate(messages.values):
             try:
-                summaries.append(decode_summary(message.value or b""))
+                summaries.append(decode_summary(value))
             except _UNREADABLE as error:
-                rejected.append(self._malformed(message, error))
+                rejected.append(self._malformed(messages, index, error))
         batch = self._stage.step(summaries)
         batch.add("rejected", rejected)
         return batch
@@ -205,22 +201,19 @@ class TelemetryProcessor(Processor):
             self.engine.use(self._context.router.value)
         return is_new
 
-    def _step(self, messages: Sequence[Any]) -> Batch:
+    def _step(self, messages: Fetch) -> Batch:
         known = len(self.engine.slots.slot_of)
         batch = self.engine.step(self._records(messages))
         if not self._has_warned:
             self._check_partitioner(len(self.engine.slots.slot_of) - known)
         return batch
 
-    def _records(self, messages: Sequence[Any]) -> Records:
-        count = len(messages)
-        offsets = np.fromiter(map(_offset, messages), np.int64, count)
-        sent_s = np.fromiter(map(_timestamp, messages), float, count) / 1000
-        records = self._decoder.decode([message.value or b"" for message in messages], offsets, sent_s)
-        message_of = np.searchsorted(offsets, records.origin[:, 1])
-        sent_s = sent_s[message_of]
-        if self._partitions > 1 and not all(map(_key, messages)):
-            unkeyed = np.array([not message.key for message in messages])[message_of]
+    def _records(self, messages: Fetch) -> Records:
+        offsets = messages.envelopes["offset"]
+        records = self._decoder.decode(messages.values, offsets, messages.envelopes["sent_s"])
+        envelopes = messages.envelopes[np.searchsorted(offsets, records.origin[:, 1])]
+        sent_s, unkeyed = envelopes["sent_s"], ~envelopes["has_key"]
+        if self._partitions > 1 and unkeyed.any():
             detail = "the message's key must be the vehicle id, or its records scatter over partitions"
             records, sent_s = refuse(records, unkeyed, "no_key", detail), sent_s[~unkeyed]
         return refuse_future(records, np.where(sent_s > 0, sent_s, np.inf))

@@ -14,6 +14,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from itertools import count, repeat, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,6 +24,7 @@ from aiokafka.errors import IllegalOperation, KafkaError
 from wattline.config import Kafka
 from wattline.errors import WattlineError
 from wattline.kafka.connection import client_options
+from wattline.kafka.fetches import Fetch
 from wattline.kafka.groups import transactional_id
 from wattline.kafka.topic_checks import check_unchanged
 from wattline.kafka.topics import SINGLE, STATE_OF, Topic
@@ -108,12 +110,12 @@ class TransactionalStore:
         stopping = (asyncio.wait_for(client.stop(), 2) for client in (self._producer, self._reader))
         await asyncio.gather(*stopping, return_exceptions=True)
 
-    async def read_input(self, start: int, stop: int) -> tuple[int, list[Any], int]:
+    async def read_input(self, start: int, stop: int) -> tuple[int, Fetch, int]:
         """From `start` to `stop`: how many offsets Kafka has deleted, the next messages, and the offset reached."""
         async with asyncio.timeout(_TIMEOUT_S):
             oldest = min(max((await self._reader.beginning_offsets([self._input]))[self._input], start), stop)
             stop = min(stop, oldest + _READ_OFFSETS)
-            return oldest - start, await self._read(self._input, oldest, stop), stop
+            return oldest - start, Fetch.of(await self._read(self._input, oldest, stop)), stop
 
     async def power_since_checkpoint(self) -> AsyncIterator[list[bytes]]:
         """The rows of power that were published after the checkpoint that `open` found, and a few from before."""
@@ -155,14 +157,15 @@ class TransactionalStore:
 
     async def _send(self, role: str, messages: Messages) -> list[Any]:
         producer, (topic, partition) = self._producer, self._own(role)
-        now_ms, deliveries = int(time.time() * 1000), []
-        batch = producer.create_batch()
-        for key, value in zip(*messages, strict=True):
-            if batch.append(timestamp=now_ms, key=key, value=value) is None:
-                deliveries.append(await producer.send_batch(batch, topic, partition=partition))
-                batch = producer.create_batch()
-                batch.append(timestamp=now_ms, key=key, value=value)
-        return [*deliveries, await producer.send_batch(batch, topic, partition=partition)]
+        now_ms, deliveries, (keys, values) = int(time.time() * 1000), [], messages
+        while values:
+            batch = producer.create_batch()
+            # The public `append` is a wrapper around this one, which takes longer than the work.
+            appended = map(batch._builder.append, count(), repeat(now_ms), keys, values, repeat([]))
+            batch._relative_offset = taken = sum(1 for _ in takewhile(bool, appended))
+            deliveries.append(await producer.send_batch(batch, topic, partition=partition))
+            keys, values = keys[taken:], values[taken:]
+        return deliveries
 
     async def _store(self, name: bytes, content: bytes) -> list[int]:
         """Write content of any size to the state topic, and return the offsets of its pieces."""

@@ -26,6 +26,7 @@ from wattline.config import Settings
 from wattline.engine.vehicles import Engine
 from wattline.errors import WattlineError
 from wattline.kafka.connection import check_authorised
+from wattline.kafka.fetches import CONTROL_HEADER, Fetch
 from wattline.kafka.groups import wait_for_coordinators
 from wattline.kafka.topic_checks import check_access, check_unchanged, prepare_topics
 from wattline.kafka.topics import ensure_topics
@@ -38,7 +39,7 @@ from wattline.stream.processors import Context, Processor, SummaryProcessor, Tel
 from wattline.stream.reloading import ReloadingFile
 from wattline.telemetry.records import Records
 from wattline.telemetry.signals import WIDTH
-from wattline.telemetry.wire import CONTROL_HEADER, Control
+from wattline.telemetry.wire import Control
 
 log = logging.getLogger(__name__)
 
@@ -172,9 +173,9 @@ class _Worker:
             task.resume()
         log.info("Assigned partitions: %s", ", ".join(sorted(task.name for task in self._tasks.values())) or "none")
 
-    async def on_fetch(self, messages: list[Any]) -> None:
-        if task := self._tasks.get(TP(messages[0].topic, messages[0].partition)):
-            await task.offer(messages)
+    async def on_fetch(self, partition: TP, fetch: Fetch) -> None:
+        if task := self._tasks.get(partition):
+            await task.offer(fetch)
 
     def _pause(self, partition: TP, is_paused: bool) -> None:
         consumer = self._app.consumer

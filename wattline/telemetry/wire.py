@@ -6,6 +6,7 @@ A message is one record, an array of records, a vehicle's sign-off, or a tick.
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, repeat
@@ -20,10 +21,7 @@ from wattline.arrays import Array
 from wattline.io.times import earlier_and_later, from_unix
 from wattline.schemas.rejections import Rejection
 from wattline.telemetry.records import MAX_NAME_LENGTH, Labels, Records, quoted
-from wattline.telemetry.signals import CHARGING, NAMES, ROUTE, WIDTH
-
-CONTROL_HEADER = "wattline"
-"""Marks a message as a `Control`, so that other readers of the topic can skip it."""
+from wattline.telemetry.signals import CHARGING, COLUMN, NAMES, ROUTE, WIDTH
 
 MAX_PACK = 50
 """The most records that are packed in a message. Chosen so that, with every signal, they fit its default limit."""
@@ -31,18 +29,18 @@ MAX_PACK = 50
 _Name = (
     Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 )
-_NUMERIC = [name for name in NAMES if name != "route_id"]
+_NUMERIC = frozenset(NAMES) - {"route_id"}
+_HEAD = [("vehicle_id", _Name), ("time", float | datetime), ("route_id", _Name | None, None)]
 
-_WireRecord: Any = msgspec.defstruct(
-    "WireRecord",
-    [
-        ("vehicle_id", _Name),
-        ("time", float | datetime),
-        *((name, bool | float | None if name == "charging" else float | None, math.nan) for name in _NUMERIC),
-        ("route_id", _Name | None, None),
-    ],
-    gc=False,
-)
+
+def _record_type(signals: frozenset[str]) -> Any:
+    """A record with room for these numeric signals. Only the one with room for all may pass over other fields."""
+    numbers = [(name, bool | float | None if name == "charging" else float | None, math.nan) for name in NAMES]
+    fields = _HEAD + [field for field in numbers if field[0] in signals]
+    return msgspec.defstruct("WireRecord", fields, gc=False, forbid_unknown_fields=signals != _NUMERIC)
+
+
+_WireRecord: Any = _record_type(_NUMERIC)
 _Sparse: Any = msgspec.defstruct(
     "Sparse", [(name, Any, None) for name in ("vehicle_id", "time", *NAMES)], omit_defaults=True, gc=False
 )
@@ -55,7 +53,8 @@ _NO_READING = re.compile(rb'"\s*:\s*(?:NaN|-?Infinity|"(?:n/?a|none|-)?")(?=\s*[
 # msgspec bounds only 64-bit integers. A longer id, such as a SIM card's, is read as text and bounded as that is.
 _LONG_ID = re.compile(rb'("(?:vehicle|route)_id"\s*:\s*)(-?\d{19,})(?=\s*[,}])')
 _SHORTEST_RECORD_BYTES = len('{"vehicle_id":1,"time":1}')
-_numbers = itemgetter(slice(2, 2 + len(_NUMERIC)))
+_numbers = itemgetter(slice(len(_HEAD), None))
+_decode_names = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Control(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -86,6 +85,13 @@ class MessageDecoder:
     zone: str
     max_bytes: int
 
+    def __post_init__(self) -> None:
+        self._expect(frozenset())
+
+    def _expect(self, signals: frozenset[str]) -> None:
+        """A feed sends few of the signals, and each one that a record has room for costs time."""
+        self._signals, self._decode_plain = signals, msgspec.json.Decoder(_record_type(signals), strict=False).decode
+
     def decode(self, payloads: Sequence[bytes], offsets: Array, sent_s: Array) -> Records:
         """Decode a batch of messages.
 
@@ -106,9 +112,10 @@ class MessageDecoder:
             offsets, sent_s = (column.repeat(list(map(len, found))) for column in (offsets, sent_s))
 
         count = len(rows)
-        values = np.empty((count, WIDTH))
-        numbers = np.fromiter(chain.from_iterable(map(_numbers, map(astuple, rows))), float, count * len(_NUMERIC))
-        values[:, :ROUTE], values[:, ROUTE + 1 :] = np.hsplit(numbers.reshape(count, len(_NUMERIC)), [ROUTE])
+        columns = [COLUMN[name] for name in (rows[0].__struct_fields__[len(_HEAD) :] if rows else ())]
+        numbers = np.fromiter(chain.from_iterable(map(_numbers, map(astuple, rows))), float, count * len(columns))
+        values = np.full((count, WIDTH), np.nan)
+        values[:, columns] = numbers.reshape(count, len(columns))
         vehicle = np.fromiter(map(str, map(attrgetter("vehicle_id"), rows)), object, count)
         time = self._seconds(list(map(attrgetter("time"), rows)), sent_s)
         records = Records.build(vehicle, time, self.source, offsets, values)
@@ -118,11 +125,21 @@ class MessageDecoder:
 
     def _all_plain(self, payloads: Sequence[bytes]) -> list[Any] | None:
         """The fast path, where every message is one valid record. The result is None if any is not."""
+        if max(map(len, payloads), default=0) > self.max_bytes:
+            return None
+        rows: list[Any] = []
+        with suppress(*_UNREADABLE):
+            rows.extend(map(self._decode_plain, payloads))
+            return rows
         try:
-            fits = max(map(len, payloads), default=0) <= self.max_bytes
-            return list(map(_decode, payloads)) if fits else None
+            names = _decode_names(payloads[len(rows)]).keys() - {field[0] for field in _HEAD}
         except _UNREADABLE:
             return None
+        signals = self._signals | names if names <= _NUMERIC else _NUMERIC
+        if signals == self._signals:
+            return None
+        self._expect(signals)
+        return self._all_plain(payloads)
 
     def _one_message(self, payload: bytes, offset: int, rejected: list[Rejection]) -> list[Any]:
         def refuse(reason: str, detail: str, raw: bytes) -> None:
