@@ -33,7 +33,7 @@ from wattline.producers.bridges.can import Gateway
 from wattline.producers.bridges.send_queue import SendQueue
 from wattline.producers.files import Recordings
 
-MESSAGES = 20_000
+MESSAGES = 50_000
 
 
 def show(label, ours_s, bare_s, count):

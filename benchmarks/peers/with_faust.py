@@ -2,13 +2,15 @@
 
 import sys
 import tempfile
+from collections import defaultdict
 
 import faust
+from river.drift import PageHinkley
 
 from benchmarks.peers.tracking import Tracker
 
 bundle, broker, source, sink = sys.argv[1:]
-tracker = Tracker(bundle)
+tracker, detectors = Tracker(bundle), defaultdict(PageHinkley)
 app = faust.App(
     sink,
     broker=f"kafka://{broker}",
@@ -25,6 +27,9 @@ power, totals = app.topic(sink), app.Table("totals", default=float)
 async def score(records):
     async for record in records:
         for row in tracker.process([record], totals):
+            detector = detectors[row["vehicle_id"]]
+            detector.update(row["measured_kw"] - row["lightgbm_kw"])
+            row["drift"] = detector.drift_detected
             await power.send(key=row["vehicle_id"].encode(), value=row)
 
 

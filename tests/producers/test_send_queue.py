@@ -3,9 +3,9 @@
 import threading
 
 import pytest
+from aiokafka.errors import TopicAuthorizationFailedError
 from cluster import wait_until
 from drives import T0
-from kafka.errors import TopicAuthorizationFailedError
 
 from wattline import Settings
 from wattline.kafka.connection import NotAuthorisedError, admin_client

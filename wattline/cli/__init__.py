@@ -78,8 +78,9 @@ def _options(
 ) -> None:
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("wattline").setLevel(logging.INFO)
-    # kafka-python logs each retry of an error that is then reported once, in plain words.
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    # Kafka's clients log each retry of an error that is then reported once, in plain words.
+    for client in ("kafka", "aiokafka"):
+        logging.getLogger(client).setLevel(logging.CRITICAL)
 
 
 def main() -> None:

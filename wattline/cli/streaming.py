@@ -96,4 +96,5 @@ def worker(
     from wattline.stream.worker import run
 
     start_logging()
+    logging.getLogger("aiokafka").setLevel(logging.WARNING)  # Only it can say why a group keeps rebalancing.
     run(model, settings)

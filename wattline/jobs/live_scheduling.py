@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from kafka.errors import KafkaError
+from aiokafka.errors import KafkaError
 
 from wattline.config import Settings
 from wattline.errors import WattlineError
@@ -15,7 +15,7 @@ from wattline.io.times import from_stamp
 from wattline.io.writing import InputFiles
 from wattline.jobs.scheduling import destination, write_rows
 from wattline.kafka.consumer import OutputConsumer, Subscription
-from wattline.kafka.renewing import RenewingProducer
+from wattline.kafka.producer import Message, Producer
 from wattline.kafka.summaries import SummaryWriter
 from wattline.scheduling.reading import read_site
 from wattline.scheduling.scheduler import Scheduler
@@ -30,6 +30,8 @@ _LEAST_REST_S, _REST_FACTOR = 0.5, 4
 """Between plans it rests for several times what the last took, so that a large fleet uses a fifth of a core."""
 _REPLAN_S = STEP_S // 3
 """With no news, plans and rows are still renewed this often, which is as often as requests are worked out."""
+_TIMEOUT_S = 10.0
+"""Chosen to outlast a change of leader."""
 
 
 class LiveScheduler:
@@ -54,7 +56,7 @@ class LiveScheduler:
         self._consumer = OutputConsumer(
             settings.kafka, {"charging": self._requests, "schedule": Subscription(BusSchedule, self._recover)}
         )
-        self._summaries, self._producer = SummaryWriter(settings.kafka), RenewingProducer(settings.kafka, "schedule")
+        self._summaries, self._producer = SummaryWriter(settings.kafka), Producer(settings.kafka, _TIMEOUT_S)
         self._news: dict[str, tuple[Request, float]] = {}
         self._written_at: dict[str, float] = {}
         self._published: dict[str, Any] = {}
@@ -116,9 +118,8 @@ class LiveScheduler:
             self._published |= {row.vehicle_id: _essence(row) for row in changed}
 
     def _publish(self, rows: list[BusSchedule]) -> None:
-        with self._producer.confirmed() as producer:
-            for row in rows:
-                producer.send(self._kafka.topic("schedule"), row.vehicle_id, msgspec.json.encode(row))
+        topic = self._kafka.topic("schedule")
+        self._producer.send([Message(topic, row.vehicle_id, msgspec.json.encode(row)) for row in rows])
         if self._results:
             with self._results.staged() as folder:
                 write_rows(folder, [bus.schedule for bus in self._scheduler.buses.values() if bus.schedule])

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from kafka import KafkaAdminClient
@@ -78,16 +78,22 @@ def check_authorised(kafka: Kafka, error: BaseException | None) -> None:
 
 
 @contextmanager
+def explained_errors(kafka: Kafka, cure: str = "") -> Iterator[None]:
+    """Turn any error of kafka-python's inside the block into a `WattlineError`, which ends with the `cure`."""
+    try:
+        yield
+    except KafkaError as error:
+        check_authorised(kafka, error)
+        raise WattlineError(f"Cannot use Kafka at {kafka.broker}: {error}. {cure}".strip()) from None
+
+
+@contextmanager
 def admin_client(kafka: Kafka) -> Iterator[Any]:
     """A `KafkaAdminClient`. Any error of Kafka's inside the block becomes a `WattlineError`."""
     check_reachable(kafka)
     timeouts = {"bootstrap_timeout_ms": TIMEOUT_S * 1000, "request_timeout_ms": TIMEOUT_S * 3000}
-    cure = " Check the address, and the TLS and login settings."
-    try:
-        with closing(KafkaAdminClient(**client_options(kafka), **timeouts)) as admin:
+    with explained_errors(kafka), ExitStack() as stack:
+        with explained_errors(kafka, "Check the address, and the TLS and login settings."):
+            admin = stack.enter_context(closing(KafkaAdminClient(**client_options(kafka), **timeouts)))
             admin.describe_cluster()
-            cure = ""  # It has answered, so those are right.
-            yield admin
-    except KafkaError as error:
-        check_authorised(kafka, error)
-        raise WattlineError(f"Cannot use Kafka at {kafka.broker}: {error}.{cure}") from None
+        yield admin

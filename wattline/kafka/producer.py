@@ -1,127 +1,164 @@
-"""The producer through which `wattline produce` and the bridges write to Kafka."""
+"""The producer through which every program but the worker writes to Kafka."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+import asyncio
+import atexit
+import threading
+from collections import defaultdict
+from collections.abc import Coroutine
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import msgspec
-from kafka import KafkaProducer
-from kafka.errors import InvalidRecordError, MessageSizeTooLargeError, RecordListTooLargeError, UnknownError
+from aiokafka import AIOKafkaProducer, TopicPartition, errors
+from aiokafka.partitioner import murmur2
 
 from wattline.config import Kafka
+from wattline.kafka.batches import BATCH_BYTES, Headers, filled_batch
 from wattline.kafka.connection import client_options
 from wattline.schemas.rejections import Rejection
-from wattline.schemas.summaries import AnySummary
 
-_MAX_UNCONFIRMED_BYTES = 8 << 20
-"""Bounds memory when Kafka is slow. Chosen as 32 batches, so that waiting for them is a small part of the time."""
-_BATCH_BYTES = 256 << 10
-"""Chosen to hold several packed messages, which the default of 16 KiB does not, within a broker's limit of 1 MB."""
-_MAX_RECONNECT_WAIT_MS = 1000
+_RETRY_S = 0.5
 """Chosen so that sending resumes within a second of a broker's return."""
-_REFUSALS = (MessageSizeTooLargeError, RecordListTooLargeError, InvalidRecordError)
+_STOP_S = 2.0
+"""Chosen to be ample for closing connections. With the broker away, aiokafka would wait without end."""
+
+
+class InvalidRecordError(errors.BrokerResponseError):
+    """Kafka's INVALID_RECORD, which aiokafka would not tell from a fault in the broker."""
+
+    errno, message = 87, "INVALID_RECORD"
+
+
+errors.kafka_errors[InvalidRecordError.errno] = InvalidRecordError
+_REFUSALS = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError, InvalidRecordError)
 """The errors that are a message's own fault, so that sending it again cannot help."""
 
-OnRefusal = Callable[[Exception], None]
+
+class Message(NamedTuple):
+    """A message to send. One with no key goes to the first partition."""
+
+    topic: str
+    key: str | None
+    value: bytes
+    headers: Headers = []  # noqa: RUF012 - never changed.
+
+
+def rejection_message(kafka: Kafka, rejection: Rejection) -> Message:
+    """The message for the topic of rejected records, keyed by its vehicle."""
+    return Message(kafka.topic("rejected"), rejection.vehicle_id, msgspec.json.encode(rejection))
+
+
+@lru_cache(1 << 17)
+def key_hash(key: str) -> int:
+    """Kafka's own hash of a key. Its partition is the remainder by their number."""
+    return int(murmur2(key.encode()) & 0x7FFFFFFF)
 
 
 class Producer:
-    """A Kafka producer with a bounded buffer, which raises an error for any message that Kafka did not take.
-
-    kafka-python's own neither bounds its buffer nor reports a failed send unless it is asked.
+    """Sends lists of messages, at least once and in order for each key. It may be used again after a failure.
 
     Args:
         kafka: The connection's settings. The topics must exist.
-        timeout_ms: How long a message may take to be delivered, or None for kafka-python's defaults.
-        **options: Further arguments for `KafkaProducer`.
+        timeout_s: How long each list may take to be delivered.
     """
 
-    def __init__(self, kafka: Kafka, timeout_ms: int | None = None, **options: Any) -> None:
-        if timeout_ms:
-            options.update(max_block_ms=timeout_ms, request_timeout_ms=timeout_ms // 2, delivery_timeout_ms=timeout_ms)
-        # Longer than the delivery timeout, so that a message's own error is the one that is raised.
-        self._confirm_timeout_s = 2 * timeout_ms / 1000 if timeout_ms else None
-        self._kafka = kafka
-        self._unconfirmed: list[tuple[Any, OnRefusal | None]] = []
-        self._unconfirmed_bytes = 0
-        self._client = KafkaProducer(
-            **client_options(kafka),
-            acks="all",
-            batch_size=_BATCH_BYTES,
-            reconnect_backoff_max_ms=_MAX_RECONNECT_WAIT_MS,
-            metrics_enabled=False,
-            **options,
-        )
+    def __init__(self, kafka: Kafka, timeout_s: float) -> None:
+        self.last_offsets: dict[Any, int] = {}
+        """By topic and partition: the offset of the last message that it has delivered."""
+        self._options, self._timeout_s = client_options(kafka), timeout_s
+        self._client: Any = None
+        # A loop of its own, since callers may be inside one, or in no loop at all.
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        atexit.register(self.close)
 
-    def send(
-        self,
-        topic: str,
-        key: str | None,
-        value: bytes,
-        headers: list[tuple[str, bytes]] | None = None,
-        *,
-        on_refusal: OnRefusal | None = None,
-    ) -> Any:
-        """Queue a message, and wait only if the buffer is full.
+    def send(self, messages: list[Message], refused: list[tuple[Message, Exception]] | None = None) -> None:
+        """Return once Kafka has the messages.
 
         Args:
-            topic: The topic's full name.
-            key: Chooses the partition.
-            value: The message.
-            headers: Its Kafka headers.
-            on_refusal: Is given the error, which is then not raised, if Kafka will never take this message. It
-                needs the option `enable_idempotence=False`, or one refusal fails all later messages alike.
-
-        Returns:
-            kafka-python's future for its delivery, or None if it was refused at once.
+            messages: What to send.
+            refused: Is given each message that Kafka will never take, with its error, which is then not raised.
 
         Raises:
-            KafkaError: If this message or an earlier one is known to have failed.
+            KafkaError: aiokafka's, if any of them failed or timed out. Some of the others may have arrived.
         """
+        if messages:
+            self._wait_for(self._send(messages, refused))
+
+    def close(self) -> None:
+        """Disconnect for good."""
+        atexit.unregister(self.close)
+        self._wait_for(self._disconnect())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _wait_for(self, work: Coroutine[Any, Any, None]) -> None:
+        running = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
-            delivery = self._client.send(topic, value, key.encode() if key else None, headers)
-        except _REFUSALS as error:
-            if not on_refusal:
-                raise
-            on_refusal(error)
-            return None
-        self._keep(delivery, len(value), on_refusal)
-        return delivery
+            running.result()
+        finally:
+            running.cancel()  # After Ctrl-C.
 
-    def _keep(self, delivery: Any, size: int, on_refusal: OnRefusal | None = None) -> None:
-        self._unconfirmed.append((delivery, on_refusal))
-        self._unconfirmed_bytes += size
-        if self._unconfirmed[0][0].failed() or self._unconfirmed_bytes > _MAX_UNCONFIRMED_BYTES:
-            self.confirm()
+    async def _send(self, messages: list[Message], refused: list[tuple[Message, Exception]] | None) -> None:
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                await self._connect()
+                shares = await self._by_partition(messages)
+                async with asyncio.TaskGroup() as group:
+                    for partition, share in shares.items():
+                        group.create_task(self._deliver(partition, share, refused))
+        except (errors.KafkaError, OSError, ExceptionGroup) as error:
+            await self._disconnect()
+            if isinstance(error, ExceptionGroup):
+                raise error.exceptions[0] from None
+            if isinstance(error, TimeoutError):
+                raise errors.KafkaTimeoutError(f"not delivered within {self._timeout_s:.0f} s") from None
+            raise
 
-    def send_summary(self, summary: AnySummary) -> None:
-        """Queue `summary` for the fleet stage, which reads only the first partition of its topic."""
-        value = msgspec.json.encode(summary)
-        self._keep(self._client.send(self._kafka.topic("summaries"), value, partition=0), len(value))
+    async def _connect(self) -> None:
+        if self._client is None:
+            # Not idempotent, since one refusal would then fail all later messages. A batch at a time keeps the order.
+            self._client = AIOKafkaProducer(
+                **self._options, acks="all", max_batch_size=BATCH_BYTES, request_timeout_ms=int(250 * self._timeout_s)
+            )
+            await self._client.start()
 
-    def send_rejection(self, rejection: Rejection) -> None:
-        """Queue `rejection` for the topic of rejected records, keyed by its vehicle."""
-        self.send(self._kafka.topic("rejected"), rejection.vehicle_id, msgspec.json.encode(rejection))
+    async def _disconnect(self) -> None:
+        if client := self._client:
+            self._client = None
+            await asyncio.gather(asyncio.wait_for(client.stop(), _STOP_S), return_exceptions=True)
 
-    def confirm(self) -> None:
-        """Wait until Kafka has every message sent so far.
+    async def _by_partition(self, messages: list[Message]) -> dict[Any, list[Message]]:
+        counts = {topic: len(await self._client.partitions_for(topic)) for topic in {one.topic for one in messages}}
+        shares = defaultdict(list)
+        for message in messages:
+            topic, key = message.topic, message.key
+            shares[topic, key_hash(key) % counts[topic] if key else 0].append(message)
+        return {TopicPartition(*partition): share for partition, share in shares.items()}
 
-        Raises:
-            KafkaError: If one of them failed or timed out.
-        """
-        # kafka-python's flush gives up if a batch is split to fit the broker's limit. Its messages are still sent.
-        with suppress(UnknownError):
-            self._client.flush(self._confirm_timeout_s)
-        for delivery, on_refusal in self._unconfirmed:
+    async def _deliver(
+        self, partition: Any, messages: list[Message], refused: list[tuple[Message, Exception]] | None
+    ) -> None:
+        _, names, values, headers = zip(*messages, strict=True)
+        keys = [name.encode() if name else None for name in names]
+        client, start, most = self._client, 0, len(messages)
+        while start < len(messages):
+            some = slice(start, start + most)
+            batch = filled_batch(client, keys[some], values[some], headers[some])
+            taken = batch.record_count()
             try:
-                if not delivery.succeeded():
-                    delivery.get(self._confirm_timeout_s)
+                stored = await (await client.send_batch(batch, partition.topic, partition=partition.partition))
             except _REFUSALS as error:
-                if not on_refusal:
+                # A whole batch is refused for its size or for one message, which halving finds.
+                most = max(taken // 2, 1)
+                if taken == 1:
+                    if refused is None:
+                        raise
+                    refused.append((messages[start], error))
+                    start += 1
+            except errors.KafkaError as error:
+                if not error.retriable:
                     raise
-                on_refusal(error)
-        self._unconfirmed, self._unconfirmed_bytes = [], 0
-
-    def close(self, timeout_s: float) -> None:
-        """Disconnect, after giving queued messages up to `timeout_s` to be sent."""
-        self._client.close(timeout=timeout_s)
+                await asyncio.sleep(_RETRY_S)
+            else:
+                self.last_offsets[partition] = stored.offset + taken - 1
+                start, most = start + taken, 2 * taken

@@ -8,7 +8,7 @@ import msgspec
 from kafka import KafkaConsumer, TopicPartition
 
 from wattline.config import Kafka
-from wattline.kafka.connection import admin_client, client_options
+from wattline.kafka.connection import admin_client, client_options, explained_errors
 from wattline.schemas.rejections import Rejection
 
 _STUCK_S = 60.0
@@ -34,7 +34,8 @@ def wait_for_workers(kafka: Kafka, ends: Mapping[int, int]) -> bool:
 def rejections_since(kafka: Kafka, since: float) -> Iterator[Rejection]:
     """The records of the telemetry topic that workers have refused from this Unix time on."""
     topic, decode = kafka.topic("rejected"), msgspec.json.Decoder(Rejection).decode
-    with closing(KafkaConsumer(**client_options(kafka), isolation_level="read_committed")) as consumer:
+    options = client_options(kafka) | {"isolation_level": "read_committed"}
+    with explained_errors(kafka), closing(KafkaConsumer(**options)) as consumer:
         partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
         starts = consumer.offsets_for_times(dict.fromkeys(partitions, int(1000 * since)))
         for partition, end in consumer.end_offsets([one for one in partitions if starts[one]]).items():

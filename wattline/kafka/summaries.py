@@ -4,17 +4,19 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from kafka.errors import KafkaError
+import msgspec
+from aiokafka.errors import KafkaError
 
 from wattline.config import Kafka
 from wattline.errors import WattlineError
-from wattline.kafka.renewing import RenewingProducer
+from wattline.kafka.producer import Message, Producer
+from wattline.kafka.topics import ensure_topics
 from wattline.schemas.summaries import AnySummary
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 5.0
-"""Chosen to notice a broker's return soon without flooding the log."""
+_TIMEOUT_S, _RETRY_S = 10.0, 5.0
+"""Chosen to outlast a change of leader, and to notice a broker's return soon without flooding the log."""
 
 
 class SummaryWriter:
@@ -30,7 +32,7 @@ class SummaryWriter:
         self._kafka = kafka
         self._waiting: dict[str, AnySummary] = {}
         self._has_work = asyncio.Event()
-        self._producer = RenewingProducer(kafka, "summaries")
+        self._producer: Producer | None = None
 
     def put(self, summaries: Iterable[AnySummary]) -> None:
         """Queue these `summaries`."""
@@ -52,6 +54,8 @@ class SummaryWriter:
                 await asyncio.sleep(_RETRY_S)
 
     def _write(self, summaries: Iterable[AnySummary]) -> None:
-        with self._producer.confirmed() as producer:
-            for summary in summaries:
-                producer.send_summary(summary)
+        if self._producer is None:
+            ensure_topics(self._kafka, ["summaries"])
+            self._producer = Producer(self._kafka, _TIMEOUT_S)
+        topic = self._kafka.topic("summaries")
+        self._producer.send([Message(topic, None, msgspec.json.encode(summary)) for summary in summaries])

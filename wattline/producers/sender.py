@@ -5,17 +5,18 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, repeat
+from operator import attrgetter
 
 import msgspec
 import numpy as np
-from kafka.errors import KafkaError
+from aiokafka.errors import KafkaError
 
 from wattline.arrays import Array
 from wattline.config import Settings
 from wattline.errors import WattlineError
 from wattline.kafka.fetches import CONTROL_HEADER
-from wattline.kafka.producer import Producer
+from wattline.kafka.producer import Message, Producer, rejection_message
 from wattline.kafka.receipts import rejections_since, wait_for_workers
 from wattline.kafka.topics import ensure_topics
 from wattline.telemetry.cleaning import Quality
@@ -33,8 +34,8 @@ _CURES = {
 """The workers' reasons for refusing a record that mean that real data goes unused."""
 _SKIPPED_SILENCE_S = 60
 """A paced replay does not wait out a longer silence. A judgement: twice the step of a slow, 30 s feed."""
-_LINGER_MS = 5
-"""Lets messages share a batch. Chosen too short to be noticed in a paced replay."""
+_DELIVERY_TIMEOUT_S = 120.0
+"""Kafka's own default, which outlasts the restart of a broker."""
 _SLICE_ROWS = 20_000
 """Rows turned into Python objects at a time. Chosen to bound memory, and to keep the progress bar moving."""
 
@@ -47,13 +48,19 @@ class _Pace:
     recorded: float = -np.inf
     due: float = 0
 
-    def wait_for(self, recorded: float) -> None:
-        step_s = recorded - self.recorded
-        if step_s <= 0:
-            return
-        self.due = time.monotonic() if step_s > _SKIPPED_SILENCE_S else self.due + step_s / self.speed
-        self.recorded = recorded
-        time.sleep(max(self.due - time.monotonic(), 0))
+    def when_due(self, messages: list[Message], recorded: Array) -> Iterator[list[Message]]:
+        """Yield the `messages`, which were `recorded` at these rising times, in runs that are due together."""
+        sent = 0
+        for time_s, start in zip(*np.unique(recorded, return_index=True), strict=True):
+            if (step_s := time_s - self.recorded) <= 0:
+                continue
+            self.due = time.monotonic() if step_s > _SKIPPED_SILENCE_S else self.due + step_s / self.speed
+            self.recorded = time_s
+            if self.due > time.monotonic():
+                yield messages[sent:start]
+                sent = start
+                time.sleep(max(self.due - time.monotonic(), 0))
+        yield messages[sent:]
 
 
 class Sender:
@@ -83,7 +90,7 @@ class Sender:
         self._resampler = Resampler(settings)
         self._topic = settings.kafka.topic("telemetry")
         self.sent = 0
-        self._producer = Producer(settings.kafka, linger_ms=_LINGER_MS)
+        self._producer = Producer(settings.kafka, _DELIVERY_TIMEOUT_S)
 
     def send(self, batches: Iterable[Records], on_sent: Callable[[int], None] = lambda _: None) -> Quality:
         """Send every record and then each vehicle's sign-off, and wait until any running worker has read them.
@@ -102,21 +109,21 @@ class Sender:
         try:
             for seconds in self._resampled(batches):
                 self._send_seconds(seconds, on_sent)
-            sign_offs = [
-                self._producer.send(
-                    self._topic, bus, msgspec.json.encode(Control(sign_off=bus)), [(CONTROL_HEADER, b"")]
-                )
-                for bus in self._resampler.slots.slot_of
-            ]
-            self._producer.confirm()
+            self._producer.send(
+                [
+                    Message(self._topic, bus, msgspec.json.encode(Control(sign_off=bus)), [(CONTROL_HEADER, b"")])
+                    for bus in self._resampler.slots.slot_of
+                ]
+            )
         except KafkaError as error:
             raise WattlineError(
                 f"Kafka at {self._kafka.broker} did not take every record ({error}). "
                 "Run this again: records that did arrive are counted once."
             ) from None
         finally:
-            self._producer.close(timeout_s=5)
-        self._check_used({sent.value.partition: sent.value.offset for sent in sign_offs}, began)
+            self._producer.close()
+        ends = {number: end for (topic, number), end in self._producer.last_offsets.items() if topic == self._topic}
+        self._check_used(ends, began)
         return self._resampler.quality
 
     def _check_used(self, ends: dict[int, int], began: float) -> None:
@@ -127,7 +134,7 @@ class Sender:
                 log.warning("No worker has read these records yet. Any that it refuses will be on %s.", topic)
                 return
             refused = Counter(one.reason for one in rejections_since(self._kafka, began) if one.vehicle_id in ours)
-        except (KafkaError, WattlineError) as error:
+        except WattlineError as error:
             log.warning("Cannot tell whether the workers used these records; see %s. (%s)", topic, error)
             return
         for reason in _CURES.keys() & refused.keys():
@@ -148,28 +155,25 @@ class Sender:
         yield resampler.flush()
 
     def _send_seconds(self, seconds: Seconds, on_sent: Callable[[int], None]) -> None:
-        for rejection in seconds.rejected:
-            self._producer.send_rejection(rejection)
+        self._producer.send([rejection_message(self._kafka, rejection) for rejection in seconds.rejected])
         by = "time" if self._pack_size == 1 else "slot"
         rows = seconds.rows[np.argsort(seconds.rows[by], kind="stable")]
-        # A paced replay reports about once a second.
-        size = min(int(self._pace.speed) + 1, _SLICE_ROWS) if self._pace else _SLICE_ROWS
-        for start in range(0, len(rows), size):
-            part = rows[start : start + size]
-            self._send_rows(part)
-            self.sent += len(part)
-            on_sent(len(part))
+        starts = range(0, len(rows), _SLICE_ROWS)
+        for part in (rows[start : start + _SLICE_ROWS] for start in starts):
+            messages = self._messages(part)
+            for some in self._pace.when_due(messages, part["time"]) if self._pace else [messages]:
+                self._producer.send(some)
+                count = len(some) if self._pace else len(part)
+                self.sent += count
+                on_sent(count)
 
-    def _send_rows(self, rows: Array) -> None:
+    def _messages(self, rows: Array) -> list[Message]:
         vehicles = self._resampler.slots.ids[rows["slot"]]
-        records = list(as_objects(vehicles, rows["time"].astype(np.int64), rows["values"], self._resampler.labels))
+        records = as_objects(vehicles, rows["time"].astype(np.int64), rows["values"], self._resampler.labels)
         if self._pack_size == 1:
-            for record, value in zip(records, pack(records, 1, self._max_bytes), strict=True):
-                if self._pace:
-                    self._pace.wait_for(record.time)
-                self._producer.send(self._topic, record.vehicle_id, value)
-            return
-        starts = (np.flatnonzero(np.diff(rows["slot"])) + 1).tolist()
-        for start, end in pairwise([0, *starts, len(rows)]):
-            for value in pack(records[start:end], self._pack_size, self._max_bytes):
-                self._producer.send(self._topic, vehicles[start], value)
+            return list(map(Message, repeat(self._topic), vehicles.tolist(), map(msgspec.json.encode, records)))
+        return [
+            Message(self._topic, vehicle, value)
+            for vehicle, own in groupby(records, attrgetter("vehicle_id"))
+            for value in pack(list(own), self._pack_size, self._max_bytes)
+        ]

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from aiokafka.partitioner import murmur2
 
 from wattline.charging.inputs import PlanningInputs
 from wattline.charging.saved_models import SavedModels
@@ -18,6 +17,7 @@ from wattline.engine.fleet import FleetStage, decode_summary
 from wattline.engine.published import PublishedPower
 from wattline.engine.vehicles import Engine
 from wattline.kafka.fetches import Fetch
+from wattline.kafka.producer import key_hash
 from wattline.kafka.topics import Topic
 from wattline.models.router import ModelRouter
 from wattline.schemas.batch import Batch
@@ -227,7 +227,7 @@ class TelemetryProcessor(Processor):
 
     def _check_partitioner(self, newcomers: int) -> None:
         for vehicle in islice(reversed(self.engine.slots.slot_of), min(newcomers, 10)):
-            if (murmur2(vehicle.encode()) & 0x7FFFFFFF) % self._partitions != self._partition:
+            if key_hash(vehicle) % self._partitions != self._partition:
                 log.warning(
                     "%s: vehicle %r would hash to another partition. All of a vehicle's producers must agree; "
                     "with librdkafka, set partitioner=murmur2.",

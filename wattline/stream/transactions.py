@@ -11,10 +11,8 @@ The next owner restores the checkpoint and runs the input up to `published` agai
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from itertools import count, repeat, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,6 +21,7 @@ from aiokafka.errors import IllegalOperation, KafkaError
 
 from wattline.config import Kafka
 from wattline.errors import WattlineError
+from wattline.kafka.batches import BATCH_BYTES, filled_batch
 from wattline.kafka.connection import client_options
 from wattline.kafka.fetches import Fetch
 from wattline.kafka.groups import transactional_id
@@ -32,8 +31,8 @@ from wattline.sinks.messages import Messages
 from wattline.state import migrations
 
 _OFFSETS_KEY = b"progress"
-# Both are below the 1 MiB that a broker takes in one batch by default.
-_PIECE_BYTES, _BATCH_BYTES = 512 << 10, 900 << 10
+_PIECE_BYTES = 512 << 10
+"""Well within a batch."""
 _TIMEOUT_S = 20
 """For any one exchange. aiokafka would wait for a lost broker without end."""
 _READ_OFFSETS = 5000
@@ -76,8 +75,8 @@ class TransactionalStore:
         self._producer = AIOKafkaProducer(
             **options,
             transactional_id=transactional_id(kafka, role, partition),
-            max_batch_size=_BATCH_BYTES,
-            max_request_size=2 * _BATCH_BYTES,
+            max_batch_size=BATCH_BYTES,
+            max_request_size=2 * BATCH_BYTES,
         )
         self._reader = AIOKafkaConsumer(
             **options,
@@ -157,14 +156,11 @@ class TransactionalStore:
 
     async def _send(self, role: str, messages: Messages) -> list[Any]:
         producer, (topic, partition) = self._producer, self._own(role)
-        now_ms, deliveries, (keys, values) = int(time.time() * 1000), [], messages
+        deliveries, (keys, values) = [], messages
         while values:
-            batch = producer.create_batch()
-            # The public `append` is a wrapper around this one, which takes longer than the work.
-            appended = map(batch._builder.append, count(), repeat(now_ms), keys, values, repeat([]))
-            batch._relative_offset = taken = sum(1 for _ in takewhile(bool, appended))
+            batch = filled_batch(producer, keys, values)
             deliveries.append(await producer.send_batch(batch, topic, partition=partition))
-            keys, values = keys[taken:], values[taken:]
+            keys, values = keys[batch.record_count() :], values[batch.record_count() :]
         return deliveries
 
     async def _store(self, name: bytes, content: bytes) -> list[int]:

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -44,10 +44,8 @@ class PayloadError(ValueError):
         self.reason, self.text = reason, text
 
 
-class _Value(NamedTuple):
-    key: str
-    value: Any
-    source: SignalSource | None
+_Value = tuple[str, Any, SignalSource | None]
+"""A key, its value, and how that is converted."""
 
 
 class PayloadDecoder:
@@ -109,15 +107,16 @@ class PayloadDecoder:
             name, source = self._meaning(signal if signal and key in _VALUE_KEYS else key)
             if name is None or value is None or (isinstance(value, str) and value.strip().lower() in BLANKS):
                 continue
-            first = known.setdefault(name, found := _Value(key, value, source))
-            if key.count(".") < first.key.count("."):
-                known[name] = found
-            elif key.count(".") == first.key.count(".") and value != first.value and source:
-                raise PayloadError("malformed", f"{first.key!r:.60} and {key!r:.60} could both be {name}; map one")
+            if name not in known or key.count(".") < known[name][0].count("."):
+                known[name] = key, value, source
+                continue
+            first_key, first_value, _ = known[name]
+            if key.count(".") == first_key.count(".") and value != first_value and source:
+                raise PayloadError("malformed", f"{first_key!r:.60} and {key!r:.60} could both be {name}; map one")
         return known
 
     def _record(self, known: dict[str, _Value], vehicle: str | None, arrival: float | None) -> dict[str, Any]:
-        texts = {name: str(known[name].value) for name in _TEXTS if name in known}
+        texts = {name: str(known[name][1]) for name in _TEXTS if name in known}
         for name, text in texts.items():
             if len(text) > MAX_NAME_LENGTH and name != "vehicle_id":
                 raise PayloadError("malformed", f"its {name} is longer than {MAX_NAME_LENGTH} characters")
@@ -204,11 +203,9 @@ def _flattened(message: dict[str, Any], prefix: str = "", depth: int = 0) -> Ite
     for key, value in message.items():
         if len(prefix) + len(key) > _MAX_KEY_LENGTH:
             continue
-        if isinstance(value, list) and any(isinstance(one, list | dict) for one in value):
-            continue
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.", depth + 1)
-        else:
+        elif not (isinstance(value, list) and any(isinstance(one, list | dict) for one in value)):
             yield prefix + key, value
 
 

@@ -6,16 +6,15 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import msgspec
-from kafka.errors import InvalidRecordError, KafkaError
+from aiokafka.errors import KafkaError
 
 from wattline.config import Settings
 from wattline.kafka.connection import check_authorised
-from wattline.kafka.producer import Producer
+from wattline.kafka.producer import InvalidRecordError, Message, Producer, rejection_message
 from wattline.kafka.topics import ensure_topics
 from wattline.producers.bridges.throttling import PERIOD_S, RejectionThrottle
 from wattline.schemas.rejections import Rejection
@@ -28,10 +27,10 @@ MAX_QUEUED_RECORDS = 100_000
 """Bounds memory while Kafka is down. A judgement: 100 s of a thousand buses at 1 Hz."""
 _BATCH_RECORDS = 5000
 """Sent before waiting for Kafka. Chosen to share out a round trip, yet be cheap to send again."""
-_DELIVERY_TIMEOUT_MS = 15_000
-"""After this the producer is replaced. Chosen to outlast the election of a new partition leader."""
-_PRODUCER_OPTIONS = {"enable_idempotence": False, "max_in_flight_requests_per_connection": 1}
-"""An idempotent producer fails every message once one is refused. With one request at a time, order is still kept."""
+_LULL_S, _MAX_LULLS = 0.002, 25
+"""A batch gathers until nothing more comes for this long, or for 50 ms. Chosen to delay no answer by much."""
+_DELIVERY_TIMEOUT_S = 15.0
+"""After this the producer connects anew. Chosen to outlast the election of a new partition leader."""
 _DRAIN_TIMEOUT_S = 10.0
 """How long leaving waits for the queue to empty. A judgement: the time that `docker stop` allows."""
 
@@ -39,10 +38,14 @@ Item = dict[str, Any] | Rejection
 """A record, with at least `vehicle_id` and `time`, or a rejection."""
 
 
-class _Message(NamedTuple):
-    topic: str
-    key: str | None
-    value: bytes
+@dataclass
+class _Batch:
+    """The submissions that are sent together."""
+
+    items: list[Item] = field(default_factory=list)
+    size: int = 0
+    """Its items, where an empty submission counts as one."""
+    done: Future[None] = field(default_factory=Future)
 
 
 class SendQueue:
@@ -63,10 +66,10 @@ class SendQueue:
         ensure_topics(settings.kafka, ["rejected"])
         self._kafka, self._max_bytes = settings.kafka, settings.worker.max_message_bytes
         self._limit, self._on_failure = limit, on_failure
-        self._waiting: deque[tuple[Sequence[Item], Future[None]]] = deque()
+        self._waiting: deque[_Batch] = deque()
         self._size = 0
         self._throttle, self._period_ends = RejectionThrottle(), time.monotonic() + PERIOD_S
-        self._producer: Producer | None = None
+        self._producer = Producer(settings.kafka, _DELIVERY_TIMEOUT_S)
         self._failure: Exception | None = None
         self._changed = threading.Condition()
         threading.Thread(target=self._run, daemon=True).start()
@@ -95,20 +98,23 @@ class SendQueue:
             A future that is done once Kafka has the items. Futures finish in the order of submission.
         """
         with self._changed:
-            self._changed.wait_for(lambda: self._size < self._limit or not wait or self._failure)
+            while wait and self._size >= self._limit and not self._failure:
+                self._changed.wait()
             return self._append(self._throttled(items))
 
     def _throttled(self, items: Sequence[Item]) -> list[Item]:
-        with self._changed:
-            return [item for item in items if not isinstance(item, Rejection) or self._throttle.admit(item)]
+        return [item for item in items if not isinstance(item, Rejection) or self._throttle.admit(item)]
 
     def _append(self, items: Sequence[Item]) -> Future[None]:
-        done: Future[None] = Future()
-        done.set_running_or_notify_cancel()
-        self._waiting.append((items, done))
-        self._size += max(len(items), 1)
-        self._changed.notify_all()
-        return done
+        if not self._waiting or self._waiting[-1].size >= _BATCH_RECORDS:
+            self._waiting.append(_Batch())
+            self._waiting[-1].done.set_running_or_notify_cancel()
+            self._changed.notify_all()
+        batch, size = self._waiting[-1], max(len(items), 1)
+        batch.items += items
+        batch.size += size
+        self._size += size
+        return batch.done
 
     def _end_period(self) -> None:
         self._period_ends = time.monotonic() + PERIOD_S
@@ -118,12 +124,11 @@ class SendQueue:
     def _run(self) -> None:
         try:
             while True:
-                batch, count = self._next_batch()
-                self._deliver(self._messages([item for items, _ in batch for item in items]))
-                for _, done in batch:
-                    done.set_result(None)
+                batch = self._next_batch()
+                self._deliver(self._messages(batch.items))
+                batch.done.set_result(None)
                 with self._changed:
-                    self._size -= count
+                    self._size -= batch.size
                     self._changed.notify_all()
         except Exception as error:  # Whatever ends this thread must end the bridge, or it would stall unseen.
             with self._changed:
@@ -131,53 +136,46 @@ class SendQueue:
                 self._changed.notify_all()
             self._on_failure()
 
-    def _next_batch(self) -> tuple[list[tuple[Sequence[Item], Future[None]]], int]:
-        batch, count = [], 0
+    def _next_batch(self) -> _Batch:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting, self._period_ends - time.monotonic())
             if time.monotonic() >= self._period_ends:
                 self._end_period()
-            while self._waiting and count < _BATCH_RECORDS:
-                batch.append(self._waiting.popleft())
-                count += max(len(batch[-1][0]), 1)
-        return batch, count
+            if not self._waiting:
+                return _Batch()
+            for _ in range(_MAX_LULLS):
+                size = self._waiting[0].size
+                if size >= _BATCH_RECORDS or (not self._changed.wait(_LULL_S) and self._waiting[0].size == size):
+                    break
+            return self._waiting.popleft()
 
-    def _messages(self, items: Sequence[Item], pack_size: int = MAX_PACK) -> list[_Message]:
-        telemetry, rejected = self._kafka.topic("telemetry"), self._kafka.topic("rejected")
+    def _messages(self, items: Sequence[Item], pack_size: int = MAX_PACK) -> list[Message]:
+        telemetry = self._kafka.topic("telemetry")
         messages, by_vehicle = [], defaultdict(list)
         for item in items:
             if isinstance(item, Rejection):
-                messages.append(_Message(rejected, item.vehicle_id, msgspec.json.encode(item)))
+                messages.append(rejection_message(self._kafka, item))
             else:
                 by_vehicle[item["vehicle_id"]].append(item)
         for vehicle, records in by_vehicle.items():
             values = pack(records, min(len(records), pack_size), self._max_bytes)
-            messages += [_Message(telemetry, vehicle, value) for value in values]
+            messages += [Message(telemetry, vehicle, value) for value in values]
         return messages
 
-    def _deliver(self, messages: list[_Message]) -> None:
+    def _deliver(self, messages: list[Message]) -> None:
         while messages:
-            refusals: dict[_Message, Exception] = {}
+            refused: list[tuple[Message, Exception]] = []
             try:
-                self._producer = self._producer or Producer(self._kafka, _DELIVERY_TIMEOUT_MS, **_PRODUCER_OPTIONS)
-                for message in messages:
-                    self._producer.send(*message, on_refusal=partial(refusals.__setitem__, message))
-                self._producer.confirm()
-                messages = []
+                self._producer.send(messages, refused)
             except (KafkaError, OSError) as error:
                 check_authorised(self._kafka, error)
                 # What is sent twice counts once, so a fresh start is always safe.
                 log.warning("Kafka has not taken %d waiting records; trying again after %r", self._size, error)
-                if self._producer:
-                    with suppress(KafkaError):
-                        self._producer.close(timeout_s=0)
-                self._producer = None
-                messages = [message for message in messages if message not in refusals]
                 time.sleep(1)
-            for message, refusal in refusals.items():
-                messages += self._instead_of(message, refusal)
+            else:
+                messages = [one for refusal in refused for one in self._instead_of(*refusal)]
 
-    def _instead_of(self, refused: _Message, error: Exception) -> list[_Message]:
+    def _instead_of(self, refused: Message, error: Exception) -> list[Message]:
         """Packed records are tried one by one, and a single record is rejected."""
         if refused.topic != self._kafka.topic("telemetry"):
             log.warning("Kafka refuses a rejection (%r): %s", error, quoted(refused.value))
@@ -192,4 +190,5 @@ class SendQueue:
             vehicle_id=refused.key,
             record=quoted(refused.value),
         )
-        return self._messages(self._throttled([rejection]))
+        with self._changed:
+            return self._messages(self._throttled([rejection]))
