@@ -13,6 +13,7 @@ from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks import agreement, workload
 from wattline.kafka.broker import KAFKA_VERSION, kafka_jars
+from wattline.kafka.connection import admin_client
 
 WINDOW_S = 40
 PEERS = {
@@ -29,16 +30,18 @@ def partitions(site, topic):
     return [TopicPartition(topic, number) for number in range(site.kafka.partitions)]
 
 
-def rate(site, process, topic, total):
+def rate(site, topic, total):
     """Until nine tenths of the outputs, or the end of the window. The first half is left out, as a JVM warms up."""
-    watched, samples = psutil.Process(process.pid), []
+    processes = [process for process in site.processes if process.poll() is None]
+    watched, samples = [psutil.Process(process.pid) for process in processes], []
     with closing(KafkaConsumer(bootstrap_servers=site.kafka.broker)) as consumer:
         while not samples or (samples[-1][0] < 0.9 * total and samples[-1][2] < samples[0][2] + WINDOW_S):
             time.sleep(0.25)
-            assert process.poll() is None, process.log
+            assert all(process.poll() is None for process in processes), processes[0].log
             if count := sum(consumer.end_offsets(partitions(site, topic)).values()):
-                samples.append((count, sum(watched.cpu_times()[:2]), time.monotonic()))
-    process.kill()
+                samples.append((count, sum(sum(one.cpu_times()[:2]) for one in watched), time.monotonic()))
+    for process in processes:
+        process.kill()
     records, cpu_s, wall_s = (last - first for first, last in zip(samples[len(samples) // 2], samples[-1], strict=True))
     return records / cpu_s, records / wall_s
 
@@ -63,19 +66,24 @@ def kafka_streams():
     return "java", "-cp", f"{kafka_jars()}/*:{jar}", quiet, "benchmarks/peers/WithKafkaStreams.java"
 
 
-def run(source, total, name, model, environment):
+def run(source, total, name, model, environment, workers=1):
     """One contender on the input of the site `source`: its rates, and its first rows."""
     with Site(source.kafka.broker, source.folder, {}) as site:
         site.create_topics()
         topics = source.kafka.topic("telemetry"), site.kafka.topic("power")
         if name == "wattline":
-            process = site.worker(model, WATTLINE_KAFKA__TOPICS__TELEMETRY=topics[0], **environment)
+            for _ in range(workers):
+                site.worker(model, WATTLINE_KAFKA__TOPICS__TELEMETRY=topics[0], **environment)
         elif name == "kafka_streams":
-            process = site.spawn(*kafka_streams(), site.kafka.broker, *topics, site.folder)
+            site.spawn(*kafka_streams(), site.kafka.broker, *topics, site.folder)
         else:
             command = sys.executable, "-m", f"benchmarks.peers.with_{name}", model, site.kafka.broker
-            process = site.spawn(*command, *topics, OMP_NUM_THREADS="1", **environment)
-        return rate(site, process, topics[1], total), first_rows(site, topics[1])
+            site.spawn(*command, *topics, OMP_NUM_THREADS="1", **environment)
+        result = rate(site, topics[1], total), first_rows(site, topics[1])
+        # Each run writes over a gigabyte.
+        with admin_client(site.kafka) as admin:
+            admin.delete_topics([topics[1]])
+        return result
 
 
 def median_run(runs, *arguments):
@@ -89,6 +97,7 @@ def show(label, rates, note=""):
 def compare(site, total, model):
     ours, rows = median_run(3, site, total, "wattline", model, {})
     show("Wattline", ours)
+    show("Wattline, two workers", median_run(3, site, total, "wattline", model, {}, 2)[0])
     for title, (name, environment, runs) in PEERS.items():
         theirs, their_rows = median_run(runs, site, total, name, model, environment)
         show(title, theirs, f"{ours[0] / theirs[0]:.2f}x; {agreement.check(rows, their_rows):,} rows agree")
@@ -112,4 +121,5 @@ def main():
                 total = len(pd.read_parquet(workload.fleet_day(), columns=["time"]))
                 print(f"  --pack {pack:<3} {total / (time.monotonic() - began):9,.0f} per s", flush=True)
                 if pack > 1:
-                    show("a worker on those", rate(site, site.worker(model), site.kafka.topic("power"), total))
+                    site.worker(model)
+                    show("a worker on those", rate(site, site.kafka.topic("power"), total))
