@@ -27,11 +27,9 @@ def fit(train: Samples, validation: Samples | None, settings: Boosting) -> TreeM
         "lambda": settings.l2,
         "seed": 0,
     }
-    fitting = xgboost.QuantileDMatrix(_matrix(train), train.target, feature_names=train.names)
+    fitting = xgboost.QuantileDMatrix(**_arguments(train))
     # Not quantised, which would make scoring it take as long as fitting.
-    validation_sets = (
-        [xgboost.DMatrix(_matrix(validation), validation.target, feature_names=validation.names)] if validation else []
-    )
+    validation_sets = [xgboost.DMatrix(**_arguments(validation))] if validation else []
     early_stopping = xgboost.callback.EarlyStopping(rounds=EARLY_STOPPING_ROUNDS, save_best=True)
     model = xgboost.train(
         parameters,
@@ -45,15 +43,19 @@ def fit(train: Samples, validation: Samples | None, settings: Boosting) -> TreeM
     return TreeModel(as_forest(json.loads(native), sum(train.categories)), None if train.categories else native)
 
 
-def _matrix(samples: Samples) -> Any:
-    """The zeros of one-hot columns are left out. XGBoost skips what is missing, and finds the same splits."""
+def _arguments(samples: Samples) -> dict[str, Any]:
+    """The zeros of one-hot columns are left out. XGBoost skips what is missing, and finds the same splits.
+
+    Their names are left out too, since it reads them all in each round.
+    """
     if not samples.categories:
-        return samples.inputs
+        return {"data": samples.inputs, "label": samples.target, "feature_names": samples.names}
     from scipy.sparse import csr_matrix
 
     is_stored = samples.inputs != 0
     is_stored[:, : -sum(samples.categories)] = True
-    return csr_matrix((samples.inputs[is_stored], np.nonzero(is_stored)), is_stored.shape)
+    matrix = csr_matrix((samples.inputs[is_stored], np.nonzero(is_stored)), is_stored.shape)
+    return {"data": matrix, "label": samples.target}
 
 
 def as_forest(saved: Mapping[str, Any], one_hot: int = 0) -> Forest:
