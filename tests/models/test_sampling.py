@@ -10,18 +10,28 @@ from pytest import approx
 
 import wattline
 from wattline import Settings
+from wattline.config import Fleet
 from wattline.jobs.progress import QUIET
 from wattline.jobs.training import read_sample
 from wattline.models import training_sample
+from wattline.models.predictor import Inputs, Stage
 from wattline.models.sampling import Sampler, draws
 from wattline.producers.files import Recordings
+from wattline.study.federated.power import DepotClient
 
 
 @pytest.fixture
 def little_room(monkeypatch):
-    for name, rows in {"MAX_SECONDS": 4000, "_MAX_STRETCH_ROWS": 9000, "_MAX_TRACK_ROWS": 6000}.items():
+    for name, rows in {"MAX_SECONDS": 4000, "_MAX_STRETCH_ROWS": 30_000, "_MAX_TRACK_ROWS": 6000}.items():
         monkeypatch.setattr(training_sample, name, rows)
     monkeypatch.setattr(training_sample, "_STRETCH_S", 300)
+
+
+@pytest.fixture(scope="module")
+def noisy():
+    """A steady 36 kW, with white noise of 10 kW."""
+    records = pd.DataFrame(leg(0, 40_000, ambient_temp_c=lambda time: time % 2))
+    return records.assign(power_kw=36 + np.random.default_rng(0).normal(0, 10, len(records)))
 
 
 def sample_of(records):
@@ -55,13 +65,18 @@ def test_a_sample_knows_every_interval_and_gives_up_unmeasured_seconds_first(lit
     assert earlier.trained_on()["bus"][-1][1] == sample.frame.time[3000] - 1 >= earlier.stretches.time.max()
 
 
-def test_a_model_of_a_sample_knows_the_noise_of_a_second_and_of_a_whole_minute(little_room, monkeypatch, caplog):
-    monkeypatch.setattr(training_sample, "_MAX_STRETCH_ROWS", 30_000)
-    records = pd.DataFrame(leg(0, 40_000, ambient_temp_c=lambda time: time % 2))
-    records["power_kw"] += np.random.default_rng(0).normal(0, 10, len(records))
-    manifest = wattline.train(records).manifest
+def test_a_model_of_a_sample_knows_the_noise_of_a_second_and_of_a_whole_minute(little_room, noisy, caplog):
+    manifest = wattline.train(noisy).manifest
     assert "Sampled 4,000 of 40,000 readings" in caplog.text
     assert (manifest.rows, manifest.sampled_from) == (4000, 40_000)
     assert manifest.validation["road_load"]["predicted"] == approx(10, rel=0.05)
     # The six seconds that the sample has of each minute would give over 4 kW.
     assert manifest.stages[0].calibration.minute_noise_kw == approx(10 / 60**0.5, rel=0.4)
+
+
+def test_a_depot_calibrates_on_whole_stretches_too(little_room, noisy):
+    sample = sample_of(noisy)
+    depot = DepotClient.of("depot", sample.frame, Fleet(), sample.stretches)
+    calibration = depot.calibrate(Inputs(), Stage(None, "drivetrain", {"base": 36}))
+    assert depot.rows == 0.6 * 4000
+    assert calibration.minute_noise_kw == approx(10 / 60**0.5, rel=0.4)

@@ -172,7 +172,7 @@ class StageFitter:
     def _calibrate(self, trial: _Trial) -> Calibration:
         """Single seconds show best how large errors are, but only whole stretches show how long they last."""
         by_seconds = calibrate(self.frame.take(trial.rows), trial.scored["mode"], trial.scored)
-        if self.stretches is None or not len(own := self._own_rows(self.stretches[1])):
+        if self.stretches is None or len(own := self._own_rows(self.stretches[1])) < MIN_ROWS:
             return by_seconds
         scored = trial.score(take(self.stretches[1], own))
         by_stretches = calibrate(self.stretches[0].take(own), scored["mode"], scored)

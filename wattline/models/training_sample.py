@@ -55,9 +55,8 @@ class TrainingSample:
             ids, sound, usable = vehicles[frame.slot], frame["suspect"] == 0, _is_usable(frame)
             # A second with no usable power is the first to go.
             seconds.add(vars(frame), draws(ids, frame.time) + ~usable, sound)
-            stretches.add(
-                vars(frame) | {"matrix": frame.matrix.astype(np.float32)}, draws(ids, frame.time, _STRETCH_S), usable
-            )
+            narrow = replace(frame, matrix=frame.matrix.astype(np.float32))
+            stretches.add(vars(narrow), draws(ids, frame.time, _STRETCH_S), usable)
             track = {name: frame[name] for name in ("latitude", "longitude", "altitude_m")}
             driving = sound & np.isfinite(frame["latitude"] + frame["longitude"]) & (frame["moving"] > 0)
             tracks.add(track | {"slot": frame.slot, "time": frame.time}, draws(ids, frame.time, _TRACK_S), driving)
