@@ -1,5 +1,7 @@
 """Samples of bounded size, and training on them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,6 +74,15 @@ def test_a_model_of_a_sample_knows_the_noise_of_a_second_and_of_a_whole_minute(l
     assert manifest.validation["road_load"]["predicted"] == approx(10, rel=0.05)
     # The six seconds that the sample has of each minute would give over 4 kW.
     assert manifest.stages[0].calibration.minute_noise_kw == approx(10 / 60**0.5, rel=0.4)
+
+
+def test_the_papers_trees_also_learn_from_the_stretches_and_from_no_second_twice(little_room, noisy):
+    sample = sample_of(noisy)
+    times = np.concatenate([frame.time for frame in (sample.frame, *sample.further_seconds())])
+    assert sorted(times) == sorted({*sample.frame.time, *sample.stretches.time})
+    trees = wattline.train(noisy, recipe="paper").native_models["road_load.lightgbm.txt"].decode()
+    counts = re.search(r"leaf_count=(.*)", trees)[1].split()
+    assert sum(map(int, counts)) == approx(0.885 * len(times), rel=0.02)  # Table 3's subsample.
 
 
 def test_a_depot_calibrates_on_whole_stretches_too(little_room, noisy):

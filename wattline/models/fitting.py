@@ -18,6 +18,7 @@ from wattline.models.learners.contract import Boosting, Samples, TreeModel
 from wattline.models.learners.tuning import tune
 from wattline.models.predictor import MODELS, PARKED_S, Calibration, Inputs, Stage, forces, score_stage
 from wattline.models.recipes import EFFORT, Recipe
+from wattline.models.training_sample import TrainingSample, between
 
 _MANY_ROWS = 60_000
 """Chosen: above this, the last block alone is over three hours at 1 Hz, which is enough to validate on."""
@@ -82,8 +83,10 @@ class StageFitter:
     rows: Features
     """The features of `frame`, with their blanks."""
     groundwork: GroundworkFitter
-    stretches: tuple[Frame, Features] | None = None
-    """If `frame` is a sample of single seconds: whole stretches from its last block of time, with their features."""
+    sample: TrainingSample
+    """What `frame` was taken from."""
+    features: Callable[[Frame], Features]
+    """Gives the features of its other seconds."""
 
     def __post_init__(self) -> None:
         self._own = self._own_rows(self.rows)
@@ -172,10 +175,13 @@ class StageFitter:
     def _calibrate(self, trial: _Trial) -> Calibration:
         """Single seconds show best how large errors are, but only whole stretches show how long they last."""
         by_seconds = calibrate(self.frame.take(trial.rows), trial.scored["mode"], trial.scored)
-        if self.stretches is None or len(own := self._own_rows(self.stretches[1])) < MIN_ROWS:
+        if self.sample.stretches is None:
             return by_seconds
-        scored = trial.score(take(self.stretches[1], own))
-        by_stretches = calibrate(self.stretches[0].take(own), scored["mode"], scored)
+        frame = between(self.sample.stretches, *self.frame.time[self._blocks()[-1]][[0, -1]])
+        if len(own := self._own_rows(rows := self.features(frame))) < MIN_ROWS:
+            return by_seconds
+        scored = trial.score(take(rows, own))
+        by_stretches = calibrate(frame.take(own), scored["mode"], scored)
         by_stretches.margins_kw, by_stretches.most_auxiliary_kw = by_seconds.margins_kw, by_seconds.most_auxiliary_kw
         return by_stretches
 
@@ -201,11 +207,23 @@ class StageFitter:
         stage, samples = self._physics_without(block, recipe)
         if not stage.features:
             return stage, {}
+        if not (block or recipe.boosting or recipe.max_rows):
+            samples = self._with_further_seconds(samples)
         stops_early = bool(block and recipe.boosting)
         return stage, {
             name: BOOSTERS[name].fit(*self._for_learner(samples, name, block if stops_early else None), one)
             for name, one in settings.items()
         }
+
+    def _with_further_seconds(self, samples: Samples) -> Samples:
+        """The paper's trees learn power itself and never stop early, so they still gain from more rows."""
+        inputs, target = [samples.inputs], [samples.target]
+        for frame in self.sample.further_seconds():
+            own = self._own_rows(rows := self.features(frame))
+            filled = self.groundwork.without(range(0)).filled(take(rows, own), self.effort)
+            inputs.append(np.column_stack([filled[name] for name in samples.names]))
+            target.append(frame["power_kw"][own])
+        return Samples(np.concatenate(inputs), np.concatenate(target), samples.names)
 
     def _for_learner(self, samples: Samples, learner: str, block: range | None) -> tuple[Samples, Samples | None]:
         """Samples to fit, and those to stop early by. These lie just before the block, which must stay unseen."""

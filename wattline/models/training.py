@@ -16,12 +16,12 @@ from wattline.io.times import DAY_S
 from wattline.models import physics
 from wattline.models.bundle import Bundle, Manifest
 from wattline.models.fitting import StageFitter
-from wattline.models.groundwork import MIN_ROWS, GroundworkFitter, blocks_of
+from wattline.models.groundwork import MIN_ROWS, GroundworkFitter
 from wattline.models.learners import BOOSTERS, check_usable
 from wattline.models.learners.tuning import check_trials
 from wattline.models.predictor import Inputs
 from wattline.models.recipes import RECIPES
-from wattline.models.training_sample import TrainingSample, between, usable_part
+from wattline.models.training_sample import TrainingSample, usable_part
 from wattline.telemetry.signals import NAMES
 
 _MIN_DAYS_FOR_CALENDAR = 7
@@ -104,10 +104,6 @@ def fit_bundle(sample: TrainingSample, options: Options, fleet: Fleet, announce:
         if np.isfinite(frame[signal]).sum() < MIN_ROWS:
             raise WattlineError(f"--with: the recordings lack {signal}. Map a column to it under [layout.signals].")
     groundwork = GroundworkFitter(frame, rows, roads)
-    stretches = None
-    if sample.stretches is not None:
-        latest = between(sample.stretches, frame.time[blocks_of(len(frame))[-1].start], np.inf)
-        stretches = latest, features(latest)
     final = groundwork.without(range(0))
     grid, inputs = final.grid, final.inputs
 
@@ -134,7 +130,7 @@ def fit_bundle(sample: TrainingSample, options: Options, fleet: Fleet, announce:
     for effort in (*efforts(inputs), None):
         announce(f"Fitting the model {'with ' + effort if effort else 'of road load'}")
         is_fallback = bool(manifest.stages) and not effort
-        fitted = StageFitter(effort, frame, rows, groundwork, stretches).fit(recipe, options.trials, is_fallback)
+        fitted = StageFitter(effort, frame, rows, groundwork, sample, features).fit(recipe, options.trials, is_fallback)
         stage = fitted.stage
         manifest.stages.append(stage)
         manifest.validation[stage.name] = fitted.rmse_kw

@@ -1,6 +1,6 @@
 """What training holds of its recordings: every second of short ones, and samples of long ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,10 +15,12 @@ from wattline.models.sampling import Sampler, draws
 
 MAX_SECONDS = 400_000
 """Chosen to bound time and memory. Neighbouring seconds are so alike that more rows add little else."""
-_MAX_STRETCH_ROWS, _STRETCH_S = 300_000, 1800
-"""Chosen: half an hour is three times as long as errors stay alike, and the held-out fifth has some thirty of them."""
+_MAX_STRETCH_ROWS, _STRETCH_S = 400_000, 1800
+"""Chosen: half an hour is three times as long as errors stay alike, and the held-out fifth has some forty of them."""
 _MAX_TRACK_ROWS, _TRACK_S = 1_000_000, 600
 """Chosen: some 7,000 km of town driving, in pieces far longer than the 200 m that a grade is fitted over."""
+_PART_ROWS = 50_000
+"""Chosen so that a part's features take little memory."""
 _BREAK_S = 3600
 """Chosen: a longer break in a vehicle's readings ends an interval of training data."""
 
@@ -82,6 +84,15 @@ class TrainingSample:
             self.readings * count // len(self.frame),
         )
 
+    def further_seconds(self) -> Iterator[Frame]:
+        """The seconds of its stretches that its frame lacks, a part at a time."""
+        if self.stretches is None:
+            return
+        held, own = (frame.slot * 1e10 + frame.time for frame in (self.frame, self.stretches))
+        rows = np.flatnonzero(~np.isin(own, held))
+        for start in range(0, len(rows), _PART_ROWS):
+            yield _widened(self.stretches.take(rows[start : start + _PART_ROWS]))
+
     def trained_on(self) -> dict[str, list[tuple[float, float]]]:
         """For each vehicle's id, the first and last second of each interval of its usable readings."""
         found: dict[str, list[tuple[float, float]]] = {}
@@ -107,8 +118,11 @@ def usable_part(frame: Frame) -> Frame:
 
 def between(frame: Frame, first: float, last: float) -> Frame:
     """The rows of `frame` from the Unix time `first` to `last`, in double precision."""
-    part = frame.take((frame.time >= first) & (frame.time <= last))
-    return replace(part, matrix=part.matrix.astype(float))
+    return _widened(frame.take((frame.time >= first) & (frame.time <= last)))
+
+
+def _widened(frame: Frame) -> Frame:
+    return replace(frame, matrix=frame.matrix.astype(float))
 
 
 def _is_usable(frame: Frame) -> Array:
