@@ -100,7 +100,7 @@ class Category(msgspec.Struct):
         """Its columns of the matrix, from `inputs`."""
         place = {_folded(word): index for index, word in enumerate(self.words)}
         own = {word: place.get(_folded(word), -1) for word in set(inputs[self.name])}
-        return np.eye(len(self.words) + 1)[list(map(own.__getitem__, inputs[self.name])), :-1]
+        return np.eye(len(self.words) + 1)[np.fromiter(map(own.__getitem__, inputs[self.name]), int), :-1]
 
     @classmethod
     def commonest(cls, name: str, counts: Counter[str]) -> Self:
