@@ -40,12 +40,12 @@ def trips(rows):
             "start_soc_pct": random.uniform(30, 100, rows),
             "energy_kwh": kwh * random.normal(1, 0.08, rows),
         }
-    ).round(2)
+    )
 
 
 def main():
     workload.FOLDER.mkdir(parents=True, exist_ok=True)
-    trips(200_000).to_csv(large := workload.FOLDER / "many-trips.csv", index=False)
+    trips(200_000).to_csv(large := workload.FOLDER / "many-trips.csv", index=False, float_format="%.2f")
     print("200,000 rows, the command:", measured(*WATTLINE, "compare", large, "--target", "energy_kwh"), flush=True)
     for name, (target, protocol) in TABLES.items():
         path = recordings.folder() / "tables" / f"{name}.csv"
