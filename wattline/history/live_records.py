@@ -1,5 +1,6 @@
 """One partition of the telemetry topic, reduced to a history's 1 Hz records."""
 
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -7,7 +8,7 @@ import numpy as np
 
 from wattline.config import Settings
 from wattline.history.records import seconds_table
-from wattline.kafka.fetches import CONTROL_HEADER
+from wattline.kafka.fetches import Fetch
 from wattline.state.checkpoints import Checkpoint, labels_in
 from wattline.state.tables import VehicleTable
 from wattline.telemetry.cleaning import refuse_future
@@ -44,10 +45,10 @@ class LiveRecords:
 
     def push(self, messages: list[Any]) -> Any:
         """The Arrow rows of the seconds that these Kafka `messages` complete."""
-        resampler, self._now = self._resampler, messages[-1].timestamp / 1000
-        own = [one for one in messages if not (one.headers and CONTROL_HEADER in dict(one.headers))]
-        sent_s = np.array([one.timestamp for one in own]) / 1000
-        records = self._decoder.decode([one.value or b"" for one in own], np.array([one.offset for one in own]), sent_s)
+        resampler, fetch = self._resampler, Fetch.of(messages)
+        self._now, is_record = float(fetch.envelopes["sent_s"][-1]), ~fetch.envelopes["is_control"]
+        offsets, sent_s = (fetch.envelopes[name][is_record] for name in ("offset", "sent_s"))
+        records = self._decoder.decode(list(compress(fetch.values, is_record)), offsets, sent_s)
         seconds = resampler.push(refuse_future(records, sent_s.max(initial=self._now)))
         self._heard_at |= dict.fromkeys(resampler.slots.ids[np.unique(resampler.heard)].tolist(), self._now)
         return seconds_table(seconds.rows, resampler)

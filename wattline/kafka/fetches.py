@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -15,7 +15,9 @@ from wattline.arrays import Array
 CONTROL_HEADER = "wattline"
 """Marks a tick or a sign-off, so that other readers of the topic can skip it."""
 
-_ENVELOPE = np.dtype([("offset", "i8"), ("sent_s", "f8"), ("has_key", "?"), ("is_control", "?")], align=True)
+_ENVELOPE = np.dtype(
+    [("offset", "i8"), ("sent_s", "f8"), ("size", "i4"), ("has_key", "?"), ("is_control", "?")], align=True
+)
 
 
 @dataclass
@@ -25,14 +27,15 @@ class Fetch:
     values: list[bytes]
     """A null value is empty."""
     envelopes: Array
-    """For each message: its `offset`, its timestamp as `sent_s`, and whether it `has_key` and `is_control`."""
+    """For each message: its `offset`, its timestamp as `sent_s`, its value's `size`, `has_key` and `is_control`."""
 
     @classmethod
     def of(cls, messages: Iterable[Any]) -> Self:
         """From aiokafka's records."""
-        values, offsets, sent_ms, unkeyed, controls = [], [], [], [], []
+        values, sizes, offsets, sent_ms, unkeyed, controls = [], [], [], [], [], []
         for index, message in enumerate(messages):
-            values.append(message.value or b"")
+            values.append(value := message.value or b"")
+            sizes.append(len(value))
             offsets.append(message.offset)
             sent_ms.append(message.timestamp or 0)
             if not message.key:
@@ -40,7 +43,8 @@ class Fetch:
             if message.headers and CONTROL_HEADER in dict(message.headers):
                 controls.append(index)
         envelopes = np.zeros(len(values), _ENVELOPE)
-        envelopes["offset"], envelopes["sent_s"], envelopes["has_key"] = offsets, np.array(sent_ms) / 1000, True
+        envelopes["offset"], envelopes["sent_s"], envelopes["size"] = offsets, np.array(sent_ms) / 1000, sizes
+        envelopes["has_key"] = True
         envelopes["has_key"][unkeyed], envelopes["is_control"][controls] = False, True
         return cls(values, envelopes)
 
@@ -56,6 +60,7 @@ class Fetch:
         return len(self.values)
 
     def __getitem__(self, rows: slice) -> Self:
+        # Copying a list touches each of its objects.
         is_whole = rows.indices(len(self)) == (0, len(self), 1)
         return self if is_whole else type(self)(self.values[rows], self.envelopes[rows])
 
@@ -67,10 +72,10 @@ class Fetch:
         """Of the first message at or after `offset`."""
         return int(np.searchsorted(self.envelopes["offset"], offset))
 
-    @cached_property
+    @property
     def size(self) -> int:
         """The bytes in its values."""
-        return sum(map(len, self.values))
+        return int(self.envelopes["size"].sum())
 
 
 def fetch_as_columns(consumer: Any) -> None:

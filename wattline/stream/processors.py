@@ -211,8 +211,8 @@ class TelemetryProcessor(Processor):
     def _records(self, messages: Fetch) -> Records:
         offsets = messages.envelopes["offset"]
         records = self._decoder.decode(messages.values, offsets, messages.envelopes["sent_s"])
-        envelopes = messages.envelopes[np.searchsorted(offsets, records.origin[:, 1])]
-        sent_s, unkeyed = envelopes["sent_s"], ~envelopes["has_key"]
+        message_of = np.searchsorted(offsets, records.origin[:, 1])
+        sent_s, unkeyed = messages.envelopes["sent_s"][message_of], ~messages.envelopes["has_key"][message_of]
         if self._partitions > 1 and unkeyed.any():
             detail = "the message's key must be the vehicle id, or its records scatter over partitions"
             records, sent_s = refuse(records, unkeyed, "no_key", detail), sent_s[~unkeyed]
