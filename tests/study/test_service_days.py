@@ -12,6 +12,7 @@ from pytest import approx
 
 import wattline
 from wattline.schemas.registry import json_schemas
+from wattline.study.report.source import read_source
 
 HOUR, DAY = 3600, 86_400
 SHANGHAI = {"timezone": "Asia/Shanghai"}
@@ -137,3 +138,10 @@ def test_days_that_cannot_be_reported_are_refused(four_days, tmp_path, days, wor
     with pytest.raises(wattline.WattlineError, match="not a history, nor a replay's folder"):
         wattline.report(tmp_path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["week [1]", "week*", "a\\week [1]"])
+def test_a_folder_may_have_any_name(tmp_path, name):
+    replay(leg(0, 100), out=tmp_path / "week 1")
+    replay(leg(0, 600), out=tmp_path / name)
+    assert read_source(tmp_path / name).sql("SELECT count(*) AS seconds FROM power", []).seconds[0] == 600
