@@ -68,6 +68,16 @@ def test_a_signal_is_read_whenever_a_feed_first_sends_it(sent):
         np.testing.assert_array_equal(records.values, expected.reshape(-1, len(NAMES)))
 
 
+def test_a_long_fetch_keeps_each_record_with_its_offset():
+    values = [{"vehicle_id": f"bus-{number}", "time": T0 + number, "soc_pct": number % 100} for number in range(1300)]
+    payloads = [json.dumps(value).encode() for value in values]
+    payloads[600], payloads[700] = b"junk", json.dumps([values[700]] * 2).encode()
+    records, kept = decode(*payloads), sorted([*range(600), *range(601, 1300), 700])
+    assert (list(records.origin[:, 1]), list(records.time - T0)) == (kept, kept)
+    assert list(records.vehicle) == [f"bus-{number}" for number in kept]
+    assert list(records.values[:, NAMES.index("soc_pct")]) == [number % 100 for number in kept]
+
+
 def test_a_time_of_nan_beside_a_written_one_is_only_a_bad_time():
     written = b'{"vehicle_id": "a", "time": "2023-11-14T22:14:00Z"}'
     np.testing.assert_array_equal(decode(written, b'{"vehicle_id": "a", "time": "NaN"}').time, [T0, np.nan])

@@ -21,7 +21,7 @@ from wattline.arrays import Array
 from wattline.io.times import earlier_and_later, from_unix
 from wattline.schemas.rejections import Rejection
 from wattline.telemetry.records import MAX_NAME_LENGTH, Labels, Records, quoted
-from wattline.telemetry.signals import CHARGING, COLUMN, NAMES, ROUTE, WIDTH
+from wattline.telemetry.signals import CHARGING, COLUMN, NAMES, ROUTE
 
 MAX_PACK = 50
 """The most records that are packed in a message. Chosen so that, with every signal, they fit its default limit."""
@@ -53,6 +53,8 @@ _NO_READING = re.compile(rb'"\s*:\s*(?:NaN|-?Infinity|"(?:n/?a|none|-)?")(?=\s*[
 # msgspec bounds only 64-bit integers. A longer id, such as a SIM card's, is read as text and bounded as that is.
 _LONG_ID = re.compile(rb'("(?:vehicle|route)_id"\s*:\s*)(-?\d{19,})(?=\s*[,}])')
 _SHORTEST_RECORD_BYTES = len('{"vehicle_id":1,"time":1}')
+_AT_ONCE = 500
+"""Messages. Chosen so that their Python objects fit in a core's own cache."""
 _numbers = itemgetter(slice(len(_HEAD), None))
 _decode_names = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -105,21 +107,27 @@ class MessageDecoder:
             array that are too short to be records, or past its first `MAX_PACK` faults, share one rejection.
         """
         rejected: list[Rejection] = []
-        rows = self._all_plain(payloads)
-        if rows is None:
-            found = list(map(self._one_message, payloads, offsets.tolist(), repeat(rejected)))
-            rows = list(chain.from_iterable(found))
-            offsets, sent_s = (column.repeat(list(map(len, found))) for column in (offsets, sent_s))
+        counts = np.ones(len(payloads), int)
+        vehicles: list[str] = []
+        times: list[Any] = []
+        routes: list[Any] = []
+        blocks = []
+        for start in range(0, len(payloads), _AT_ONCE):
+            some = slice(start, start + _AT_ONCE)
+            if (rows := self._all_plain(payloads[some])) is None:
+                found = list(map(self._one_message, payloads[some], offsets[some].tolist(), repeat(rejected)))
+                rows, counts[some] = list(chain.from_iterable(found)), list(map(len, found))
+            if rows:
+                blocks.append((slice(len(times), len(times) + len(rows)), *_signal_block(rows)))
+                vehicles += map(str, map(attrgetter("vehicle_id"), rows))
+                times += map(attrgetter("time"), rows)
+                routes += map(attrgetter("route_id"), rows)
 
-        count = len(rows)
-        columns = [COLUMN[name] for name in (rows[0].__struct_fields__[len(_HEAD) :] if rows else ())]
-        numbers = np.fromiter(chain.from_iterable(map(_numbers, map(astuple, rows))), float, count * len(columns))
-        values = np.full((count, WIDTH), np.nan)
-        values[:, columns] = numbers.reshape(count, len(columns))
-        vehicle = np.fromiter(map(str, map(attrgetter("vehicle_id"), rows)), object, count)
-        time = self._seconds(list(map(attrgetter("time"), rows)), sent_s)
-        records = Records.build(vehicle, time, self.source, offsets, values)
-        values[:, ROUTE] = records.labels.keys_of(list(map(attrgetter("route_id"), rows)))
+        time = self._seconds(times, sent_s.repeat(counts))
+        records = Records.build(np.fromiter(vehicles, object, len(time)), time, self.source, offsets.repeat(counts))
+        for place, columns, numbers in blocks:
+            records.values[place, columns] = numbers
+        records.values[:, ROUTE] = records.labels.keys_of(routes)
         records.rejected = rejected
         return records
 
@@ -190,6 +198,13 @@ class MessageDecoder:
         first, second = earlier_and_later(seconds[is_local], self.zone)
         seconds[is_local] = np.where(np.abs(second - sent_s[is_local]) < 1800, second, first)
         return seconds
+
+
+def _signal_block(rows: list[Any]) -> tuple[list[int], Array]:
+    """The columns that these records of one type have room for, and their values."""
+    columns = [COLUMN[name] for name in rows[0].__struct_fields__[len(_HEAD) :]]
+    numbers = np.fromiter(chain.from_iterable(map(_numbers, map(astuple, rows))), float, len(rows) * len(columns))
+    return columns, numbers.reshape(len(rows), len(columns))
 
 
 def as_objects(vehicle: Array, time: Array, values: Array, labels: Labels) -> Iterator[Any]:

@@ -73,7 +73,9 @@ def read_folder(folder: Path, name: str) -> Source:
             database.register(output, _read_lines(folder / OUTPUTS[output].file, output))
         # DuckDB takes a path for a pattern, and as it stands only if nothing matches. No pattern matches a backslash.
         power = (folder / OUTPUTS["power"].file).absolute().as_posix()
-        database.read_parquet(power if "\\" in power else glob.escape(power), hive_partitioning=False).create_view("power")
+        database.read_parquet(power if "\\" in power else glob.escape(power), hive_partitioning=False).create_view(
+            "power"
+        )
     except (OSError, msgspec.MsgspecError, pa.ArrowException, duckdb.Error) as error:
         cure = "Make one with `wattline replay`."
         raise WattlineError(f"{folder}: not a history, nor a replay's folder ({error}). {cure}") from None
