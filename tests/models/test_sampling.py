@@ -91,3 +91,23 @@ def test_a_depot_calibrates_on_whole_stretches_too(little_room, noisy):
     calibration = depot.calibrate(Inputs(), Stage(None, "drivetrain", {"base": 36}))
     assert depot.rows == 0.6 * 4000
     assert calibration.minute_noise_kw == approx(10 / 60**0.5, rel=0.4)
+
+
+def test_how_long_errors_last_is_measured_within_each_bus():
+    def alike_windows(*phases):
+        records = [
+            record
+            for phase in phases
+            for record in leg(
+                0,
+                60_000,
+                vehicle=f"bus-{phase}",
+                speed_kmh=lambda time: 30 * (time % 60 < 40),
+                power_kw=lambda time, phase=phase: 36 + 8 * np.sin(time / 1000 + phase),
+            )
+        ]
+        depot = DepotClient.of("depot", sample_of(pd.DataFrame(records)).frame, Fleet(), None)
+        return depot.calibrate(Inputs(), Stage(None, "drivetrain", {"base": 36})).load_alike_windows
+
+    assert alike_windows(0, 3) == approx(alike_windows(0), rel=0.1)
+    assert alike_windows(0) > 5

@@ -35,6 +35,7 @@ def test_scores_and_tests_agree_with_scikit_learn_and_scipy(unseen, bundle):
     [tested] = [row for row in study["t_tests"] if row["against"] == "physics"]
     for unit, table in {"seconds": losses, "blocks": losses.groupby(power.time.dt.floor("10min")).mean()}.items():
         assert tested[unit]["p"] == approx(stats.ttest_rel(table.predicted_kw, table.physics_kw).pvalue)
+    assert tested["trips"]["count"] == study["scored_trips"] < power.trip_id.nunique()
     assert study["eq16"]["predicted"]["half_width_kw"] == approx(1.96 * losses.predicted_kw.mean() ** 0.5, rel=0.05)
 
 

@@ -51,7 +51,9 @@ def calibrate(frame: Frame, mode: Array, scored: dict[str, Array]) -> Calibratio
     calibration.most_auxiliary_kw = float(np.quantile(scored["expected_auxiliary"], 0.95))
 
     observed = scored | {"measured_kw": measured_kw, "predicted_kw": scored["predicted"], "speed_ms": frame["speed_ms"]}
-    sizes = as_shares(ResidualWindows().update(frame, observed), calibration.usual_kw)
+    windows = ResidualWindows().update(frame, observed)
+    # Vehicle by vehicle, since one's errors say nothing of how long another's last.
+    sizes = as_shares(windows[np.argsort(frame.slot[windows["row"]], kind="stable")], calibration.usual_kw)
     for symptom, column in zip(SYMPTOMS, sizes.T, strict=True):
         if len(known := column[np.isfinite(column)]) >= _MIN_WINDOWS:
             calibration.symptom_noise[symptom] = _spread(known)

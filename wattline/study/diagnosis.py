@@ -77,19 +77,19 @@ def by_fleet_size(test: ModelErrors, models: list[str], first: str) -> Rows:
     ]
 
 
-def compare(test: ModelErrors, model: str, others: Iterable[str]) -> Rows:
+def compare(test: ModelErrors, model: str, others: Iterable[str], trips: set[str]) -> Rows:
     """Paired t-tests of `model` against each of `others`, on their squared errors in `test`.
 
-    Each is by seconds, blocks and trips. Neighbouring seconds are alike, so by seconds everything is significant.
+    Each is by seconds, blocks and `trips`. Neighbouring seconds are alike, so by seconds everything is significant.
     """
-    rows, trips = test.rows, test.by_trip()
+    rows, sums = test.rows, test.among("trip_id", trips).by_trip()
     blocks = pd.factorize(rows["vehicle_id"])[0] * 10**9 + rows["time"].to_numpy() // BLOCK_S
 
     def by_second(name: str) -> Any:
         return (rows[f"{name}_kw"] - rows["measured_kw"]).to_numpy() ** 2
 
     def by_trip(name: str) -> Any:
-        return (trips[f"{name}_square"] / trips["readings"]).to_numpy()
+        return (sums[f"{name}_square"] / sums["readings"]).to_numpy()
 
     return [
         {

@@ -58,11 +58,12 @@ def evaluate(
     announce("Scoring")
     # A trip that the split cuts counts if enough of it is left.
     distance_m = test.by_trip()["distance_m"]
-    findings |= diagnose(test, models, peers, trips & set(distance_m.index[distance_m >= _MIN_TRIP_M]))
-    findings["t_tests"] = compare(test, "predicted", models)
+    trips = trips & set(distance_m.index[distance_m >= _MIN_TRIP_M])
+    findings |= diagnose(test, models, peers, trips)
+    findings["t_tests"] = compare(test, "predicted", models, trips)
     if options:
         best = min(comparison.models, key=lambda name: findings["test"]["models"][name]["rmse"])
-        findings["t_tests"] += compare(test, best, comparison.models)
+        findings["t_tests"] += compare(test, best, comparison.models, trips)
     return findings, test.rows
 
 
