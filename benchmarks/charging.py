@@ -91,7 +91,9 @@ def closed_loop(fleet, bundle, settings, margin):
 def forecasts():
     zurich = wattline.Settings(fleet={"timezone": "Europe/Zurich"})
     scores = wattline.backtest(recordings.folder() / "ztbus" / "metaData.csv", "2022-01-01", config=zurich).attrs
-    print("ZTBus from 2022:", {name: round(value, 2) for name, value in scores.items() if value})
+    print(
+        "ZTBus from 2022:", {name: round(value, 2) for name, value in scores.items() if isinstance(value, int | float)}
+    )
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name, records in recordings.scut().items():

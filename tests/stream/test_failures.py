@@ -17,7 +17,7 @@ from cluster import NEVER_SILENT, STEADY, Site, wait_until
 from drives import as_dicts, replay, same_requests, same_segments
 
 import wattline
-from wattline.telemetry.wire import CONTROL_HEADER
+from wattline.kafka.fetches import CONTROL_HEADER
 
 
 @pytest.fixture(scope="module")
