@@ -88,12 +88,14 @@ def closed_loop(fleet, bundle, settings, margin):
     return np.array(returns)
 
 
+def rounded(scores):
+    return {name: round(value, 2) for name, value in scores.items() if isinstance(value, int | float)}
+
+
 def forecasts():
     zurich = wattline.Settings(fleet={"timezone": "Europe/Zurich"})
     scores = wattline.backtest(recordings.folder() / "ztbus" / "metaData.csv", "2022-01-01", config=zurich).attrs
-    print(
-        "ZTBus from 2022:", {name: round(value, 2) for name, value in scores.items() if isinstance(value, int | float)}
-    )
+    print("ZTBus from 2022:", rounded(scores))
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name, records in recordings.scut().items():
@@ -101,7 +103,7 @@ def forecasts():
             first = (result.trips.start.min() + timedelta(7)).date().isoformat()
             scores = wattline.backtest(folder / name / "trips.csv", first).attrs
             scores["capacity_kwh"] = result.charging.capacity_kwh[0]
-            print(f"SCUT {name}, after its first week:", {name: round(value, 2) for name, value in scores.items()})
+            print(f"SCUT {name}, after its first week:", rounded(scores))
 
 
 def nights():

@@ -33,7 +33,7 @@ def main():
     for recording, repeat in {usual: 3, usual.with_suffix(".csv"): 3, tenfold: 1}.items():
         own = replay(recording, repeat=repeat)
         peer = measured(sys.executable, "-m", "benchmarks.peers.with_pandas", model, recording, theirs, repeat=repeat)
-        rows = agreement.check(*(pd.read_parquet(folder / "power.parquet") for folder in (ours, theirs)))
+        rows = agreement.check(*(pd.read_parquet(folder / "power.parquet") for folder in (ours, theirs)), model)
         ratios = f"{peer.seconds / own.seconds:.1f}x, {peer.cpu_s / own.cpu_s:.1f}x in CPU time"
         show(f"{rows:,} rows that agree, {recording.suffix}", own, ratios)
         show("  pandas with native predict", peer)

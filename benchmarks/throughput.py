@@ -100,7 +100,7 @@ def compare(site, total, model):
     show("Wattline, two workers", median_run(3, site, total, "wattline", model, {}, 2)[0])
     for title, (name, environment, runs) in PEERS.items():
         theirs, their_rows = median_run(runs, site, total, name, model, environment)
-        show(title, theirs, f"{ours[0] / theirs[0]:.2f}x; {agreement.check(rows, their_rows):,} rows agree")
+        show(title, theirs, f"{ours[0] / theirs[0]:.2f}x; {agreement.check(rows, their_rows, model):,} rows agree")
 
 
 def main():

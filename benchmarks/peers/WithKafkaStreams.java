@@ -52,6 +52,7 @@ public class WithKafkaStreams {
     var builder = new StreamsBuilder().addStateStore(store.withCachingEnabled());
     builder
         .stream(arguments[1], Consumed.with(Serdes.String(), Serdes.ByteArray()))
+        .filter((key, value) -> key != null) // Wattline's runs have left their ticks in the topic.
         .processValues(Sum::new, "totals")
         .to(arguments[2], Produced.with(Serdes.String(), Serdes.ByteArray()));
     var settings = new Properties();

@@ -22,7 +22,9 @@ with app.get_consumer(auto_commit_enable=True) as consumer, app.get_producer() a
     produce = producer._producer.produce  # Quix's own `produce` polls after every message.
     while True:
         if messages := consumer.consume(4000, timeout=0.1):
-            for row in tracker.process([orjson.loads(message.value()) for message in messages], totals):
+            # Wattline's runs have left their ticks in the topic.
+            records = [record for message in messages if "tick" not in (record := orjson.loads(message.value()))]
+            for row in tracker.process(records, totals) if records else ():
                 produce(sink, orjson.dumps(row), row["vehicle_id"])
             producer.poll(0)
             consumer.store_offsets(message=messages[-1])

@@ -217,13 +217,16 @@ class StageFitter:
 
     def _with_further_seconds(self, samples: Samples) -> Samples:
         """The paper's trees learn power itself and never stop early, so they still gain from more rows."""
+        if self.sample.stretches is None:
+            return samples
         inputs, target = [samples.inputs], [samples.target]
         for frame in self.sample.further_seconds():
             own = self._own_rows(rows := self.features(frame))
             filled = self.groundwork.without(range(0)).filled(take(rows, own), self.effort)
             inputs.append(np.column_stack([filled[name] for name in samples.names]))
             target.append(frame["power_kw"][own])
-        return Samples(np.concatenate(inputs), np.concatenate(target), samples.names)
+        # All in the stretches' precision, or trees would split between two roundings of one reading.
+        return Samples(np.concatenate(inputs, dtype=np.float32), np.concatenate(target), samples.names)
 
     def _for_learner(self, samples: Samples, learner: str, block: range | None) -> tuple[Samples, Samples | None]:
         """Samples to fit, and those to stop early by. These lie just before the block, which must stay unseen."""

@@ -1,5 +1,6 @@
 """scikit-learn's tree, forests, GBDT and AdaBoost, as arrays. None takes missing values, or stops early."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -42,7 +43,8 @@ def fit_on_every_core(estimator: Any, train: Samples) -> Any:
     """The scikit-learn `estimator`, fitted to `train`."""
     import joblib
 
-    with joblib.parallel_config("threading", n_jobs=-1):
+    # Its threads race to restore the filters of warnings, and can leave the process with none.
+    with warnings.catch_warnings(), joblib.parallel_config("threading", n_jobs=-1):
         return estimator.fit(train.inputs, train.target)
 
 
