@@ -84,6 +84,8 @@ class SendQueue:
                 log.warning(
                     "Leaving with %d records that Kafka has not taken. None of them was acknowledged.", self._size
                 )
+            else:
+                self._producer.close()
         if self._failure:
             raise self._failure
 
